@@ -1,0 +1,54 @@
+//! Orgs, their API keys and the SuperAdmin. It calls no other app.
+
+mod admin;
+mod api;
+mod sqlite;
+mod store;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use farebox_kit::{
+    App, Clock, Context, Provides, StartError, Started,
+    db::Db,
+    operation::{self, Spec},
+};
+use farebox_plane::{FindOrgReply, FindOrgRequest, Iam, ResolveReply, ResolveRequest, Unavailable};
+
+use self::store::{Store, hash};
+
+/// The `iam` app.
+pub struct IamApp;
+
+struct Directory {
+    store: Box<dyn Store>,
+    clock: Clock,
+}
+
+#[async_trait]
+impl App for IamApp {
+    fn operations(&self) -> Vec<Spec> {
+        operation::specs(api::operations())
+    }
+
+    async fn start(&self, context: &Context) -> Result<Started, StartError> {
+        let store = Box::new(sqlite::Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let directory = Arc::new(Directory { store, clock: context.clock.clone() });
+        admin::install_key(&directory, &context.data_dir.join("admin.key")).await?;
+        Ok(Started::new(
+            operation::routes(&directory, api::operations()),
+            Some(Provides::Iam(directory)),
+        ))
+    }
+}
+
+#[async_trait]
+impl Iam for Directory {
+    async fn resolve(&self, request: ResolveRequest) -> Result<ResolveReply, Unavailable> {
+        Ok(ResolveReply { principal: self.store.principal(hash(&request.api_key)).await? })
+    }
+
+    async fn find_org(&self, request: FindOrgRequest) -> Result<FindOrgReply, Unavailable> {
+        Ok(FindOrgReply { exists: self.store.org(&request.org).await?.is_some() })
+    }
+}

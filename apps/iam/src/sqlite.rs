@@ -1,0 +1,103 @@
+//! The store on SQLite.
+
+use async_trait::async_trait;
+use farebox_kit::{
+    Principal,
+    db::{Db, Schema, Sql, StoreError},
+    page::Page,
+};
+use rusqlite::{Connection, Row, params};
+
+use crate::store::{Key, Org, Store};
+
+pub const SCHEMA: Schema =
+    Schema { app: "iam", migrations: &[include_str!("../migrations/0001_orgs.sql")] };
+
+pub struct Sqlite(pub Db);
+
+fn org(row: &Row<'_>) -> rusqlite::Result<Org> {
+    Ok(Org {
+        id: row.get("id")?,
+        name: row.get("name")?,
+        super_admin: row.get("super_admin")?,
+        created_ms: row.get("created_ms")?,
+    })
+}
+
+fn key(row: &Row<'_>) -> rusqlite::Result<Key> {
+    Ok(Key {
+        id: row.get("id")?,
+        org: row.get("org")?,
+        name: row.get("name")?,
+        sha256: row.get("sha256")?,
+        created_ms: row.get("created_ms")?,
+        revoked_ms: row.get("revoked_ms")?,
+    })
+}
+
+fn insert_key(db: &Connection, key: &Key, max_live: u32) -> rusqlite::Result<bool> {
+    let sql = "INSERT INTO keys (id, org, name, sha256, created_ms) SELECT ?1, ?2, ?3, ?4, ?5
+               WHERE (SELECT count(*) FROM keys WHERE org = ?2 AND revoked_ms IS NULL) < ?6
+               ON CONFLICT (sha256) DO NOTHING";
+    Ok(db.run(sql, params![key.id, key.org, key.name, key.sha256, key.created_ms, max_live])? == 1)
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn add_org(&self, org: Org, first_key: Key) -> Result<(), StoreError> {
+        let sql = "INSERT INTO orgs (id, name, super_admin, created_ms) VALUES (?, ?, ?, ?)";
+        let add = move |db: &Connection| {
+            db.run(sql, params![org.id, org.name, org.super_admin, org.created_ms])?;
+            insert_key(db, &first_key, 1).map(drop)
+        };
+        self.0.write(add).await
+    }
+
+    async fn org(&self, id: &str) -> Result<Option<Org>, StoreError> {
+        self.0.read(|db| db.one("SELECT * FROM orgs WHERE id = ?", [id], org))
+    }
+
+    async fn admin_org(&self) -> Result<Option<Org>, StoreError> {
+        self.0.read(|db| db.one("SELECT * FROM orgs WHERE super_admin", [], org))
+    }
+
+    async fn orgs(&self, page: Page) -> Result<Vec<(i64, Org)>, StoreError> {
+        self.0
+            .page("SELECT * FROM orgs WHERE seq < ?1 ORDER BY seq DESC LIMIT ?2", page, None, org)
+            .await
+    }
+
+    async fn add_key(&self, key: Key, max_live: u32) -> Result<bool, StoreError> {
+        self.0.write(move |db| insert_key(db, &key, max_live)).await
+    }
+
+    async fn revoke_key(
+        &self,
+        org: String,
+        id: String,
+        now_ms: i64,
+    ) -> Result<Option<Key>, StoreError> {
+        let sql = "UPDATE keys SET revoked_ms = coalesce(revoked_ms, ?) WHERE id = ? AND org = ? RETURNING *";
+        self.0.write(move |db| db.one(sql, params![now_ms, id, org], key)).await
+    }
+
+    async fn keys(&self, org: String, page: Page) -> Result<Vec<(i64, Key)>, StoreError> {
+        let sql = "SELECT * FROM keys WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        self.0.page(sql, page, Some(org), key).await
+    }
+
+    async fn principal(&self, sha256: [u8; 32]) -> Result<Option<Principal>, StoreError> {
+        let sql = "SELECT orgs.id, keys.id, super_admin FROM keys JOIN orgs ON orgs.id = keys.org
+                   WHERE sha256 = ? AND revoked_ms IS NULL";
+        self.0.read(|db| {
+            db.one(sql, [sha256], |row| {
+                Ok(Principal {
+                    org: row.get(0)?,
+                    key_id: row.get(1)?,
+                    super_admin: row.get(2)?,
+                    inspecting: None,
+                })
+            })
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! The operations under `/v1/ledger`.
+
+use std::sync::Arc;
+
+use axum::http::Method;
+use farebox_kit::{
+    ApiError, Principal,
+    clock::rfc3339,
+    operation::{Access, NoInput, Operation},
+    page::PageQuery,
+    text,
+};
+use farebox_plane::FindOrgRequest;
+use farebox_wire::{LEDGER_NETWORK, Usd};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Books, rules};
+
+const MAX_DEPOSIT: Usd = Usd::from_micros(1_000_000_000 * 1_000_000);
+const MAX_REF_BYTES: usize = 128;
+
+pub fn operations() -> Vec<Operation<Books>> {
+    vec![
+        Operation::new(Method::POST, "/v1/ledger/deposits", deposit)
+            .command("ledger deposits create", "Credit an org, once for each ref")
+            .access(Access::SuperAdmin),
+        Operation::new(Method::GET, "/v1/ledger/balance", balance)
+            .command("ledger balance get", "Show your balance"),
+        Operation::new(Method::GET, "/v1/ledger/usage", usage)
+            .command("ledger usage list", "List what you have spent"),
+        Operation::new(Method::GET, "/v1/ledger/audit", audit)
+            .command("ledger audit list", "Read the audit trail")
+            .access(Access::SuperAdmin),
+        Operation::new(Method::GET, "/v1/ledger/asset", asset)
+            .command("ledger asset get", "Show the asset that x402 clients must allow")
+            .access(Access::Public),
+    ]
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Deposit {
+    /// The id of the org to credit.
+    org: String,
+    /// US dollars.
+    amount: Usd,
+    /// Your own id for the deposit. Sending it again credits nothing more.
+    r#ref: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Balance {
+    /// What can be spent.
+    available: Usd,
+    /// Earnings whose delivery is not yet recorded.
+    pending: Usd,
+}
+
+/// One debit.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Usage {
+    /// Always `x402`.
+    provider: &'static str,
+    /// The settlement id.
+    r#ref: String,
+    amount: Usd,
+    listing: String,
+    /// `pending` until the delivery is recorded, then `posted`.
+    status: &'static str,
+    created_at: String,
+}
+
+impl From<rules::Transfer> for Usage {
+    fn from(transfer: rules::Transfer) -> Self {
+        Self {
+            provider: "x402",
+            r#ref: transfer.id.to_string(),
+            amount: transfer.amount,
+            listing: transfer.listing,
+            status: transfer.state.as_str(),
+            created_at: rfc3339(transfer.created_ms),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct AuditRecord {
+    /// `x402.settlement` or `ledger.deposit`.
+    r#type: String,
+    r#ref: String,
+    actor: String,
+    beneficiary: String,
+    amount: Usd,
+    created_at: String,
+}
+
+impl From<rules::AuditRecord> for AuditRecord {
+    fn from(record: rules::AuditRecord) -> Self {
+        let rules::AuditRecord { kind, reference, actor, beneficiary, amount, created_ms } = record;
+        Self {
+            r#type: kind,
+            r#ref: reference,
+            actor,
+            beneficiary,
+            amount,
+            created_at: rfc3339(created_ms),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Asset {
+    network: &'static str,
+    asset: String,
+    decimals: u8,
+}
+
+farebox_kit::page_of!(UsagePage { usage: Usage });
+farebox_kit::page_of!(AuditPage { records: AuditRecord });
+
+async fn deposit(app: Arc<Books>, caller: Principal, input: Deposit) -> Result<Deposit, ApiError> {
+    let (org, amount) = (input.org.trim().to_owned(), input.amount);
+    let reference = text::line("ref", &input.r#ref, MAX_REF_BYTES)?;
+    if amount == Usd::ZERO || amount > MAX_DEPOSIT {
+        return Err(ApiError::invalid(format!(
+            "amount: must be more than 0 and at most {MAX_DEPOSIT}"
+        )));
+    }
+    if !app.context.peers.iam.find_org(FindOrgRequest { org: org.clone() }).await?.exists {
+        return Err(ApiError::invalid("org: no org has this id"));
+    }
+    if !app.deposit(&caller.org, &org, amount, &reference).await? {
+        return Err(ApiError::conflict("ref: a deposit with another org or amount has this ref"));
+    }
+    Ok(Deposit { org, amount, r#ref: reference })
+}
+
+async fn balance(app: Arc<Books>, caller: Principal, _: NoInput) -> Result<Balance, ApiError> {
+    let rules::Balance { available, pending } = app.store.balance(caller.scope()).await?;
+    Ok(Balance { available, pending })
+}
+
+async fn usage(
+    app: Arc<Books>,
+    caller: Principal,
+    query: PageQuery,
+) -> Result<UsagePage, ApiError> {
+    let page = query.page()?;
+    Ok(page.finish(app.store.usage(caller.scope().to_owned(), page).await?).into())
+}
+
+async fn audit(app: Arc<Books>, _: Principal, query: PageQuery) -> Result<AuditPage, ApiError> {
+    let page = query.page()?;
+    Ok(page.finish(app.store.audit(page).await?).into())
+}
+
+async fn asset(app: Arc<Books>, _: Principal, _: NoInput) -> Result<Asset, ApiError> {
+    Ok(Asset { network: LEDGER_NETWORK, asset: app.asset.clone(), decimals: 6 })
+}

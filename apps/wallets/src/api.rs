@@ -1,0 +1,121 @@
+//! The operations under `/v1/wallets`.
+
+use std::sync::Arc;
+
+use axum::http::Method;
+use farebox_kit::{
+    ApiError, Principal,
+    clock::rfc3339,
+    ids,
+    operation::{ById, Operation},
+    page::PageQuery,
+};
+use farebox_wire::{Address, evm};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Registry,
+    store::{self, Added},
+};
+
+const MAX_WALLETS: u32 = 10_000;
+
+pub fn operations() -> Vec<Operation<Registry>> {
+    vec![
+        Operation::new(Method::POST, "/v1/wallets", create).command(
+            "wallets create",
+            "Add an address to receive at, or with a proof, to pay from",
+        ),
+        Operation::new(Method::GET, "/v1/wallets", list)
+            .command("wallets list", "List your wallets"),
+        Operation::new(Method::DELETE, "/v1/wallets/{id}", delete).command(
+            "wallets delete",
+            "Remove a wallet; its listings answer 503 until they name another",
+        ),
+    ]
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewWallet {
+    /// An EVM address.
+    address: String,
+    /// The address's EIP-191 signature of `farebox:link:<org id>:<lower-case address>`.
+    proof: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Wallet {
+    id: String,
+    address: String,
+    /// Whether the address can pay from the org's balance without an API key.
+    linked: bool,
+    created_at: String,
+}
+
+impl From<store::Wallet> for Wallet {
+    fn from(wallet: store::Wallet) -> Self {
+        let store::Wallet { id, address, linked, created_ms, .. } = wallet;
+        Self { id, address, linked, created_at: rfc3339(created_ms) }
+    }
+}
+
+farebox_kit::page_of!(WalletPage { wallets: Wallet });
+
+async fn create(
+    app: Arc<Registry>,
+    caller: Principal,
+    input: NewWallet,
+) -> Result<Wallet, ApiError> {
+    let org = caller.scope();
+    let address = evm::typed_address(&input.address)
+        .map_err(|error| ApiError::invalid(format!("address: {error}")))?;
+    if address.is_zero() {
+        return Err(ApiError::invalid("address: the zero address cannot receive money"));
+    }
+    if let Some(proof) = &input.proof {
+        check_proof(org, address, proof)?;
+    }
+    let wallet = store::Wallet {
+        id: ids::new_id("wal"),
+        org: org.to_owned(),
+        address: address.to_string(),
+        linked: input.proof.is_some(),
+        created_ms: app.clock.wall_ms(),
+    };
+    match app.store.add(wallet, MAX_WALLETS).await? {
+        Added::Wallet(wallet) => Ok(wallet.into()),
+        Added::LinkedElsewhere => Err(ApiError::conflict(
+            "another org has linked this address, and must delete its wallet first",
+        )),
+        Added::TooMany => Err(ApiError::conflict(format!("an org can hold {MAX_WALLETS} wallets"))),
+    }
+}
+
+fn check_proof(org: &str, address: Address, proof: &str) -> Result<(), ApiError> {
+    // Some signing libraries print hex without the prefix.
+    let signature = evm::strict_hex(&format!("0x{}", proof.trim().trim_start_matches("0x")));
+    if signature.and_then(|signature| evm::recover(evm::link_digest(org, address), &signature))
+        == Some(address)
+    {
+        return Ok(());
+    }
+    let message = evm::link_message(org, address);
+    Err(ApiError::invalid(format!("proof: is not this address's EIP-191 signature of `{message}`")))
+}
+
+async fn list(
+    app: Arc<Registry>,
+    caller: Principal,
+    query: PageQuery,
+) -> Result<WalletPage, ApiError> {
+    let page = query.page()?;
+    Ok(page.finish(app.store.list(caller.scope().to_owned(), page).await?).into())
+}
+
+async fn delete(app: Arc<Registry>, caller: Principal, input: ById) -> Result<Wallet, ApiError> {
+    let wallet = app.store.remove(caller.scope().to_owned(), input.id).await?;
+    wallet.map(Wallet::from).ok_or_else(|| ApiError::not_found("wallet"))
+}

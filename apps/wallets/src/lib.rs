@@ -1,0 +1,61 @@
+//! Where money lands, and which org a signing address belongs to. It calls no other app.
+
+mod api;
+mod sqlite;
+mod store;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use farebox_kit::{
+    App, Clock, Context, Provides, StartError, Started,
+    db::Db,
+    operation::{self, Spec},
+};
+use farebox_plane::{
+    FindLinkReply, FindLinkRequest, FindWalletReply, FindWalletRequest, Unavailable, Wallet,
+    Wallets,
+};
+
+use self::store::Store;
+
+/// The `wallets` app.
+pub struct WalletsApp;
+
+struct Registry {
+    store: Box<dyn Store>,
+    clock: Clock,
+}
+
+#[async_trait]
+impl App for WalletsApp {
+    fn operations(&self) -> Vec<Spec> {
+        operation::specs(api::operations())
+    }
+
+    async fn start(&self, context: &Context) -> Result<Started, StartError> {
+        let store = Box::new(sqlite::Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let registry = Arc::new(Registry { store, clock: context.clock.clone() });
+        Ok(Started::new(
+            operation::routes(&registry, api::operations()),
+            Some(Provides::Wallets(registry)),
+        ))
+    }
+}
+
+#[async_trait]
+impl Wallets for Registry {
+    async fn find_wallet(
+        &self,
+        request: FindWalletRequest,
+    ) -> Result<FindWalletReply, Unavailable> {
+        let wallet = self.store.get(&request.id).await?;
+        Ok(FindWalletReply {
+            wallet: wallet.map(|wallet| Wallet { org: wallet.org, address: wallet.address }),
+        })
+    }
+
+    async fn find_link(&self, request: FindLinkRequest) -> Result<FindLinkReply, Unavailable> {
+        Ok(FindLinkReply { org: self.store.linked_org(&request.address).await? })
+    }
+}

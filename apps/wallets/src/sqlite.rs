@@ -1,0 +1,66 @@
+//! The store on SQLite.
+
+use async_trait::async_trait;
+use farebox_kit::{
+    db::{Db, Schema, Sql, StoreError},
+    page::Page,
+};
+use rusqlite::{Connection, Row, params};
+
+use crate::store::{Added, Store, Wallet};
+
+pub const SCHEMA: Schema =
+    Schema { app: "wallets", migrations: &[include_str!("../migrations/0001_wallets.sql")] };
+
+pub struct Sqlite(pub Db);
+
+fn wallet(row: &Row<'_>) -> rusqlite::Result<Wallet> {
+    Ok(Wallet {
+        id: row.get("id")?,
+        org: row.get("org")?,
+        address: row.get("address")?,
+        linked: row.get("linked")?,
+        created_ms: row.get("created_ms")?,
+    })
+}
+
+fn linked_org(db: &Connection, address: &str) -> rusqlite::Result<Option<String>> {
+    db.one("SELECT org FROM wallets WHERE address = ? AND linked", [address], |row| row.get(0))
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn add(&self, new: Wallet, max_per_org: u32) -> Result<Added, StoreError> {
+        let sql =
+            "INSERT INTO wallets (id, org, address, linked, created_ms) SELECT ?1, ?2, ?3, ?4, ?5
+                   WHERE (SELECT count(*) FROM wallets WHERE org = ?2 AND address != ?3) < ?6
+                   ON CONFLICT (org, address) DO UPDATE SET linked = linked OR ?4 RETURNING *";
+        let add = move |db: &Connection| {
+            if new.linked && linked_org(db, &new.address)?.is_some_and(|org| org != new.org) {
+                return Ok(Added::LinkedElsewhere);
+            }
+            let values =
+                params![new.id, new.org, new.address, new.linked, new.created_ms, max_per_org];
+            Ok(db.one(sql, values, wallet)?.map_or(Added::TooMany, Added::Wallet))
+        };
+        self.0.write(add).await
+    }
+
+    async fn get(&self, id: &str) -> Result<Option<Wallet>, StoreError> {
+        self.0.read(|db| db.one("SELECT * FROM wallets WHERE id = ?", [id], wallet))
+    }
+
+    async fn linked_org(&self, address: &str) -> Result<Option<String>, StoreError> {
+        self.0.read(|db| linked_org(db, address))
+    }
+
+    async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError> {
+        let sql = "SELECT * FROM wallets WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        self.0.page(sql, page, Some(org), wallet).await
+    }
+
+    async fn remove(&self, org: String, id: String) -> Result<Option<Wallet>, StoreError> {
+        let sql = "DELETE FROM wallets WHERE id = ? AND org = ? RETURNING *";
+        self.0.write(move |db| db.one(sql, [id, org], wallet)).await
+    }
+}

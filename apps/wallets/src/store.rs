@@ -1,0 +1,30 @@
+//! What the app keeps.
+
+use async_trait::async_trait;
+use farebox_kit::{db::StoreError, page::Page};
+
+pub struct Wallet {
+    pub id: String,
+    pub org: String,
+    /// In EIP-55 form.
+    pub address: String,
+    /// The org has proved that it holds the address's key.
+    pub linked: bool,
+    pub created_ms: i64,
+}
+
+pub enum Added {
+    Wallet(Wallet),
+    LinkedElsewhere,
+    TooMany,
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Adds a wallet. If its org has the address already, that wallet gains the link, if any.
+    async fn add(&self, wallet: Wallet, max_per_org: u32) -> Result<Added, StoreError>;
+    async fn get(&self, id: &str) -> Result<Option<Wallet>, StoreError>;
+    async fn linked_org(&self, address: &str) -> Result<Option<String>, StoreError>;
+    async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError>;
+    async fn remove(&self, org: String, id: String) -> Result<Option<Wallet>, StoreError>;
+}

@@ -1,0 +1,69 @@
+//! A claim: all that is needed to finish a payment, with no second look at price or payee.
+
+use farebox_wire::{SettlementId, Usd, x402::SettleResponse};
+
+use crate::state::Progress;
+
+/// A row of the store. Only `progress` ever changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub id: SettlementId,
+    /// A hash of the signed credential, which is not itself kept.
+    pub credential: [u8; 32],
+    /// A hash of the request that it pays for.
+    pub fingerprint: [u8; 32],
+    pub signer: String,
+    pub nonce: String,
+    /// The org that pays.
+    pub payer: Option<String>,
+    pub api_key_id: Option<String>,
+    /// The address that is paid.
+    pub payee: String,
+    /// The ledger subject of the payee's wallet.
+    pub payee_org: String,
+    pub amount: Usd,
+    pub network: String,
+    pub backend: String,
+    pub listing: String,
+    /// The URL, without its query.
+    pub resource: String,
+    /// A hash of the buyer's idempotency key.
+    pub idempotency_key: Option<[u8; 32]>,
+    /// Set when this claim takes the key: one more than the key's last holder.
+    pub key_turn: Option<u32>,
+    /// The earlier payment that was served in place of charging this one.
+    pub covered_by: Option<SettlementId>,
+    pub created_ms: i64,
+    pub progress: Progress,
+}
+
+impl Claim {
+    /// The JSON for `PAYMENT-RESPONSE`, once the money has moved.
+    pub(crate) fn payment_response(&self) -> String {
+        let transaction = self.progress.tx_hash.clone().unwrap_or_else(|| self.id.to_string());
+        let amount = Some(self.amount.micros().to_string());
+        self.response(SettleResponse {
+            success: true,
+            transaction,
+            amount,
+            ..SettleResponse::default()
+        })
+    }
+
+    /// The JSON for `PAYMENT-RESPONSE`, when it will not.
+    pub(crate) fn refusal_response(&self, reason: &str) -> String {
+        self.response(SettleResponse {
+            error_reason: Some(reason.to_owned()),
+            ..SettleResponse::default()
+        })
+    }
+
+    fn response(&self, outcome: SettleResponse) -> String {
+        let response = SettleResponse {
+            payer: Some(self.signer.clone()),
+            network: self.network.clone(),
+            ..outcome
+        };
+        serde_json::to_string(&response).unwrap_or_default()
+    }
+}

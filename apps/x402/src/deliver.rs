@@ -1,0 +1,86 @@
+//! Grants a lease to serve, and takes the report of how it ended.
+
+use farebox_plane::{
+    Unavailable,
+    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt},
+};
+use prost::Message;
+
+use crate::{
+    ask::Ask,
+    claim::Claim,
+    flow::{Flow, MAX_RACES},
+    state::{Delivery, Event, Payment},
+    stop::Stop,
+    store::Change,
+};
+
+const KEEP_ANSWER_MS: i64 = 24 * 60 * 60 * 1000;
+const MAX_ANSWER_HEAD_BYTES: usize = 128 * 1024;
+
+impl Flow {
+    /// Tells the caller to serve a claim that has just been leased to it.
+    pub async fn grant(&self, ask: &Ask, claim: Claim) -> Outcome {
+        let receipt = Receipt {
+            settlement_id: claim.id.to_string(),
+            payer: claim.payer.clone(),
+            from: claim.signer.clone(),
+            amount_micros: claim.amount.micros(),
+            payment_response: claim.payment_response(),
+            attempt: claim.progress.attempts,
+            timeout_ms: self.context.config.x402.handler_timeout_ms.0,
+            keep_answer: ask
+                .payment
+                .as_ref()
+                .is_some_and(|payment| payment.idempotency_key.is_some()),
+        };
+        if claim.progress.delivery == Delivery::Delivered {
+            // Reconcile closes it if this fails.
+            let _ = self.close(claim).await;
+        }
+        Outcome::Receipt(receipt)
+    }
+
+    /// Records a report. Once that is durable the call succeeds, even if the backend is down.
+    pub async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+        for _ in 0..MAX_RACES {
+            let claim = match self.record_report(&report).await {
+                Ok(Some(claim)) => claim,
+                Ok(None) => return Ok(CompleteReply::default()),
+                Err(Stop::Down(outage)) => return Err(outage),
+                Err(_) => continue,
+            };
+            let closed = self.close(claim).await;
+            return Ok(CompleteReply {
+                voided: closed.is_ok_and(|claim| claim.progress.payment == Payment::Voided),
+            });
+        }
+        Err(Unavailable::new("x402", "the claim keeps changing"))
+    }
+
+    async fn record_report(&self, report: &CompleteRequest) -> Result<Option<Claim>, Stop> {
+        let Ok(id) = report.settlement_id.parse() else { return Ok(None) };
+        let Some(claim) = self.store.get(id).await? else { return Ok(None) };
+        let (attempt, now) = (report.attempt, self.now());
+        let event = match report.delivered {
+            true => Event::Deliver { attempt },
+            false => Event::Fail { attempt, voidable: self.backend(&claim.network)?.can_void() },
+        };
+        let answer = report.answer.as_ref().filter(|answer| {
+            report.delivered
+                && answer.body.len() <= MAX_ANSWER_BYTES
+                && answer.encoded_len() <= MAX_ANSWER_BYTES + MAX_ANSWER_HEAD_BYTES
+        });
+        let keep = answer.map(|answer| (id, answer.clone(), now.wall_ms + KEEP_ANSWER_MS));
+        let keep = Change { keep, ..Change::default() };
+        if claim.progress.after(event.clone(), now).is_some() {
+            return self.advance_with(claim, event, keep).await.map(Some);
+        }
+        if claim.progress.delivery == Delivery::Delivered && answer.is_some() {
+            self.write(keep).await?;
+        } else if report.delivered && claim.progress.delivery != Delivery::Delivered {
+            tracing::warn!(settlement = %id, "a delivery was reported too late to be paid for");
+        }
+        Ok(Some(claim))
+    }
+}

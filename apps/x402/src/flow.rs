@@ -1,0 +1,138 @@
+//! The payment flow.
+//!
+//! ```text
+//! no payment:       price ─ payee ─ 402 with terms
+//! a known payment:  resume its claim
+//! a new payment:    price ─ payee ─ verify ─ claim ─ move money ─ mark settled ─ lease to serve
+//! ```
+
+use std::sync::Arc;
+
+use farebox_kit::Context;
+use farebox_plane::{
+    Unavailable,
+    rail::{Caller, Free, Outcome, SettleRequest},
+};
+
+use crate::{
+    ask::Ask,
+    backend::Backend,
+    claim::Claim,
+    state::{Event, Moment, Standing},
+    stop::Stop,
+    store::{Change, Store},
+};
+
+/// How often one request starts again after losing a race, before it is told to retry.
+pub const MAX_RACES: usize = 16;
+
+pub struct Flow {
+    pub store: Arc<dyn Store>,
+    pub backends: Vec<Arc<dyn Backend>>,
+    pub context: Context,
+}
+
+impl Flow {
+    async fn run(&self, ask: &Ask) -> Result<Outcome, Stop> {
+        if let Some(claim) = self.known_claim(ask).await? {
+            return self.resume(ask, claim).await;
+        }
+        let Some(quote) = self.quote(ask).await? else { return Ok(Outcome::Free(Free {})) };
+        let Some(payment) = &ask.payment else { return Ok(quote.challenge(None)) };
+        let mut claim = self.verify(ask, payment, &quote).await?;
+        if let Some(outcome) = self.serve_from_earlier(ask, &mut claim).await? {
+            return Ok(outcome);
+        }
+        self.check_funds(&claim).await?;
+        let claim = self.claim(claim).await?;
+        let claim = self.move_money(claim, &ask.server).await?;
+        Ok(self.grant(ask, claim).await)
+    }
+
+    /// Runs the flow to an outcome. Whatever goes wrong ends in a refusal, never in "free".
+    pub async fn answer(&self, caller: Caller, request: SettleRequest) -> Outcome {
+        let outcome = async {
+            self.run_until_decided(&Ask::read(&self.context, caller, request).await?).await
+        };
+        outcome.await.unwrap_or_else(|stop| Outcome::Refusal(stop.into_refusal()))
+    }
+
+    async fn run_until_decided(&self, ask: &Ask) -> Result<Outcome, Stop> {
+        for _ in 0..MAX_RACES {
+            let invalid = match self.run(ask).await {
+                Err(Stop::Raced) => continue,
+                Err(Stop::Invalid(invalid)) => invalid,
+                decided => return decided,
+            };
+            // A twin of this payment may have been claimed meanwhile, and have spent the funds
+            // that this one found missing. A challenge would make the client pay a second time.
+            if !self.has_live_twin(ask).await? {
+                let quote = self.quote(ask).await?;
+                return Ok(
+                    quote.map_or(Outcome::Free(Free {}), |quote| quote.challenge(Some(invalid)))
+                );
+            }
+        }
+        Err(Stop::Raced)
+    }
+
+    async fn known_claim(&self, ask: &Ask) -> Result<Option<Claim>, Stop> {
+        match ask.settlement_id() {
+            Some(id) => Ok(self.store.get(id).await?),
+            None => Ok(None),
+        }
+    }
+
+    async fn has_live_twin(&self, ask: &Ask) -> Result<bool, Stop> {
+        let Some((claim, payment)) = self.known_claim(ask).await?.zip(ask.payment.as_ref()) else {
+            return Ok(false);
+        };
+        Ok(claim.credential == payment.proof()?.digest
+            && self.standing(&self.root(claim).await?) != Standing::Void)
+    }
+
+    /// Stores a verified payment, already marked as dispatched. Its id can be taken only once.
+    async fn claim(&self, claim: Claim) -> Result<Claim, Stop> {
+        let progress = claim.progress.after(Event::Dispatch, self.now()).ok_or(Stop::Raced)?;
+        let claim = Claim { progress, ..claim };
+        self.write(Change { insert: Some(claim.clone()), ..Change::default() }).await?;
+        Ok(claim)
+    }
+
+    /// Applies `event` by compare-and-set.
+    pub async fn advance(&self, claim: Claim, event: Event) -> Result<Claim, Stop> {
+        self.advance_with(claim, event, Change::default()).await
+    }
+
+    /// Applies `event` by compare-and-set, in one transaction with `also`.
+    pub async fn advance_with(
+        &self,
+        claim: Claim,
+        event: Event,
+        also: Change,
+    ) -> Result<Claim, Stop> {
+        let progress = claim.progress.after(event, self.now()).ok_or(Stop::Raced)?;
+        self.write(Change { update: Some((claim.id, progress.clone())), ..also }).await?;
+        Ok(Claim { progress, ..claim })
+    }
+
+    pub async fn write(&self, change: Change) -> Result<(), Stop> {
+        if self.store.write(change).await? { Ok(()) } else { Err(Stop::Raced) }
+    }
+
+    pub fn now(&self) -> Moment<'_> {
+        let Context { clock, config, .. } = &self.context;
+        Moment { wall_ms: clock.wall_ms(), steady_ms: clock.steady_ms(), timers: &config.x402 }
+    }
+
+    pub fn standing(&self, claim: &Claim) -> Standing {
+        claim.progress.standing(self.context.clock.steady_ms())
+    }
+
+    pub fn backend(&self, network: &str) -> Result<&dyn Backend, Unavailable> {
+        let backend = self.backends.iter().find(|backend| backend.network() == network);
+        backend
+            .map(Arc::as_ref)
+            .ok_or_else(|| Unavailable::new("x402", format!("{network} has no backend")))
+    }
+}

@@ -1,0 +1,52 @@
+//! The rail: quote, verify, claim, settle, deliver and reconcile, and the receipts.
+//!
+//! Start reading at `flow.rs`; every change of state is in `state.rs`. The rail calls
+//! `marketplace` for the price, `wallets` for the payee, `iam` for a key that the edge has not
+//! resolved, and its backends to move money.
+
+mod ask;
+pub mod backend;
+pub mod claim;
+mod deliver;
+mod flow;
+mod money;
+mod quote;
+mod receipts;
+mod reconcile;
+mod resume;
+mod service;
+pub mod sqlite;
+pub mod state;
+mod stop;
+pub mod store;
+mod verify;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use farebox_kit::{
+    App, Context, Provides, StartError, Started,
+    db::Db,
+    operation::{self, Spec},
+};
+
+pub use self::service::RailService;
+use self::{backend::LedgerBackend, sqlite::Sqlite};
+
+/// The `x402` app.
+pub struct X402App;
+
+#[async_trait]
+impl App for X402App {
+    fn operations(&self) -> Vec<Spec> {
+        operation::specs(receipts::operations())
+    }
+
+    async fn start(&self, context: &Context) -> Result<Started, StartError> {
+        let store = Arc::new(Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let ledger = Arc::new(LedgerBackend::new(&context.peers));
+        let rail = RailService::start(store, vec![ledger], context).await?;
+        let routes = operation::routes(&rail.flow, receipts::operations());
+        Ok(Started::new(routes, Some(Provides::Rail(Arc::new(rail)))))
+    }
+}

@@ -1,0 +1,76 @@
+//! Moves a claim's money through its backend, and records what the backend says.
+
+use farebox_plane::Unavailable;
+
+use crate::{
+    backend::Movement,
+    claim::Claim,
+    flow::Flow,
+    state::{Delivery, Event, Payment, Server},
+    stop::Stop,
+};
+
+impl Flow {
+    /// Settles a claim whose dispatch is on record, and marks it settled and leased to `server`.
+    pub async fn move_money(&self, claim: Claim, server: &Server) -> Result<Claim, Stop> {
+        let movement = self.backend(&claim.network)?.settle(&claim).await;
+        let claim = self.record(claim, movement, Some(server.clone())).await?;
+        match claim.progress.payment {
+            Payment::Settled => Ok(claim),
+            Payment::Refused => {
+                Err(Stop::declined(&claim, claim.progress.reason.as_deref().unwrap_or_default()))
+            }
+            Payment::Unsent => {
+                Err(Unavailable::new("x402", format!("{} was not reached", claim.network)).into())
+            }
+            _ => Err(Stop::in_doubt(claim.id)),
+        }
+    }
+
+    /// Asks the backend what became of a claim that is in doubt.
+    pub async fn resolve_doubt(&self, claim: Claim) -> Result<Claim, Stop> {
+        match self.backend(&claim.network)?.inquire(&claim).await {
+            Movement::InDoubt => Err(Stop::in_doubt(claim.id)),
+            known => self.record(claim, known, None).await,
+        }
+    }
+
+    async fn record(
+        &self,
+        claim: Claim,
+        movement: Movement,
+        server: Option<Server>,
+    ) -> Result<Claim, Stop> {
+        let event = match movement {
+            Movement::Settled { tx_hash } => Event::Settle { tx_hash, server },
+            Movement::Refused { reason } => Event::Refuse(reason),
+            Movement::NotSent => Event::NotSent,
+            Movement::InDoubt => Event::Doubt,
+        };
+        self.advance(claim, event).await
+    }
+
+    /// The second phase: gives the money to the payee for a delivery, or back to the payer.
+    /// The claim's state already says which, so this is safe to repeat.
+    pub async fn close(&self, claim: Claim) -> Result<Claim, Stop> {
+        let backend = self.backend(&claim.network)?;
+        match (claim.progress.payment, claim.progress.delivery) {
+            (Payment::Settled, Delivery::Delivered) => backend.confirm(&claim).await?,
+            (Payment::Voiding, _) => backend.void(&claim).await?,
+            _ => return Ok(claim),
+        }
+        self.advance(claim, Event::Close).await
+    }
+
+    /// Stops waiting for a buyer to redeem: refunds the payment, or flags it as owed.
+    pub async fn give_up(&self, claim: Claim) -> Result<Claim, Stop> {
+        let voidable = self.backend(&claim.network)?.can_void();
+        let claim = match claim.progress.delivery {
+            Delivery::Leased if claim.progress.lease_until_ms <= self.now().steady_ms => {
+                self.advance(claim, Event::Lapse).await?
+            }
+            _ => claim,
+        };
+        self.close(self.advance(claim, Event::GiveUp { voidable }).await?).await
+    }
+}

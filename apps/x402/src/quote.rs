@@ -1,0 +1,90 @@
+//! The price, the payee and the terms of a 402.
+
+use farebox_plane::{
+    FindWalletRequest, PriceRequest, Wallet,
+    price_reply::Price,
+    rail::{Challenge, Outcome},
+};
+use farebox_wire::{
+    LEDGER_NETWORK, Usd,
+    x402::{self, PaymentRequired, Resource, identifier},
+};
+
+use crate::{
+    ask::Ask,
+    flow::Flow,
+    stop::{Invalid, Stop},
+};
+
+pub struct Quote {
+    pub amount: Usd,
+    pub payee: Wallet,
+    pub required: PaymentRequired,
+}
+
+impl Flow {
+    /// The terms for a request, or none if its listing says that it is free.
+    pub async fn quote(&self, ask: &Ask) -> Result<Option<Quote>, Stop> {
+        let peers = &self.context.peers;
+        let request = PriceRequest { listing: ask.listing.clone(), method: ask.method.clone() };
+        let offer = match peers.marketplace.price(request).await?.price {
+            Some(Price::Priced(offer)) => offer,
+            Some(Price::Free(_)) => return Ok(None),
+            None => return Err(Stop::refused(404, "not_found", "no such listing")),
+        };
+        let wallet =
+            peers.wallets.find_wallet(FindWalletRequest { id: offer.wallet }).await?.wallet;
+        let payee = wallet.filter(|wallet| wallet.org == offer.org);
+        let payee = payee.ok_or_else(|| unpayable("the listing's wallet no longer exists"))?;
+
+        let amount = Usd::from_micros(offer.amount_micros);
+        let mut accepts = Vec::new();
+        for backend in &self.backends {
+            if offer.rails.is_empty() || offer.rails.iter().any(|rail| rail == backend.network()) {
+                accepts.push(backend.terms(amount, &payee).await?);
+            }
+        }
+        if accepts.is_empty() {
+            return Err(unpayable("none of the listing's rails is set up"));
+        }
+        // Clients take the first entry that they can pay, and the ledger suits those with a key.
+        accepts.sort_by_key(|terms| (terms.network == LEDGER_NETWORK) != ask.principal.is_some());
+
+        let required = PaymentRequired {
+            x402_version: x402::VERSION,
+            error: None,
+            resource: Resource { url: ask.url.clone(), description: offer.description },
+            accepts,
+            extensions: [(identifier::NAME.to_owned(), identifier::declaration())]
+                .into_iter()
+                .collect(),
+        };
+        Ok(Some(Quote { amount, payee, required }))
+    }
+}
+
+fn unpayable(why: &str) -> Stop {
+    Stop::refused(503, "unknown_payee", why).retry_after(60)
+}
+
+impl Quote {
+    /// The 402 for a request with no payment, or with an `invalid` one.
+    pub fn challenge(mut self, invalid: Option<Invalid>) -> Outcome {
+        self.required.error = invalid.as_ref().map(|invalid| invalid.reason.clone());
+        let payment_required = serde_json::to_string(&self.required).unwrap_or_default();
+        Outcome::Challenge(match invalid {
+            Some(Invalid { reason, message, payment_response }) => {
+                Challenge { reason, message: message.into(), payment_required, payment_response }
+            }
+            None => Challenge {
+                reason: "payment_required".into(),
+                message: format!(
+                    "this costs {} USD; the terms are in PAYMENT-REQUIRED",
+                    self.amount
+                ),
+                payment_required,
+                payment_response: None,
+            },
+        })
+    }
+}

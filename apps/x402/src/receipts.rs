@@ -1,0 +1,127 @@
+//! The operations under `/v1/x402`.
+
+use std::sync::Arc;
+
+use axum::http::Method;
+use farebox_kit::{
+    ApiError, Principal,
+    clock::rfc3339,
+    operation::{ById, Operation},
+    page::PageQuery,
+};
+use farebox_wire::Usd;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    claim::Claim,
+    flow::Flow,
+    state::{Delivery, Payment},
+    store::Role,
+};
+
+pub fn operations() -> Vec<Operation<Flow>> {
+    vec![
+        Operation::new(Method::GET, "/v1/x402/settlements/{id}", get)
+            .command("x402 settlements get", "Show a receipt that you paid or were paid"),
+        Operation::new(Method::GET, "/v1/x402/settlements", list)
+            .command("x402 settlements list", "List your receipts")
+            .columns(&["id", "amount", "status", "listing", "settledAt"]),
+    ]
+}
+
+/// The record of a payment whose money moved.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    id: String,
+    /// The URL that was paid for, without its query.
+    resource: String,
+    listing: String,
+    /// The org that paid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payer: Option<String>,
+    /// The address that signed.
+    from: String,
+    /// The address that was paid.
+    payee: String,
+    payee_org: String,
+    amount: Usd,
+    nonce: String,
+    network: String,
+    settled_via: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tx_hash: Option<String>,
+    /// `settled`; `voided` after a failed delivery; `refunded` or `owed` if never served.
+    status: &'static str,
+    /// `delivered`, `in_flight` or `unserved`.
+    delivery: &'static str,
+    settled_at: String,
+}
+
+impl From<Claim> for Receipt {
+    fn from(claim: Claim) -> Self {
+        let progress = claim.progress;
+        Self {
+            id: claim.id.to_string(),
+            resource: claim.resource,
+            listing: claim.listing,
+            payer: claim.payer,
+            from: claim.signer,
+            payee: claim.payee,
+            payee_org: claim.payee_org,
+            amount: claim.amount,
+            nonce: claim.nonce,
+            network: claim.network,
+            settled_via: claim.backend,
+            tx_hash: progress.tx_hash,
+            status: match (progress.payment, progress.delivery) {
+                (Payment::Voided, Delivery::Failed) => "voided",
+                (Payment::Voided, _) => "refunded",
+                (Payment::Owed, _) => "owed",
+                _ => "settled",
+            },
+            delivery: match progress.delivery {
+                Delivery::Delivered => "delivered",
+                Delivery::Leased => "in_flight",
+                Delivery::Waiting | Delivery::Failed | Delivery::Lapsed => "unserved",
+            },
+            settled_at: rfc3339(progress.settled_ms.unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ReceiptQuery {
+    /// What you paid (`payer`, the default) or were paid (`payee`).
+    role: Option<Role>,
+    /// How many to return; 50 by default.
+    #[schema(minimum = 1, maximum = 500)]
+    limit: Option<u32>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+farebox_kit::page_of!(ReceiptPage { settlements: Receipt });
+
+// Both operations scope by `caller.org`, so a SuperAdmin inspecting an org sees none of its receipts.
+
+async fn get(flow: Arc<Flow>, caller: Principal, input: ById) -> Result<Receipt, ApiError> {
+    let missing = || ApiError::not_found("settlement");
+    let claim =
+        flow.store.get(input.id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
+    let party = claim.payer.as_ref() == Some(&caller.org) || claim.payee_org == caller.org;
+    if party && claim.progress.settled_ms.is_some() { Ok(claim.into()) } else { Err(missing()) }
+}
+
+async fn list(
+    flow: Arc<Flow>,
+    caller: Principal,
+    query: ReceiptQuery,
+) -> Result<ReceiptPage, ApiError> {
+    let page = PageQuery { limit: query.limit, cursor: query.cursor }.page()?;
+    Ok(page
+        .finish(flow.store.settled(caller.org, query.role.unwrap_or_default(), page).await?)
+        .into())
+}

@@ -1,0 +1,96 @@
+//! Finishes what no request is working on: at start-up, and then periodically.
+
+use std::sync::Arc;
+
+use farebox_plane::Unavailable;
+
+use crate::{
+    claim::Claim,
+    flow::Flow,
+    state::{Delivery, Event, Payment, Standing},
+    stop::Stop,
+};
+
+/// How many claims are worked on together, so that their writes share commits.
+const BATCH: u32 = 128;
+
+impl Flow {
+    /// Runs before the first request. A dispatch died with the last rail, and a lease with the
+    /// host run that held it. Any other holder may be alive, with a report that it could not make.
+    pub async fn take_over(&self) -> Result<(), Unavailable> {
+        self.for_each_open(async |claim: Claim| {
+            let progress = &claim.progress;
+            if progress.delivery != Delivery::Leased {
+                return Ok(());
+            }
+            let survives = progress.payment == Payment::Settled
+                && (progress.holder.is_empty() || progress.holder == self.context.host_run);
+            self.advance(claim, if survives { Event::Renew } else { Event::Lapse }).await.map(drop)
+        })
+        .await
+    }
+
+    pub async fn reconcile_until_stopped(self: Arc<Self>) {
+        let (stopping, interval) =
+            (&self.context.stopping, self.context.config.x402.reconcile_interval_ms);
+        loop {
+            if let Err(outage) = self.reconcile().await {
+                tracing::warn!(
+                    app = outage.app,
+                    cause = outage.cause,
+                    "reconcile left work for its next pass"
+                );
+            }
+            if stopping.run_until_cancelled(tokio::time::sleep(interval.duration())).await.is_none()
+            {
+                return;
+            }
+        }
+    }
+
+    async fn reconcile(&self) -> Result<(), Unavailable> {
+        while self.store.forget_answers(self.now().wall_ms, BATCH).await? == BATCH as usize {}
+        self.for_each_open(|claim| self.reconcile_one(claim)).await
+    }
+
+    async fn reconcile_one(&self, claim: Claim) -> Result<(), Stop> {
+        let (before, now_ms) = (claim.progress.payment, self.now().steady_ms);
+        let overdue = now_ms >= claim.progress.refund_at_ms;
+        let claim = match claim.progress.standing(now_ms) {
+            Standing::InDoubt => self.resolve_doubt(claim).await?,
+            Standing::Unsent if overdue => self.advance(claim, Event::Abandon).await?,
+            Standing::Redeemable if overdue => self.give_up(claim).await?,
+            Standing::Redeemable if claim.progress.delivery == Delivery::Leased => {
+                self.advance(claim, Event::Lapse).await?
+            }
+            Standing::Exhausted => self.give_up(claim).await?,
+            Standing::Delivered | Standing::Voiding => self.close(claim).await?,
+            _ => return Ok(()),
+        };
+        let (payment, delivery) =
+            (claim.progress.payment.as_str(), claim.progress.delivery.as_str());
+        tracing::info!(settlement = %claim.id, was = before.as_str(), payment, delivery, "reconciled");
+        Ok(())
+    }
+
+    /// Visits every open claim, even if some fail, and returns the last outage.
+    async fn for_each_open<F: Future<Output = Result<(), Stop>>>(
+        &self,
+        visit: impl Fn(Claim) -> F,
+    ) -> Result<(), Unavailable> {
+        let (mut after, mut result) = (None, Ok(()));
+        while !self.context.stopping.is_cancelled() {
+            let batch = self.store.open(after, BATCH).await?;
+            after = batch.get(BATCH as usize - 1).cloned();
+            for visited in futures_util::future::join_all(batch.into_iter().map(&visit)).await {
+                if let Err(Stop::Down(outage)) = visited {
+                    result = Err(outage);
+                }
+            }
+            if after.is_none() {
+                break;
+            }
+        }
+        result
+    }
+}

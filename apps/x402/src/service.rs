@@ -1,0 +1,55 @@
+//! The rail on the plane.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use farebox_kit::Context;
+use farebox_plane::{
+    Rail, Unavailable,
+    rail::{Caller, CompleteReply, CompleteRequest, Outcome, SettleRequest},
+};
+
+use crate::{backend::Backend, flow::Flow, store::Store};
+
+/// A running rail.
+pub struct RailService {
+    pub(crate) flow: Arc<Flow>,
+}
+
+impl RailService {
+    /// Takes over what the last run left open, and reconciles until the context stops.
+    pub async fn start(
+        store: Arc<dyn Store>,
+        backends: Vec<Arc<dyn Backend>>,
+        context: &Context,
+    ) -> Result<Self, Unavailable> {
+        let flow = Arc::new(Flow { store, backends, context: context.clone() });
+        flow.take_over().await?;
+        context.tasks.spawn(flow.clone().reconcile_until_stopped());
+        Ok(Self { flow })
+    }
+
+    /// Runs `work` in a task of its own, so that a caller who goes away cannot cancel it halfway.
+    async fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        self.flow.context.tasks.spawn(work).await.map_err(|error| Unavailable::new("x402", error))
+    }
+}
+
+#[async_trait]
+impl Rail for RailService {
+    async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable> {
+        if request.payment.is_none() {
+            return Ok(self.flow.answer(caller, request).await);
+        }
+        let flow = self.flow.clone();
+        self.detached(async move { flow.answer(caller, request).await }).await
+    }
+
+    async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+        let flow = self.flow.clone();
+        self.detached(async move { flow.complete(report).await }).await?
+    }
+}

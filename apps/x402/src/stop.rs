@@ -1,0 +1,141 @@
+//! The ways in which the flow ends without serving.
+
+use farebox_kit::{ApiError, db::StoreError};
+use farebox_plane::{Unavailable, rail::Refusal};
+use farebox_wire::{
+    SettlementId,
+    x402::{Malformed, Reason},
+};
+
+use crate::claim::Claim;
+
+/// Why a step did not go on to the next.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Stop {
+    /// Another request changed the claim first. Look again.
+    Raced,
+    Down(Unavailable),
+    /// The payment cost nothing and never will, so the buyer may sign another.
+    Invalid(Invalid),
+    /// No new challenge, because a client would answer one by paying again.
+    Refused(Box<Refusal>),
+}
+
+/// What is wrong with a well-formed payment.
+#[derive(Debug)]
+pub struct Invalid {
+    pub(crate) reason: String,
+    pub(crate) message: &'static str,
+    pub(crate) payment_response: Option<String>,
+}
+
+impl Stop {
+    pub fn invalid(reason: Reason, message: &'static str) -> Self {
+        Self::Invalid(Invalid {
+            reason: reason.as_str().to_owned(),
+            message,
+            payment_response: None,
+        })
+    }
+
+    /// The backend will not move this claim's money.
+    pub(crate) fn declined(claim: &Claim, reason: &str) -> Self {
+        let message = match reason == Reason::InsufficientFunds.as_str() {
+            true => "the payer's balance does not cover the price; nothing was charged",
+            false => "the settlement was refused; nothing was charged",
+        };
+        Self::Invalid(Invalid {
+            reason: reason.to_owned(),
+            message,
+            payment_response: Some(claim.refusal_response(reason)),
+        })
+    }
+
+    pub(crate) fn refused(status: u32, reason: &str, message: &str) -> Self {
+        Self::Refused(Box::new(Refusal {
+            status,
+            reason: reason.into(),
+            message: message.into(),
+            ..Refusal::default()
+        }))
+    }
+
+    pub(crate) fn in_flight() -> Self {
+        Self::refused(409, "payment_in_flight", "this payment is being served by another request")
+            .retry_after(1)
+    }
+
+    pub(crate) fn spent(id: SettlementId) -> Self {
+        Self::refused(
+            402,
+            "payment_spent",
+            "this payment has been used; ask again without it for new terms",
+        )
+        .naming(id)
+    }
+
+    pub(crate) fn key_reused() -> Self {
+        Self::refused(
+            409,
+            "idempotency_key_reused",
+            "this idempotency key was used for a different request",
+        )
+    }
+
+    pub(crate) fn in_doubt(id: SettlementId) -> Self {
+        let message = "a payment for this request has no outcome yet; retry, and it will be charged at most once";
+        Self::refused(503, "payment_in_doubt", message).naming(id).retry_after(2)
+    }
+
+    pub(crate) fn naming(self, id: SettlementId) -> Self {
+        self.amend(|refusal| refusal.settlement_id = Some(id.to_string()))
+    }
+
+    pub(crate) fn retry_after(self, seconds: u32) -> Self {
+        self.amend(|refusal| refusal.retry_after_secs = Some(seconds))
+    }
+
+    fn amend(mut self, change: impl FnOnce(&mut Refusal)) -> Self {
+        if let Self::Refused(refusal) = &mut self {
+            change(refusal);
+        }
+        self
+    }
+
+    pub(crate) fn into_refusal(self) -> Refusal {
+        match self {
+            Self::Refused(refusal) => *refusal,
+            Self::Raced => Self::in_flight().into_refusal(),
+            Self::Down(outage) => Self::from(ApiError::from(outage)).into_refusal(),
+            Self::Invalid(invalid) => {
+                Self::refused(402, &invalid.reason, invalid.message).into_refusal()
+            }
+        }
+    }
+}
+
+impl From<Unavailable> for Stop {
+    fn from(outage: Unavailable) -> Self {
+        Self::Down(outage)
+    }
+}
+
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        Self::Down(error.into())
+    }
+}
+
+impl From<Malformed> for Stop {
+    fn from(malformed: Malformed) -> Self {
+        Self::refused(400, malformed.reason.as_str(), &malformed.detail)
+    }
+}
+
+impl From<ApiError> for Stop {
+    fn from(error: ApiError) -> Self {
+        Self::refused(error.status.as_u16().into(), &error.body.error, &error.body.message)
+            .amend(|refusal| refusal.retry_after_secs = error.retry_after_secs)
+    }
+}

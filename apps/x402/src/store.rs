@@ -1,0 +1,58 @@
+//! What the rail keeps. No rule of money lives below this trait.
+
+use async_trait::async_trait;
+use farebox_kit::{db::StoreError, page::Page};
+use farebox_plane::rail::Answer;
+use farebox_wire::SettlementId;
+
+use crate::{claim::Claim, state::Progress};
+
+/// Writes that happen together or not at all.
+#[derive(Debug, Default)]
+pub struct Change {
+    /// Loses if its id, or its turn at an idempotency key, is taken.
+    pub insert: Option<Claim>,
+    /// Loses unless the stored version is the one before it.
+    pub update: Option<(SettlementId, Progress)>,
+    /// An answer to keep until the given time. The first one stays.
+    pub keep: Option<(SettlementId, Answer, i64)>,
+}
+
+/// Which side of its settlements an org asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Payer,
+    Payee,
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Durably applies `change`. False means that it lost a race, and nothing was written.
+    async fn write(&self, change: Change) -> Result<bool, StoreError>;
+    async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError>;
+    /// The claim with the highest turn at this signer's idempotency key.
+    async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError>;
+    /// Up to `limit` of a signer's undelivered, open claims for one request, leaving out those
+    /// whose lease runs past `steady_ms`.
+    async fn stalled(
+        &self,
+        signer: &str,
+        fingerprint: [u8; 32],
+        steady_ms: i64,
+        limit: u32,
+    ) -> Result<Vec<Claim>, StoreError>;
+    /// Up to `limit` open claims, in a fixed order, starting behind `after`.
+    async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError>;
+    /// An org's claims whose money moved.
+    async fn settled(
+        &self,
+        org: String,
+        role: Role,
+        page: Page,
+    ) -> Result<Vec<(i64, Claim)>, StoreError>;
+    async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError>;
+    /// Deletes up to `limit` answers that have expired, and returns how many.
+    async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError>;
+}

@@ -1,0 +1,60 @@
+//! The command line: a few commands of its own, and one for each operation.
+
+mod client;
+mod demo;
+mod exit;
+mod operations;
+mod pay;
+mod payer;
+mod serve;
+mod signer;
+mod table;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::client::{Client, Connection};
+
+/// A pay-per-request rail: one payment, one delivery.
+#[derive(Parser)]
+#[command(name = "farebox", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Sell, pay for and replay one request, with nothing to set up
+    Demo,
+    /// Run the server
+    Serve(farebox::Options),
+    /// Fetch a URL like curl, and pay if it asks
+    Pay(pay::Pay),
+    /// Make a signing key, and link it to your org
+    #[command(subcommand)]
+    Signer(signer::SignerCommand),
+}
+
+pub async fn run() -> ExitCode {
+    let matches = operations::add_commands(Cli::command()).get_matches();
+    match dispatch(&matches).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => exit::report(&error),
+    }
+}
+
+async fn dispatch(matches: &ArgMatches) -> Result<()> {
+    if let Some((spec, arguments)) = operations::chosen(matches) {
+        let connection = Connection::from_arg_matches(arguments)?;
+        return operations::run(&Client::new(&connection)?, &spec, arguments).await;
+    }
+    match Cli::from_arg_matches(matches)?.command {
+        Command::Demo => demo::run().await,
+        Command::Serve(options) => serve::run(options).await,
+        Command::Pay(pay) => pay.run().await,
+        Command::Signer(command) => command.run().await,
+    }
+}

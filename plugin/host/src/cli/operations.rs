@@ -1,0 +1,126 @@
+//! Derives `farebox <app> <noun> <verb>` from each operation's definition.
+
+use anyhow::Result;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
+use farebox_kit::operation::{Field, Kind, Place, Spec};
+use farebox_manifest::APPS;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Map, Value};
+
+use super::{
+    client::{Client, Connection},
+    exit::Failure,
+    table,
+};
+
+fn specs() -> impl Iterator<Item = Spec> {
+    APPS.iter().flat_map(|row| row.app.operations())
+}
+
+pub fn add_commands(root: Command) -> Command {
+    specs().fold(root, |root, spec| {
+        let words: Vec<_> = spec.command.split(' ').collect();
+        nest(root, &words, &spec)
+    })
+}
+
+fn nest(parent: Command, words: &[&'static str], spec: &Spec) -> Command {
+    let Some((word, rest)) = words.split_first() else { return leaf(parent, spec) };
+    let parent = match parent.find_subcommand(word) {
+        Some(_) => parent,
+        None => parent.subcommand(Command::new(word)),
+    };
+    parent.mut_subcommand(word, |child| {
+        let child = nest(child, rest, spec);
+        let below: Vec<_> = child.get_subcommands().map(Command::get_name).collect();
+        let about = below.join(", ");
+        if rest.is_empty() {
+            child
+        } else {
+            child.about(about).subcommand_required(true).arg_required_else_help(true)
+        }
+    })
+}
+
+fn leaf(command: Command, spec: &Spec) -> Command {
+    let json = Arg::new("json")
+        .long("json")
+        .action(ArgAction::SetTrue)
+        .help("Print JSON instead of a table");
+    Connection::augment_args(command.args(spec.fields().iter().map(argument)).arg(json))
+        .about(spec.summary)
+        .long_about(None)
+}
+
+fn argument(field: &Field) -> Arg {
+    let flag: String = field
+        .name
+        .chars()
+        .flat_map(|c| c.is_uppercase().then_some('-').into_iter().chain(c.to_lowercase()))
+        .collect();
+    let help =
+        field.schema["description"].as_str().unwrap_or_default().trim_end_matches('.').to_owned();
+    let argument = Arg::new(field.name.clone())
+        .required(field.required)
+        .help(help)
+        .value_name(flag.to_uppercase());
+    match (field.place, field.kind) {
+        (Place::Path, _) => argument,
+        (_, Kind::List) => argument.long(flag).action(ArgAction::Append).value_delimiter(','),
+        (_, Kind::Object) => argument.long(flag).action(ArgAction::Append).value_name("KEY=VALUE"),
+        (_, Kind::Boolean) => {
+            argument.long(flag).num_args(0..=1).default_missing_value("true").value_name("BOOL")
+        }
+        _ => argument.long(flag).allow_negative_numbers(true),
+    }
+}
+
+/// The operation that the command line names, if any, and its arguments.
+pub fn chosen(mut matches: &ArgMatches) -> Option<(Spec, &ArgMatches)> {
+    let mut words = Vec::new();
+    while let Some((word, below)) = matches.subcommand() {
+        words.push(word);
+        matches = below;
+    }
+    Some((specs().find(|spec| spec.command == words.join(" "))?, matches))
+}
+
+pub async fn run(client: &Client, spec: &Spec, arguments: &ArgMatches) -> Result<()> {
+    let (mut path, mut query, mut body) = (spec.path.to_owned(), Vec::new(), Map::new());
+    for field in spec.fields() {
+        let typed: Vec<&str> = arguments
+            .get_many::<String>(&field.name)
+            .into_iter()
+            .flatten()
+            .map(|text| text.trim())
+            .collect();
+        let Some(first) = typed.first().copied() else { continue };
+        match field.place {
+            Place::Path => {
+                path = path.replace(
+                    &format!("{{{}}}", field.name),
+                    &utf8_percent_encode(first, NON_ALPHANUMERIC).to_string(),
+                )
+            }
+            Place::Query => query.push((field.name, first)),
+            Place::Body => drop(body.insert(field.name.clone(), value(&field, &typed)?)),
+        }
+    }
+    let request = client.request(spec.method.clone(), &path).query(&query);
+    let answer = client.send(if spec.has_body() { request.json(&body) } else { request }).await?;
+    table::print(&answer, spec.columns, arguments.get_flag("json"))
+}
+
+fn value(field: &Field, typed: &[&str]) -> Result<Value, Failure> {
+    let given = typed.iter().copied().filter(|text| !text.is_empty());
+    match field.kind {
+        Kind::List => Ok(given.collect()),
+        Kind::Object if typed.iter().all(|text| !text.starts_with('{')) => given
+            .map(|pair| {
+                pair.split_once('=')
+                    .ok_or_else(|| Failure::new(400, format!("{}: write KEY=VALUE", field.name)))
+            })
+            .collect(),
+        _ => Ok(field.value_of(&typed.concat())),
+    }
+}

@@ -1,0 +1,44 @@
+//! `farebox serve`.
+
+use std::io::{IsTerminal, stderr};
+
+use anyhow::{Context, Result};
+use farebox::{Host, Options};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+pub async fn run(options: Options) -> Result<()> {
+    start_logging()?;
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let admin_key = options.data_dir.join("admin.key");
+    let host = Host::start(options).await?;
+    println!(
+        "Farebox is listening on {}\nThe admin's API key is in {}",
+        host.url(),
+        admin_key.display()
+    );
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    host.stop().await;
+    Ok(())
+}
+
+/// Logs to standard error: text on a terminal, and JSON lines anywhere else.
+fn start_logging() -> Result<()> {
+    let level = std::env::var("FAREBOX_LOG").unwrap_or_else(|_| "info".into());
+    let level: LevelFilter = level.trim().parse().context("FAREBOX_LOG")?;
+    // Libraries stay at warnings, since their debug output can hold headers.
+    let targets =
+        Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("farebox", level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false);
+    let lines = if stderr().is_terminal() {
+        lines.boxed()
+    } else {
+        lines.json().flatten_event(true).boxed()
+    };
+    Ok(tracing_subscriber::registry().with(lines).with(targets).try_init()?)
+}

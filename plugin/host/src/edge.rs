@@ -1,0 +1,102 @@
+//! The one door: it resolves who is calling, drops what a caller could forge, and picks the app.
+
+use std::{net::IpAddr, sync::Arc};
+
+use axum::{
+    Json, Router,
+    extract::Request,
+    http::{HeaderMap, HeaderValue, Uri, header},
+    response::{IntoResponse, Response},
+};
+use farebox_kit::{ApiError, Config, Context, Principal, cors, identity};
+use farebox_manifest::Row;
+use farebox_plane::{FindOrgRequest, Iam, ResolveRequest};
+use serde_json::json;
+use tower::ServiceExt;
+
+const FORWARDED_FOR: &str = "x-forwarded-for";
+
+pub struct Edge {
+    apps: Vec<(Row, Router)>,
+    iam: Arc<dyn Iam>,
+    config: Arc<Config>,
+    /// `X-Forwarded-Proto` and `X-Forwarded-Host`, from `public_url` and never from `Host`.
+    origin: Vec<(&'static str, HeaderValue)>,
+}
+
+impl Edge {
+    pub fn new(context: &Context, apps: Vec<(Row, Router)>) -> Self {
+        let public: Uri = context.public_url.parse().unwrap_or_default();
+        let origin = [
+            ("x-forwarded-proto", public.scheme_str()),
+            ("x-forwarded-host", public.authority().map(|a| a.as_str())),
+        ];
+        let origin = origin
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?.parse().ok()?)))
+            .collect();
+        Self { apps, iam: context.peers.iam.clone(), config: context.config.clone(), origin }
+    }
+
+    pub async fn handle(self: Arc<Self>, peer: IpAddr, request: Request) -> Response {
+        cors::allow_any_origin(request, async |request| {
+            self.dispatch(peer, request).await.into_response()
+        })
+        .await
+    }
+
+    async fn dispatch(&self, peer: IpAddr, mut request: Request) -> Result<Response, ApiError> {
+        let path = request.uri().path();
+        if path == "/healthz" || path == "/readyz" {
+            return Ok(Json(json!({"status": "ok"})).into_response());
+        }
+        let (row, app) = self
+            .apps
+            .iter()
+            .find(|(row, _)| row.owns(path))
+            .ok_or_else(|| ApiError::not_found("route"))?;
+        if let Some(principal) = self.principal(request.headers()).await? {
+            request.headers_mut().remove(header::AUTHORIZATION);
+            request.extensions_mut().insert(principal);
+        }
+        self.vouch_for(peer, request.headers_mut());
+        let method = request.method().clone();
+        let response = app.clone().oneshot(request).await.into_response();
+        // The path and the query can hold a buyer's secrets, so neither is logged.
+        tracing::debug!(app = row.name, %method, status = response.status().as_u16(), "request");
+        Ok(response)
+    }
+
+    async fn principal(&self, headers: &HeaderMap) -> Result<Option<Principal>, ApiError> {
+        let Some(api_key) = identity::api_key(headers)? else { return Ok(None) };
+        let resolved = self.iam.resolve(ResolveRequest { api_key: api_key.to_owned() }).await?;
+        let mut principal = resolved.principal.ok_or_else(identity::bad_key)?;
+        if let Some(org) = headers.get(identity::ORG_ID).filter(|_| principal.super_admin) {
+            let org = String::from_utf8_lossy(org.as_bytes()).into_owned();
+            if !self.iam.find_org(FindOrgRequest { org: org.clone() }).await?.exists {
+                return Err(ApiError::invalid("X-Org-Id: no org has this id"));
+            }
+            principal.inspecting = Some(org);
+        }
+        Ok(Some(principal))
+    }
+
+    /// Leaves only the identity and forwarding headers that an app can believe.
+    fn vouch_for(&self, peer: IpAddr, headers: &mut HeaderMap) {
+        let trusted = self.config.trusted_proxies.iter().any(|proxy| proxy.contains(peer));
+        identity::remove_headers(headers, |name| {
+            let forwarding =
+                name.starts_with("x-forwarded-") || name == "forwarded" || name == "x-real-ip";
+            identity::is_identity_header(name) || forwarding && !trusted
+        });
+        let before = headers.get_all(FORWARDED_FOR).iter().filter_map(|hops| hops.to_str().ok());
+        let hops = before.fold(String::new(), |all, hops| all + hops + ", ")
+            + &peer.to_canonical().to_string();
+        if let Ok(hops) = HeaderValue::try_from(hops) {
+            headers.insert(FORWARDED_FOR, hops);
+        }
+        for (name, value) in &self.origin {
+            headers.entry(*name).or_insert_with(|| value.clone());
+        }
+    }
+}

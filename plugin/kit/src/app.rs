@@ -1,0 +1,95 @@
+//! The contract between the host and an app.
+
+use std::{path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+use axum::Router;
+use farebox_plane::{Iam, Ledger, Marketplace, Peers, Rail, Wallets};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{Clock, Config, operation::Spec};
+
+/// Why an app could not start.
+pub type StartError = Box<dyn std::error::Error + Send + Sync>;
+
+/// One part of Farebox, with its own store and routes.
+#[async_trait]
+pub trait App: Send + Sync {
+    /// The app's operations, known without starting it.
+    fn operations(&self) -> Vec<Spec> {
+        Vec::new()
+    }
+
+    async fn start(&self, context: &Context) -> Result<Started, StartError>;
+}
+
+/// What the host gives an app.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Context {
+    pub data_dir: PathBuf,
+    pub config: Arc<Config>,
+    /// The origin that buyers use, with no trailing slash.
+    pub public_url: String,
+    /// Differs each time the host starts.
+    pub host_run: String,
+    pub peers: Peers,
+    pub clock: Clock,
+    /// Work that a clean shutdown waits for.
+    pub tasks: TaskTracker,
+    /// Tells background loops to end.
+    pub stopping: CancellationToken,
+}
+
+impl Context {
+    /// A context with no peers yet.
+    pub fn new(data_dir: PathBuf, config: Config, public_url: String, host_run: String) -> Self {
+        Self {
+            data_dir,
+            config: Arc::new(config),
+            public_url,
+            host_run,
+            peers: Peers::default(),
+            clock: Clock::system(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        }
+    }
+}
+
+/// A running app.
+#[non_exhaustive]
+pub struct Started {
+    pub routes: Router,
+    pub provides: Option<Provides>,
+}
+
+impl Started {
+    pub fn new(routes: Router, provides: Option<Provides>) -> Self {
+        Self { routes, provides }
+    }
+}
+
+/// The plane service that an app implements.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Provides {
+    Iam(Arc<dyn Iam>),
+    Wallets(Arc<dyn Wallets>),
+    Marketplace(Arc<dyn Marketplace>),
+    Ledger(Arc<dyn Ledger>),
+    Rail(Arc<dyn Rail>),
+}
+
+impl Provides {
+    /// Makes the service callable through `peers`.
+    pub fn join(self, peers: &mut Peers) {
+        match self {
+            Self::Iam(service) => peers.iam = service,
+            Self::Wallets(service) => peers.wallets = service,
+            Self::Marketplace(service) => peers.marketplace = service,
+            Self::Ledger(service) => peers.ledger = service,
+            Self::Rail(service) => peers.rail = service,
+        }
+    }
+}

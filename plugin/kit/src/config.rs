@@ -1,0 +1,236 @@
+//! `farebox.toml`.
+
+use std::{net::IpAddr, time::Duration};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Deserializer, de::Error};
+use toml::de::{DeTable, DeValue};
+
+/// The commented file that the first `serve` writes.
+pub const TEMPLATE: &str = include_str!("farebox.toml");
+
+/// The default of [`Config::max_body_bytes`].
+pub const DEFAULT_MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
+
+const MAX_MS: u64 = 30 * 24 * 60 * 60 * 1000;
+
+/// Every setting. `docs/config.md` describes them.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    #[serde(deserialize_with = "public_url")]
+    pub public_url: Option<String>,
+    pub trusted_proxies: Vec<Network>,
+    pub beta: Vec<String>,
+    pub max_body_bytes: usize,
+    pub gateway: GatewayConfig,
+    pub x402: RailConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GatewayConfig {
+    pub allow_upstreams: Vec<Network>,
+    pub connect_timeout_ms: Millis,
+    pub idle_timeout_ms: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RailConfig {
+    pub handler_timeout_ms: Millis,
+    pub lease_ms: Millis,
+    pub refund_window_ms: Millis,
+    pub reconcile_interval_ms: Millis,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            public_url: None,
+            trusted_proxies: Vec::new(),
+            beta: Vec::new(),
+            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            gateway: GatewayConfig::default(),
+            x402: RailConfig::default(),
+        }
+    }
+}
+
+impl Default for GatewayConfig {
+    fn default() -> Self {
+        Self {
+            allow_upstreams: Vec::new(),
+            connect_timeout_ms: Millis(5_000),
+            idle_timeout_ms: Millis(60_000),
+        }
+    }
+}
+
+impl Default for RailConfig {
+    fn default() -> Self {
+        Self {
+            handler_timeout_ms: Millis(30_000),
+            lease_ms: Millis(60_000),
+            refund_window_ms: Millis(900_000),
+            reconcile_interval_ms: Millis(5_000),
+        }
+    }
+}
+
+/// A mistake in the file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {key}: {problem}")]
+pub struct ConfigError {
+    pub line: usize,
+    pub key: String,
+    pub problem: String,
+}
+
+impl ConfigError {
+    /// A mistake in the value that `text` gives the dotted `key`.
+    pub fn at_key(text: &str, key: &str, problem: String) -> Self {
+        Self::at_offset(text, offset_of(text, key).unwrap_or(0), key, problem)
+    }
+
+    fn at_offset(text: &str, offset: usize, key: &str, problem: String) -> Self {
+        let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        Self { line, key: key.to_owned(), problem }
+    }
+
+    fn from_toml(text: &str, error: &toml::de::Error, key: Option<String>) -> Self {
+        let offset = error.span().map_or(0, |span| span.start);
+        // Broken syntax has no key path, so name what the line starts with. Its value may be secret.
+        let key = key.unwrap_or_else(|| {
+            let start =
+                text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
+            text[start..].split(['=', ':', '\n']).next().unwrap_or("").trim().to_owned()
+        });
+        Self::at_offset(text, offset, &key, error.message().to_owned())
+    }
+}
+
+fn offset_of(text: &str, key: &str) -> Option<usize> {
+    let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
+    let mut parts = key.split('.');
+    let first = root.get(parts.next()?)?;
+    parts.try_fold(first, |value, part| value.get_ref().get(part)).map(|value| value.span().start)
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        let document = toml::Deserializer::parse(text)
+            .map_err(|error| ConfigError::from_toml(text, &error, None))?;
+        let config: Self = serde_path_to_error::deserialize(document).map_err(|error| {
+            ConfigError::from_toml(text, error.inner(), Some(error.path().to_string()))
+        })?;
+        let timers = [
+            ("x402.handler_timeout_ms", config.x402.handler_timeout_ms.0),
+            ("x402.lease_ms", config.x402.lease_ms.0),
+            ("x402.refund_window_ms", config.x402.refund_window_ms.0),
+        ];
+        for [(short, short_ms), (long, long_ms)] in timers.array_windows() {
+            if short_ms >= long_ms {
+                let written = if offset_of(text, long).is_some() { long } else { short };
+                let problem = format!("{short} ({short_ms}) must be less than {long} ({long_ms})");
+                return Err(ConfigError::at_key(text, written, problem));
+            }
+        }
+        Ok(config)
+    }
+}
+
+/// A span of 1 millisecond to 30 days.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "u64")]
+pub struct Millis(pub u64);
+
+impl Millis {
+    pub fn duration(self) -> Duration {
+        Duration::from_millis(self.0)
+    }
+}
+
+impl TryFrom<u64> for Millis {
+    type Error = String;
+
+    fn try_from(ms: u64) -> Result<Self, String> {
+        let fits = (1..=MAX_MS).contains(&ms);
+        fits.then_some(Self(ms)).ok_or_else(|| format!("must be from 1 to {MAX_MS} milliseconds"))
+    }
+}
+
+/// An address range in CIDR form, or one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Network(IpNet);
+
+impl Network {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address.to_canonical())
+    }
+}
+
+impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let text = text.trim();
+        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        range
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not an IP address or a range like \"10.0.0.0/8\""))
+    }
+}
+
+fn public_url<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<String>, D::Error> {
+    let url = crate::outbound::base_url(&String::deserialize(reader)?).map_err(D::Error::custom)?;
+    Ok(Some(url.as_str().trim_end_matches('/').to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_template_turns_the_rail_on_and_states_the_real_defaults() {
+        let expected = Config { beta: vec!["x402".into()], ..Config::default() };
+        assert_eq!(Config::parse(TEMPLATE).unwrap(), expected);
+        let numbers = TEMPLATE.lines().map(|line| match line.split_once(" = ") {
+            Some((_, value)) if value.starts_with(char::is_numeric) => {
+                line.trim_start_matches("# ")
+            }
+            _ => line,
+        });
+        assert_eq!(Config::parse(&numbers.collect::<Vec<_>>().join("\n")).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_mistake_names_its_key_and_line() {
+        for (text, key, line) in [
+            ("beta = []\npublic_ur = \"x\"", "public_ur", 2),
+            ("\n\npublic_url = \"pay.example.com\"", "public_url", 3),
+            ("[gateway]\nallow_upstreams = [\"10.0.0.0/33\"]", "gateway.allow_upstreams[0]", 2),
+            ("beta = \"x402\"", "beta", 1),
+            ("# note\npublic_url = https://a.example", "public_url", 2),
+            ("[x402]\n\nlease_ms = 0", "x402.lease_ms", 3),
+            ("[x402]\n\nlease_ms = 10", "x402.lease_ms", 3),
+            ("[x402]\nlease_ms = 900_000", "x402.lease_ms", 2),
+            ("[gateway]\nbeta = []", "gateway.beta", 2),
+        ] {
+            let error = Config::parse(text).unwrap_err();
+            assert_eq!((error.key.as_str(), error.line), (key, line), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_file_as_people_type_it_equals_the_clean_one() {
+        let clean = "public_url = \"https://a.example\"\ntrusted_proxies = [\"10.0.0.1/32\"]\n";
+        let typed =
+            "\u{feff}public_url=' HTTPS://A.example/ '\r\n\ttrusted_proxies = ['10.0.0.1',]";
+        assert_eq!(Config::parse(typed), Config::parse(clean));
+    }
+}

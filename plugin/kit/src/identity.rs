@@ -1,0 +1,50 @@
+//! The headers that say who is calling.
+
+use axum::http::{HeaderMap, HeaderName, header};
+
+use crate::ApiError;
+
+/// A SuperAdmin names another org here to inspect it.
+pub const ORG_ID: HeaderName = HeaderName::from_static("x-org-id");
+/// The org that paid, as an upstream sees it.
+pub const PAYER: HeaderName = HeaderName::from_static("x-farebox-payer");
+/// The address that signed, as an upstream sees it.
+pub const FROM: HeaderName = HeaderName::from_static("x-farebox-from");
+/// The settlement id, for the upstream and for the buyer.
+pub const SETTLEMENT: HeaderName = HeaderName::from_static("x-farebox-settlement");
+
+/// `failed`, on an answer that did not count as a delivery.
+pub const DELIVERY: HeaderName = HeaderName::from_static("x-farebox-delivery");
+
+/// The API key in `Authorization: Bearer`. Another scheme is no key.
+pub fn api_key(headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
+    let mut keys = headers.get_all(header::AUTHORIZATION).iter().filter_map(|value| {
+        let (scheme, key) = value.as_bytes().split_at_checked(6)?;
+        scheme.eq_ignore_ascii_case(b"bearer").then(|| str::from_utf8(key).unwrap_or("").trim())
+    });
+    match (keys.next(), keys.next()) {
+        (key, None) => Ok(key),
+        _ => Err(ApiError::unauthorized("send one API key, not several")),
+    }
+}
+
+/// The answer to a key that resolves to nobody.
+pub fn bad_key() -> ApiError {
+    ApiError::unauthorized("the API key is unknown or revoked")
+}
+
+/// Removes the headers that `unwanted` picks. It sees `_` as `-`, as CGI-style servers do.
+pub fn remove_headers(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let picked = |name: &&HeaderName| match name.as_str() {
+        name if name.contains('_') => unwanted(&name.replace('_', "-")),
+        name => unwanted(name),
+    };
+    for name in headers.keys().filter(picked).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+/// Whether only Farebox may set a header of this name.
+pub fn is_identity_header(name: &str) -> bool {
+    name.starts_with("x-farebox-") || name == ORG_ID || name == "x-user-id"
+}

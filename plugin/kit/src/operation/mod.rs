@@ -1,0 +1,143 @@
+//! An operation is defined once. Its HTTP route and its command are derived from that definition.
+
+mod route;
+mod schema;
+
+use std::{pin::Pin, sync::Arc};
+
+use axum::http::Method;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+pub use self::{
+    route::routes,
+    schema::{Field, Kind, Place, Shape},
+};
+use crate::{ApiError, Principal};
+
+/// Who may call an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Anyone. Without a key the handler gets an empty principal.
+    Public,
+    /// Any API key.
+    Org,
+    SuperAdmin,
+}
+
+/// Everything about an operation except its handler.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Spec {
+    pub method: Method,
+    /// Path parameters are written `{name}`, and are fields of the input.
+    pub path: &'static str,
+    /// The words after `farebox`.
+    pub command: &'static str,
+    pub summary: &'static str,
+    pub access: Access,
+    pub input: Shape,
+    pub output: Shape,
+    /// The fields that a table of its items shows. Empty means all.
+    pub columns: &'static [&'static str],
+}
+
+/// The input of an operation that takes none.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NoInput {}
+
+/// The input of an operation on one thing.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ById {
+    /// Its id.
+    pub id: String,
+}
+
+type Running = Pin<Box<dyn Future<Output = Result<Value, ApiError>> + Send>>;
+type Handler<S> = Arc<dyn Fn(Arc<S>, Principal, Value) -> Running + Send + Sync>;
+
+/// An operation of an app whose state is `S`.
+pub struct Operation<S> {
+    pub spec: Spec,
+    handler: Handler<S>,
+}
+
+impl<S: Send + Sync + 'static> Operation<S> {
+    /// Defines an operation that any API key may call.
+    pub fn new<I, O, F>(
+        method: Method,
+        path: &'static str,
+        handler: fn(Arc<S>, Principal, I) -> F,
+    ) -> Self
+    where
+        I: DeserializeOwned + ToSchema + Send + 'static,
+        O: Serialize + ToSchema,
+        F: Future<Output = Result<O, ApiError>> + Send + 'static,
+    {
+        let handler: Handler<S> = Arc::new(move |state, principal, input| {
+            Box::pin(async move {
+                let output = handler(state, principal, read_input(input)?).await?;
+                serde_json::to_value(output)
+                    .map_err(|error| ApiError::unavailable(error.to_string()))
+            })
+        });
+        let (input, output) = (Shape::of::<I>(), Shape::of::<O>());
+        let spec = Spec {
+            method,
+            path,
+            command: "",
+            summary: "",
+            access: Access::Org,
+            input,
+            output,
+            columns: &[],
+        };
+        Self { spec, handler }
+    }
+
+    /// Names the operation's command, and says in one line what it does.
+    pub fn command(mut self, words: &'static str, summary: &'static str) -> Self {
+        (self.spec.command, self.spec.summary) = (words, summary);
+        self
+    }
+
+    pub fn columns(mut self, columns: &'static [&'static str]) -> Self {
+        self.spec.columns = columns;
+        self
+    }
+
+    pub fn access(mut self, access: Access) -> Self {
+        self.spec.access = access;
+        self
+    }
+
+    fn authorize(&self, principal: Option<Principal>) -> Result<Principal, ApiError> {
+        match (self.spec.access, principal) {
+            (Access::Public, principal) => Ok(principal.unwrap_or_default()),
+            (_, None) => {
+                Err(ApiError::unauthorized("send an API key as `Authorization: Bearer KEY`"))
+            }
+            (Access::SuperAdmin, Some(principal)) if !principal.super_admin => {
+                Err(ApiError::forbidden(
+                    "this needs the SuperAdmin's key, from admin.key in the data folder",
+                ))
+            }
+            (_, Some(principal)) => Ok(principal),
+        }
+    }
+}
+
+/// The definitions of `operations`, without their handlers.
+pub fn specs<S>(operations: Vec<Operation<S>>) -> Vec<Spec> {
+    operations.into_iter().map(|operation| operation.spec).collect()
+}
+
+fn read_input<I: DeserializeOwned>(input: Value) -> Result<I, ApiError> {
+    serde_path_to_error::deserialize(input).map_err(|error| match error.path().iter().len() {
+        0 => ApiError::invalid(error.inner().to_string()),
+        _ => ApiError::invalid(error.to_string()),
+    })
+}

@@ -1,0 +1,145 @@
+//! Requests to addresses that publishers choose.
+
+mod guard;
+mod idle;
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::Request,
+    http::{HeaderMap, StatusCode, Version, header},
+    response::Response,
+};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use url::Url;
+
+pub use self::guard::{Forbidden, Guard};
+use self::idle::IdleLimited;
+use crate::{ApiError, Config};
+
+const MAX_URL_BYTES: usize = 1024;
+
+/// Reads an `http` or `https` URL that other paths are appended to.
+pub fn base_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("must be a URL that starts with http:// or https://")?;
+    if url.query().is_some() || url.fragment().is_some() || url.authority().contains('@') {
+        return Err("must have no user name, query or fragment".into());
+    }
+    if url.as_str().len() > MAX_URL_BYTES || url.as_str().parse::<axum::http::Uri>().is_err() {
+        return Err(format!("must be a plain URL of at most {MAX_URL_BYTES} bytes"));
+    }
+    Ok(url)
+}
+
+/// TLS that trusts the system's certificate authorities.
+pub fn tls() -> Result<rustls::ClientConfig, rustls::Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// Removes the headers that describe one connection, which a proxy must not pass on.
+pub fn remove_hop_headers(headers: &mut HeaderMap) {
+    let named = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let named: Vec<String> =
+        named.flat_map(|names| names.split(',')).map(|name| name.trim().to_lowercase()).collect();
+    crate::identity::remove_headers(headers, |name| {
+        is_hop_header(name) || named.iter().any(|n| n == name)
+    });
+}
+
+/// Whether a header of this name always describes one connection.
+pub fn is_hop_header(name: &str) -> bool {
+    name.starts_with("proxy")
+        || matches!(
+            name,
+            "connection"
+                | "keep-alive"
+                | "te"
+                | "trailer"
+                | "transfer-encoding"
+                | "upgrade"
+                | "expect"
+        )
+}
+
+/// An HTTP client that obeys `allow_upstreams`, sends paths unchanged and follows no redirect.
+#[derive(Clone)]
+pub struct Outbound {
+    client: Client<HttpsConnector<HttpConnector<Guard>>, Body>,
+    guard: Guard,
+    head_timeout: Duration,
+    idle_timeout: Duration,
+}
+
+impl Outbound {
+    pub fn new(config: &Config) -> Result<Self, rustls::Error> {
+        let guard = Guard::allowing(&config.gateway.allow_upstreams);
+        let mut tcp = HttpConnector::new_with_resolver(guard.clone());
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(config.gateway.connect_timeout_ms.duration()));
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls()?).https_or_http();
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            // Shorter than the 5 seconds after which common servers close an idle connection.
+            .pool_idle_timeout(Duration::from_secs(4))
+            .build(connector.enable_http1().wrap_connector(tcp));
+        let head_timeout = config.x402.handler_timeout_ms.duration();
+        Ok(Self {
+            client,
+            guard,
+            head_timeout,
+            idle_timeout: config.gateway.idle_timeout_ms.duration(),
+        })
+    }
+
+    pub fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    /// Sends a request with an absolute URI, and streams the answer.
+    pub async fn send(&self, mut request: Request) -> Result<Response, ApiError> {
+        // The connector does not ask the resolver about a literal address.
+        self.guard.check_literal(request.uri().host().unwrap_or(""))?;
+        *request.version_mut() = Version::HTTP_11;
+        match tokio::time::timeout(self.head_timeout, self.client.request(request)).await {
+            Ok(Ok(response)) => {
+                Ok(response.map(|body| Body::new(IdleLimited::new(body, self.idle_timeout))))
+            }
+            Ok(Err(error)) => Err(unreachable(&error)),
+            Err(_) => Err(timed_out()),
+        }
+    }
+}
+
+pub(crate) fn timed_out() -> ApiError {
+    ApiError::new(
+        StatusCode::GATEWAY_TIMEOUT,
+        "upstream_timeout",
+        "the upstream did not answer in time",
+    )
+}
+
+pub(crate) fn failed() -> ApiError {
+    ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", "the upstream gave no usable answer")
+}
+
+fn unreachable(error: &(dyn Error + 'static)) -> ApiError {
+    let root =
+        std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    if root.is::<Forbidden>() {
+        return Forbidden.into();
+    }
+    tracing::warn!(cause = %root, "an upstream failed");
+    failed()
+}

@@ -1,0 +1,102 @@
+//! The HTTP server, with its limits.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    extract::Request,
+    http::StatusCode,
+    response::Response,
+    serve::Listener,
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::{conn::auto, graceful::GracefulShutdown},
+};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::ApiError;
+
+const MAX_CONNECTIONS: usize = 10_000;
+/// Room for a 64 KiB payment beside the other headers.
+const MAX_HEAD_BYTES: u32 = 128 * 1024;
+/// Also how long an idle connection is kept.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What a listener speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocols {
+    Http1,
+    /// HTTP/1.1, and HTTP/2 for gRPC.
+    Both,
+}
+
+/// Serves until `stopping`, and then until the open requests have been answered.
+pub async fn serve<L, H, F>(
+    mut listener: L,
+    protocols: Protocols,
+    stopping: CancellationToken,
+    handler: H,
+) where
+    L: Listener<Addr: Clone + Sync + 'static>,
+    H: Fn(L::Addr, Request) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES as usize);
+    http.http2()
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_concurrent_streams(MAX_CONNECTIONS as u32);
+    if protocols == Protocols::Http1 {
+        http = http.http1_only();
+    }
+    let open = GracefulShutdown::new();
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Some((socket, peer)) = stopping.run_until_cancelled(listener.accept()).await {
+        let Ok(place) = places.clone().try_acquire_owned() else { continue };
+        let handler = handler.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
+            let answer = handler(peer.clone(), request.map(Body::new));
+            async move { Ok::<_, std::convert::Infallible>(answer.await) }
+        });
+        let connection =
+            open.watch(http.serve_connection(TokioIo::new(socket), service).into_owned());
+        tokio::spawn(async move {
+            let _ = connection.await;
+            drop(place);
+        });
+    }
+    drop(listener);
+    open.shutdown().await;
+}
+
+/// Reads a whole request body of at most `max_bytes`.
+pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
+    let too_large = || {
+        let message = format!("the body is over the limit of {max_bytes} bytes");
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
+    };
+    if body.is_end_stream() {
+        return Ok(Bytes::new());
+    }
+    if body.size_hint().lower() > max_bytes as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, max_bytes).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(_)) => Err(ApiError::invalid("the body was cut short")),
+        Err(_) => Err(ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "timeout",
+            "the body took too long to arrive",
+        )),
+    }
+}

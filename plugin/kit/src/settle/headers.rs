@@ -1,0 +1,126 @@
+//! The x402 HTTP dialect: from request headers to the flow, and from its outcome to a response.
+
+use axum::{
+    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use farebox_plane::rail::{Caller, Challenge, Refusal, Replay};
+use farebox_wire::x402::{self, Reason, encode_header};
+
+use crate::{ApiError, Principal, identity};
+
+const PAYMENT_REQUIRED: HeaderName = HeaderName::from_static(x402::PAYMENT_REQUIRED);
+const PAYMENT_RESPONSE: HeaderName = HeaderName::from_static(x402::PAYMENT_RESPONSE);
+const REPLAYED: HeaderName = HeaderName::from_static("x-farebox-replayed");
+
+pub fn caller(head: &Parts) -> Result<Caller, ApiError> {
+    if let Some(principal) = head.extensions.get::<Principal>() {
+        return Ok(Caller::Known(principal.clone()));
+    }
+    Ok(identity::api_key(&head.headers)?
+        .map_or(Caller::Anonymous, |key| Caller::Key(key.to_owned())))
+}
+
+/// The payment and the idempotency key.
+pub fn credentials(head: &Parts) -> Result<(Option<String>, Option<String>), ApiError> {
+    let single = |name: &str| {
+        let mut values = head.headers.get_all(name).iter();
+        match (values.next(), values.next()) {
+            (value, None) => {
+                Ok(value.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()))
+            }
+            _ => {
+                let message = format!("the {name} header is repeated");
+                Err(ApiError::new(
+                    StatusCode::BAD_REQUEST,
+                    Reason::InvalidPayload.as_str(),
+                    message,
+                ))
+            }
+        }
+    };
+    // An answer to HEAD has no body, so it is never worth a payment.
+    match single(x402::PAYMENT_SIGNATURE)?.filter(|_| head.method != Method::HEAD) {
+        Some(payment) => Ok((Some(payment), single("idempotency-key")?)),
+        None => Ok((None, None)),
+    }
+}
+
+pub fn challenge(challenge: Challenge) -> Response {
+    let error = ApiError::new(StatusCode::PAYMENT_REQUIRED, challenge.reason, challenge.message);
+    let mut response = error.into_response();
+    set(response.headers_mut(), PAYMENT_REQUIRED, encode_header(&challenge.payment_required));
+    if let Some(refused) = challenge.payment_response {
+        set(response.headers_mut(), PAYMENT_RESPONSE, encode_header(&refused));
+    }
+    response
+}
+
+pub fn refusal(refusal: Refusal) -> Response {
+    let mut error = ApiError::new(status(refusal.status), refusal.reason, refusal.message);
+    error.retry_after_secs = refusal.retry_after_secs;
+    error.body.settlement.clone_from(&refusal.settlement_id);
+    let mut response = error.into_response();
+    if let Some(id) = refusal.settlement_id {
+        set(response.headers_mut(), identity::SETTLEMENT, id);
+    }
+    response
+}
+
+pub fn replay(replay: Replay) -> Response {
+    let mut response = match replay.answer {
+        Some(answer) => {
+            let headers = answer.headers.into_iter().filter_map(|header| {
+                Some((
+                    HeaderName::try_from(header.name).ok()?,
+                    HeaderValue::try_from(header.value).ok()?,
+                ))
+            });
+            let body = axum::body::Body::from(answer.body);
+            (status(answer.status), headers.collect::<HeaderMap>(), [(REPLAYED, "answer")], body)
+                .into_response()
+        }
+        None => {
+            ([(header::CONTENT_TYPE, "application/json"), (REPLAYED, "receipt")], replay.receipt)
+                .into_response()
+        }
+    };
+    mark_paid(response.headers_mut(), &replay.settlement_id, &replay.payment_response);
+    response
+}
+
+/// Adds the receipt, and keeps shared caches from giving the answer to someone who has not paid.
+pub fn mark_paid(headers: &mut HeaderMap, settlement_id: &str, payment_response: &str) {
+    set(headers, PAYMENT_RESPONSE, encode_header(payment_response));
+    set(headers, identity::SETTLEMENT, settlement_id.to_owned());
+    let directives =
+        headers.get_all(header::CACHE_CONTROL).iter().filter_map(|value| value.to_str().ok());
+    let kept = directives.flat_map(|list| list.split(',')).map(str::trim).filter(|directive| {
+        let name = directive.split('=').next().unwrap_or("").to_ascii_lowercase();
+        !directive.contains('"')
+            && ["max-age", "no-store", "no-cache", "no-transform", "must-revalidate"]
+                .contains(&&*name)
+    });
+    let private = ["private"].into_iter().chain(kept).collect::<Vec<_>>().join(", ");
+    set(headers, header::CACHE_CONTROL, private);
+    identity::remove_headers(headers, |name| {
+        name.ends_with("-cache-control") || ["surrogate-control", "x-accel-expires"].contains(&name)
+    });
+}
+
+pub fn mark_undelivered(headers: &mut HeaderMap, settlement_id: &str) {
+    set(headers, identity::SETTLEMENT, settlement_id.to_owned());
+    headers.insert(identity::DELIVERY, HeaderValue::from_static("failed"));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+}
+
+fn set(headers: &mut HeaderMap, name: HeaderName, value: String) {
+    if let Ok(value) = HeaderValue::try_from(value) {
+        headers.insert(name, value);
+    }
+}
+
+fn status(code: u32) -> StatusCode {
+    let status = u16::try_from(code).ok().and_then(|code| StatusCode::from_u16(code).ok());
+    status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
+}

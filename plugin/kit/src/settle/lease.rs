@@ -1,0 +1,102 @@
+//! The right to serve a payment once, and the duty to say how that went.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use axum::http::StatusCode;
+use farebox_plane::{
+    Rail,
+    rail::{Answer, CompleteRequest, Receipt},
+};
+use farebox_wire::Usd;
+use futures_util::FutureExt;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
+
+use super::Settle;
+use crate::{ApiError, outbound};
+
+/// A report that the rail missed is sent again this often, for a day.
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+const MAX_RETRIES: u32 = 2 * 24 * 60 * 60;
+
+/// The payment behind a request. Handlers read it with `Extension<Paid>`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Paid {
+    pub settlement_id: String,
+    /// The org that paid.
+    pub payer: Option<String>,
+    /// The address that signed.
+    pub from: String,
+    pub amount: Usd,
+}
+
+/// One attempt to deliver. If it is dropped it lapses, and the payment can be redeemed.
+pub struct Lease {
+    rail: Arc<dyn Rail>,
+    tasks: TaskTracker,
+    receipt: Receipt,
+}
+
+impl Lease {
+    pub(super) fn new(settle: &Settle, receipt: Receipt) -> Self {
+        Self { rail: settle.rail.clone(), tasks: settle.tasks.clone(), receipt }
+    }
+
+    pub fn receipt(&self) -> &Receipt {
+        &self.receipt
+    }
+
+    pub fn paid(&self) -> Paid {
+        Paid {
+            settlement_id: self.receipt.settlement_id.clone(),
+            payer: self.receipt.payer.clone(),
+            from: self.receipt.from.clone(),
+            amount: Usd::from_micros(self.receipt.amount_micros),
+        }
+    }
+
+    /// Runs the handler, and stops it before the lease can lapse. A panic is an error.
+    pub async fn run<T>(&self, handler: impl Future<Output = T>) -> Result<T, ApiError> {
+        let limit = Duration::from_millis(self.receipt.timeout_ms);
+        match timeout(limit, AssertUnwindSafe(handler).catch_unwind()).await {
+            Ok(Ok(output)) => Ok(output),
+            Ok(Err(_)) => Err(ApiError::new(
+                StatusCode::BAD_GATEWAY,
+                "upstream_failed",
+                "the handler panicked",
+            )),
+            Err(_) => Err(outbound::timed_out()),
+        }
+    }
+
+    /// Reports that the buyer was served. It may be repeated, to add the `answer` to keep.
+    pub async fn delivered(&self, answer: Option<Answer>) {
+        self.report(true, answer).await;
+    }
+
+    /// Reports that the buyer was not served.
+    pub async fn failed(self) {
+        self.report(false, None).await;
+    }
+
+    async fn report(&self, delivered: bool, answer: Option<Answer>) {
+        let (settlement_id, attempt) = (self.receipt.settlement_id.clone(), self.receipt.attempt);
+        let report = CompleteRequest { settlement_id, attempt, delivered, answer };
+        let Err(outage) = self.rail.complete(report.clone()).await else { return };
+        tracing::warn!(
+            settlement = report.settlement_id,
+            cause = outage.cause,
+            "a delivery report must wait"
+        );
+        let rail = self.rail.clone();
+        self.tasks.spawn(async move {
+            for _ in 0..MAX_RETRIES {
+                sleep(RETRY_EVERY).await;
+                if rail.complete(report.clone()).await.is_ok() {
+                    return;
+                }
+            }
+        });
+    }
+}

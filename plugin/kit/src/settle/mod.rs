@@ -1,0 +1,195 @@
+//! The callers of the payment flow: [`Enforce`] for a route group, and [`Settle`] for a resource
+//! that the request's body names.
+
+mod deliver;
+mod enforce;
+mod headers;
+mod lease;
+
+use std::sync::Arc;
+
+use axum::{
+    body::Bytes,
+    extract::{OriginalUri, Request},
+    http::request::Parts,
+    response::{IntoResponse, Response},
+};
+use farebox_plane::{
+    Rail, Unavailable,
+    rail::{Caller, Challenge, Outcome, Refusal, Replay, SettleRequest},
+};
+use sha2::{Digest, Sha256};
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+
+pub use self::{
+    enforce::{Enforce, Enforced},
+    lease::{Lease, Paid},
+};
+use crate::{ApiError, Context, config::DEFAULT_MAX_BODY_BYTES, server::read_body};
+
+/// A request whose body has been read, so that a payment can be tied to it.
+pub struct Purchase {
+    head: Parts,
+    body: Bytes,
+}
+
+impl Purchase {
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    fn into_request(self, paid: Option<Paid>) -> Request {
+        let mut request = Request::from_parts(self.head, self.body.into());
+        if let Some(paid) = paid {
+            request.extensions_mut().insert(paid);
+        }
+        request
+    }
+}
+
+/// What the rail says about a request.
+#[non_exhaustive]
+pub enum Admission {
+    Free,
+    /// Serve once, and then end the lease.
+    Paid(Lease),
+    Replay(Replay),
+    Challenge(Challenge),
+    Refused(Refusal),
+}
+
+/// Takes payment for a request, serves it once and reports the delivery.
+#[derive(Clone)]
+pub struct Settle {
+    rail: Arc<dyn Rail>,
+    public_url: Arc<str>,
+    host_run: Arc<str>,
+    max_body_bytes: usize,
+    tasks: TaskTracker,
+}
+
+impl Settle {
+    /// For a service of your own, which buyers reach at the origin `public_url`.
+    pub fn new(rail: Arc<dyn Rail>, public_url: &str) -> Self {
+        Self {
+            rail,
+            public_url: public_url.trim_end_matches('/').into(),
+            host_run: "".into(),
+            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            tasks: TaskTracker::new(),
+        }
+    }
+
+    /// For an app inside the host.
+    pub fn for_app(context: &Context) -> Self {
+        Self {
+            host_run: context.host_run.as_str().into(),
+            max_body_bytes: context.config.max_body_bytes,
+            tasks: context.tasks.clone(),
+            ..Self::new(context.peers.rail.clone(), &context.public_url)
+        }
+    }
+
+    /// Changes the limit on request bodies from 8 MiB.
+    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
+        Self { max_body_bytes, ..self }
+    }
+
+    /// Waits until every delivery has been reported. Call it before your service exits.
+    pub async fn drain(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// Reads a request's body, within the limit.
+    pub async fn read(&self, request: Request) -> Result<Purchase, ApiError> {
+        let (head, body) = request.into_parts();
+        Ok(Purchase { head, body: read_body(body, self.max_body_bytes).await? })
+    }
+
+    /// Asks the rail, in no particular transport's terms. An error means: do not serve.
+    pub async fn admit(
+        &self,
+        caller: Caller,
+        request: SettleRequest,
+    ) -> Result<Admission, Unavailable> {
+        let request =
+            SettleRequest { will_complete: true, host_run: self.host_run.to_string(), ..request };
+        Ok(match self.rail.settle(caller, request).await? {
+            Outcome::Free(_) => Admission::Free,
+            Outcome::Receipt(receipt) => Admission::Paid(Lease::new(self, receipt)),
+            Outcome::Replay(replay) => Admission::Replay(replay),
+            Outcome::Challenge(challenge) => Admission::Challenge(challenge),
+            Outcome::Refusal(refusal) => Admission::Refused(refusal),
+        })
+    }
+
+    /// Runs `handler` once `purchase` has paid the price of `listing`, or if the listing is free.
+    /// A paid request reaches the handler with a [`Paid`] extension.
+    pub async fn serve<H, F>(&self, listing: &str, purchase: Purchase, handler: H) -> Response
+    where
+        H: FnOnce(Request) -> F + Send + 'static,
+        F: Future<Output: IntoResponse + Send> + Send + 'static,
+    {
+        let (caller, request) = match self.describe(listing, &purchase) {
+            Ok(described) => described,
+            Err(error) => return error.into_response(),
+        };
+        let paying = request.payment.is_some();
+        let (buyer, answer) = oneshot::channel();
+        let sale = self.clone().sell(caller, request, purchase, handler, buyer);
+        if paying {
+            // In a task of its own, so that hanging up neither strands a payment nor makes the
+            // handler's work free.
+            self.tasks.spawn(sale);
+        } else {
+            sale.await;
+        }
+        answer.await.unwrap_or_else(|_| crate::outbound::failed().into_response())
+    }
+
+    fn describe(
+        &self,
+        listing: &str,
+        purchase: &Purchase,
+    ) -> Result<(Caller, SettleRequest), ApiError> {
+        let head = &purchase.head;
+        let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
+        let target = uri.path_and_query().map_or("/", |target| target.as_str());
+        let (payment, idempotency_key) = headers::credentials(head)?;
+        let request = SettleRequest {
+            resource: listing.to_owned(),
+            method: head.method.to_string(),
+            url: [&self.public_url, target].concat(),
+            body_digest: Sha256::digest(&purchase.body).to_vec(),
+            payment,
+            idempotency_key,
+            ..SettleRequest::default()
+        };
+        Ok((headers::caller(head)?, request))
+    }
+
+    async fn sell<F: Future<Output: IntoResponse + Send> + Send>(
+        self,
+        caller: Caller,
+        request: SettleRequest,
+        purchase: Purchase,
+        handler: impl FnOnce(Request) -> F + Send,
+        buyer: oneshot::Sender<Response>,
+    ) {
+        let response = match self.admit(caller, request).await {
+            Ok(Admission::Paid(lease)) => {
+                let request = purchase.into_request(Some(lease.paid()));
+                let handler = async move { handler(request).await.into_response() };
+                return deliver::once(lease, Box::pin(handler), buyer).await;
+            }
+            Ok(Admission::Free) => handler(purchase.into_request(None)).await.into_response(),
+            Ok(Admission::Replay(replay)) => headers::replay(replay),
+            Ok(Admission::Challenge(challenge)) => headers::challenge(challenge),
+            Ok(Admission::Refused(refusal)) => headers::refusal(refusal),
+            Err(outage) => ApiError::from(outage).into_response(),
+        };
+        let _ = buyer.send(response);
+    }
+}

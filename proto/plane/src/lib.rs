@@ -1,0 +1,77 @@
+//! The plane: the services that apps call each other with, generated from `proto/`.
+//!
+//! Each service is a trait with one implementation, in the app that owns it. Messages gain fields
+//! over time, so build them with `..Default::default()`.
+
+mod peers;
+pub mod rail;
+
+use std::{fmt, sync::Arc};
+
+pub use self::{peers::*, rail::Rail};
+
+/// A peer did not answer. A write may or may not have happened.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{app} is unavailable: {cause}")]
+pub struct Unavailable {
+    pub app: &'static str,
+    /// For the operator's log, not for buyers.
+    pub cause: String,
+}
+
+impl Unavailable {
+    pub fn new(app: &'static str, cause: impl fmt::Display) -> Self {
+        Self { app, cause: cause.to_string() }
+    }
+}
+
+/// Stands in for an app that is not running, and fails every call.
+#[derive(Clone, Copy, Debug)]
+pub struct Absent;
+
+impl Absent {
+    fn error(app: &'static str) -> Unavailable {
+        Unavailable::new(app, "it is not running")
+    }
+}
+
+/// A handle on every service. Each is [`Absent`] until the host supplies it.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Peers {
+    pub iam: Arc<dyn Iam>,
+    pub wallets: Arc<dyn Wallets>,
+    pub marketplace: Arc<dyn Marketplace>,
+    pub ledger: Arc<dyn Ledger>,
+    pub rail: Arc<dyn Rail>,
+}
+
+impl Default for Peers {
+    fn default() -> Self {
+        let absent = Arc::new(Absent);
+        Self {
+            iam: absent.clone(),
+            wallets: absent.clone(),
+            marketplace: absent.clone(),
+            ledger: absent.clone(),
+            rail: absent,
+        }
+    }
+}
+
+/// The path below which the gateway serves a listing.
+pub fn listing_path(listing: &str) -> String {
+    format!("/r/{listing}")
+}
+
+/// Gives messages that hold a secret a `Debug` that shows only their name.
+macro_rules! redacted {
+    ($($message:ty),*) => {$(
+        impl fmt::Debug for $message {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.debug_struct(stringify!($message)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+redacted!(rail::SettleRequest, ResolveRequest, SecretHeader);

@@ -1,0 +1,17 @@
+//! Pure types and codecs: money, EVM signatures and the x402 version 2 messages.
+//!
+//! Nothing here does I/O or reads a clock, and it calls no other Farebox crate.
+
+pub mod eip3009;
+pub mod evm;
+pub mod json;
+pub mod money;
+pub mod settlement_id;
+pub mod x402;
+
+pub use alloy_primitives::{Address, B256, U256};
+pub use money::Usd;
+pub use settlement_id::SettlementId;
+
+/// The CAIP-2 id of the built-in ledger.
+pub const LEDGER_NETWORK: &str = "eip155:36963";

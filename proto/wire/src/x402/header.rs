@@ -1,0 +1,27 @@
+//! The HTTP transport: JSON in padded, standard base64.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use super::Malformed;
+
+pub const PAYMENT_REQUIRED: &str = "payment-required";
+pub const PAYMENT_SIGNATURE: &str = "payment-signature";
+pub const PAYMENT_RESPONSE: &str = "payment-response";
+
+/// The longest header value that is read.
+pub const MAX_HEADER_BYTES: usize = 64 * 1024;
+
+/// The header value for a JSON message.
+pub fn encode_header(json: &str) -> String {
+    STANDARD.encode(json)
+}
+
+/// The JSON in a header value. Base64url and missing padding are refused, not repaired.
+pub fn decode_header(value: &[u8]) -> Result<Vec<u8>, Malformed> {
+    if value.len() > MAX_HEADER_BYTES {
+        return Err(Malformed::payload("the header is longer than 64 KiB"));
+    }
+    STANDARD
+        .decode(value)
+        .map_err(|_| Malformed::payload("the header is not standard base64 with padding"))
+}

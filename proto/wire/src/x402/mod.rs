@@ -1,0 +1,89 @@
+//! The messages of x402 version 2.
+
+mod header;
+pub mod identifier;
+mod payment;
+mod reason;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use self::{
+    header::{
+        MAX_HEADER_BYTES, PAYMENT_REQUIRED, PAYMENT_RESPONSE, PAYMENT_SIGNATURE, decode_header,
+        encode_header,
+    },
+    payment::{Malformed, PaymentPayload},
+    reason::Reason,
+};
+
+/// The only protocol version that Farebox speaks.
+pub const VERSION: u64 = 2;
+/// The only scheme that Farebox speaks.
+pub const EXACT: &str = "exact";
+
+/// The challenge of a 402.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PaymentRequired {
+    pub x402_version: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub resource: Resource,
+    pub accepts: Vec<Requirements>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub extensions: Map<String, Value>,
+}
+
+/// What a challenge sells.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub url: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+}
+
+/// One way to pay: an entry of `accepts`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Requirements {
+    pub scheme: String,
+    pub network: String,
+    pub amount: String,
+    pub asset: String,
+    pub pay_to: String,
+    pub max_timeout_seconds: u64,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub extra: Map<String, Value>,
+}
+
+impl Requirements {
+    /// Whether `echo` means the same as these terms. The case of an EVM address does not count.
+    pub fn is_echoed_by(&self, echo: &Self) -> bool {
+        let same_address = |ours: &str, theirs: &str| {
+            ours == theirs || ours.starts_with("0x") && ours.eq_ignore_ascii_case(theirs)
+        };
+        self.scheme == echo.scheme
+            && self.network == echo.network
+            && self.amount == echo.amount
+            && same_address(&self.asset, &echo.asset)
+            && same_address(&self.pay_to, &echo.pay_to)
+            && self.max_timeout_seconds == echo.max_timeout_seconds
+            && self.extra == echo.extra
+    }
+}
+
+/// The result of a settlement: the content of `PAYMENT-RESPONSE`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SettleResponse {
+    pub success: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payer: Option<String>,
+    pub transaction: String,
+    pub network: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub amount: Option<String>,
+}

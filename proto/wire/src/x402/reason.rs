@@ -1,0 +1,38 @@
+//! The error reasons that the specification prints.
+
+/// Why a payment is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    InsufficientFunds,
+    NotYetValid,
+    Expired,
+    ValueMismatch,
+    BadSignature,
+    RecipientMismatch,
+    InvalidNetwork,
+    InvalidPayload,
+    InvalidRequirements,
+    InvalidScheme,
+    InvalidVersion,
+    InvalidTransactionState,
+}
+
+impl Reason {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::InsufficientFunds => "insufficient_funds",
+            Self::NotYetValid => "invalid_exact_evm_payload_authorization_valid_after",
+            Self::Expired => "invalid_exact_evm_payload_authorization_valid_before",
+            Self::ValueMismatch => "invalid_exact_evm_payload_authorization_value_mismatch",
+            Self::BadSignature => "invalid_exact_evm_payload_signature",
+            Self::RecipientMismatch => "invalid_exact_evm_payload_recipient_mismatch",
+            Self::InvalidNetwork => "invalid_network",
+            Self::InvalidPayload => "invalid_payload",
+            Self::InvalidRequirements => "invalid_payment_requirements",
+            Self::InvalidScheme => "invalid_scheme",
+            Self::InvalidVersion => "invalid_x402_version",
+            Self::InvalidTransactionState => "invalid_transaction_state",
+        }
+    }
+}
