@@ -1,0 +1,15 @@
+// What the suite asks a client to buy, and how the client answers.
+
+export const { URL: url, ASSET: asset, PRIVATE_KEY: privateKey, API_KEY: apiKey } = process.env;
+
+export const request = {
+  method: "POST",
+  body: "a question",
+  headers: apiKey ? { Authorization: `Bearer ${apiKey}` } : {},
+};
+
+export async function report(response) {
+  const receipt = response.headers.get("payment-response");
+  const body = await response.text();
+  console.log(JSON.stringify({ status: response.status, body, receipt: receipt && JSON.parse(atob(receipt)) }));
+}

@@ -1,0 +1,188 @@
+//! A running Farebox with a seller, a buyer and an upstream.
+
+mod http;
+mod payment;
+mod programs;
+mod server;
+mod upstream;
+
+use std::time::Duration;
+
+use farebox_wire::{B256, evm::Signer};
+pub use reqwest::{Method, RequestBuilder};
+pub use serde_json::{Value, json};
+
+pub use self::{
+    http::{Answer, Api, Exchange, raw},
+    payment::Payment,
+    programs::*,
+    server::{Farebox, Process},
+    upstream::Upstream,
+};
+
+pub const PRICE: &str = "0.01";
+/// Timers short enough to wait out.
+pub const QUICK: &str = "[x402]\nhandler_timeout_ms = 1000\nlease_ms = 2000\nrefund_window_ms = 3000\nreconcile_interval_ms = 100\n";
+
+pub struct Org {
+    pub id: String,
+    pub api: Api,
+    pub secret: B256,
+    pub signer: Signer,
+}
+
+impl Org {
+    pub async fn create(admin: &Api, funds: &str) -> Self {
+        let org = admin.post("/v1/iam/orgs", json!({"name": "org"})).await.ok();
+        let (id, secret) = (text(&org["id"]), B256::new(rand::random()));
+        if funds != "0" {
+            admin
+                .post("/v1/ledger/deposits", json!({"org": id, "amount": funds, "ref": id}))
+                .await
+                .ok();
+        }
+        Self {
+            id,
+            api: admin.with_key(&text(&org["apiKey"])),
+            secret,
+            signer: Signer::from_secret(secret.0).unwrap(),
+        }
+    }
+
+    /// Links the org's signer, and returns the wallet's id.
+    pub async fn link(&self) -> String {
+        let wallet = json!({"address": self.signer.address().to_string(), "proof": self.signer.link_proof(&self.id)});
+        text(&self.api.post("/v1/wallets", wallet).await.ok()["id"])
+    }
+
+    /// Signs the terms that `url` states.
+    pub async fn sign(&self, url: &str) -> Payment {
+        Payment::new(&self.api.at(Method::GET, url).answer().await.challenge(), &self.signer)
+    }
+
+    pub fn paying(&self, url: &str, payment: &Payment) -> RequestBuilder {
+        self.api.at(Method::GET, url).header("payment-signature", payment.header())
+    }
+
+    pub async fn pay(&self, url: &str, payment: &Payment) -> Answer {
+        self.paying(url, payment).answer().await
+    }
+
+    /// Does what a stock client does: asks, signs and asks again.
+    pub async fn buy(&self, url: &str) -> Answer {
+        self.pay(url, &self.sign(url).await).await
+    }
+
+    pub async fn has(&self, available: &str, pending: &str) {
+        let wanted = json!({"available": available, "pending": pending});
+        eventually(async || {
+            let balance = self.api.get("/v1/ledger/balance").await.body;
+            if serde_json::from_str::<Value>(&balance).unwrap() == wanted {
+                Ok(())
+            } else {
+                Err(format!("{balance} is not {wanted}"))
+            }
+        })
+        .await;
+    }
+
+    pub async fn receipt(&self, id: &str) -> Answer {
+        self.api.get(&format!("/v1/x402/settlements/{id}")).await
+    }
+}
+
+pub struct Market {
+    pub farebox: Farebox,
+    pub upstream: Upstream,
+    pub seller: Org,
+    /// Starts with 1.00, and no linked address.
+    pub buyer: Org,
+    pub wallet: String,
+    /// The path that edits the listing.
+    pub listing: String,
+    pub url: String,
+}
+
+impl Market {
+    pub async fn open() -> Self {
+        Self::with("").await
+    }
+
+    /// `config` goes at the top level, before the `[gateway]` table.
+    pub async fn with(config: &str) -> Self {
+        let config = format!(
+            "beta = [\"x402\"]\n{config}\n[gateway]\nallow_upstreams = [\"127.0.0.1\"]\nidle_timeout_ms = 3000\n"
+        );
+        let (farebox, upstream) = (Farebox::start(&config).await, Upstream::start().await);
+        let (seller, buyer) =
+            (Org::create(&farebox.admin, "0").await, Org::create(&farebox.admin, "1").await);
+        let wallet = seller
+            .api
+            .post("/v1/wallets", json!({"address": seller.signer.address().to_string()}))
+            .await;
+        let wallet = text(&wallet.ok()["id"]);
+        let mut market = Self {
+            farebox,
+            upstream,
+            seller,
+            buyer,
+            wallet,
+            listing: String::new(),
+            url: String::new(),
+        };
+        let listing = market.try_list(json!({})).await.ok();
+        market.listing = format!("/v1/marketplace/listings/{}", text(&listing["id"]));
+        market.url = text(&listing["url"]);
+        market
+    }
+
+    pub async fn try_list(&self, fields: Value) -> Answer {
+        let mut listing = json!({"name": "api", "price": PRICE, "wallet": self.wallet, "upstream": self.upstream.url});
+        listing.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        self.seller.api.post("/v1/marketplace/listings", listing).await
+    }
+
+    /// Lists the upstream again with other fields, and returns the URL.
+    pub async fn list(&self, fields: Value) -> String {
+        text(&self.try_list(fields).await.ok()["url"])
+    }
+
+    pub async fn edit(&self, fields: Value) -> Answer {
+        self.seller.api.request(Method::PATCH, &self.listing).json(&fields).answer().await
+    }
+
+    pub fn listing_id(&self) -> &str {
+        self.listing.rsplit('/').next().unwrap()
+    }
+
+    pub fn at(&self, path: &str) -> String {
+        format!("{}{path}", self.url)
+    }
+
+    /// Waits until the buyer has paid the seller for exactly `sales`, with nothing pending.
+    pub async fn has_sold(&self, sales: u64) {
+        let usd = |cents: u64| format!("{}.{:02}", cents / 100, cents % 100);
+        self.buyer.has(&usd(100 - sales), "0.00").await;
+        self.seller.has(&usd(sales), "0.00").await;
+    }
+}
+
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text")).to_owned()
+}
+
+/// Tries `check` until it passes. The limit only ends a test that has failed.
+pub async fn eventually<T>(mut check: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let started = std::time::Instant::now();
+    loop {
+        match check().await {
+            Ok(value) => return value,
+            Err(problem) => assert!(started.elapsed() < Duration::from_secs(40), "{problem}"),
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub async fn until(what: &str, holds: impl Fn() -> bool) {
+    eventually(async || holds().then_some(()).ok_or(format!("never happened: {what}"))).await;
+}

@@ -1,0 +1,56 @@
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+
+/// The binary, with none of the developer's own settings.
+pub fn farebox() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_farebox"));
+    command.env_clear().kill_on_drop(true);
+    command
+}
+
+/// One of the host crate's examples.
+pub fn example(name: &str) -> Command {
+    Command::new(made_by_run(
+        Path::new(env!("CARGO_BIN_EXE_farebox")).with_file_name("examples").join(name),
+    ))
+}
+
+/// A path from the root of the repository.
+pub fn in_repo(path: &str) -> PathBuf {
+    made_by_run(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path))
+}
+
+/// A script in `tests/clients`, under its interpreter.
+pub fn script(name: &str) -> Command {
+    let python = in_repo("tests/clients/.venv/bin/python");
+    let mut command = Command::new(if name.ends_with(".py") { python } else { "node".into() });
+    command
+        .arg(name)
+        .current_dir(in_repo("tests/clients"))
+        .env("NO_PROXY", "127.0.0.1")
+        .kill_on_drop(true);
+    command
+}
+
+fn made_by_run(path: PathBuf) -> PathBuf {
+    assert!(path.exists(), "{} is missing; tests/run makes it", path.display());
+    path
+}
+
+/// Runs a command that must succeed, and returns its output.
+pub async fn succeeds(command: &mut Command) -> String {
+    let output = command.output().await.unwrap();
+    let (out, errors) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{out}{errors}");
+    out.into_owned()
+}
+
+/// Runs a command that must exit with `code`, and returns what it complained of.
+pub async fn exits(code: i32, command: &mut Command) -> String {
+    let output = command.output().await.unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{errors}");
+    errors
+}

@@ -1,0 +1,101 @@
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::Request,
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub method: String,
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+/// A real HTTP server that records its calls.
+///
+/// A request steers it: `x-status` sets the status, `x-set-NAME` sets a header of the answer, and
+/// `x-size` its length. `x-stream` sends one chunk, and a second once the upstream is released.
+#[derive(Clone)]
+pub struct Upstream {
+    pub url: String,
+    calls: Arc<Mutex<Vec<Call>>>,
+    held: watch::Sender<bool>,
+}
+
+impl Upstream {
+    pub async fn start() -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let upstream = Self { url, calls: Arc::default(), held: watch::Sender::new(false) };
+        let serving = upstream.clone();
+        let app = Router::new().fallback(async move |request| serving.answer(request).await);
+        tokio::spawn(axum::serve(listener, app).into_future());
+        upstream
+    }
+
+    pub fn count(&self) -> usize {
+        self.calls.lock().len()
+    }
+
+    pub fn last(&self) -> Call {
+        self.calls.lock().last().unwrap().clone()
+    }
+
+    /// Makes calls hang until `release`.
+    pub fn hold(&self) {
+        self.held.send_replace(true);
+    }
+
+    pub fn release(&self) {
+        self.held.send_replace(false);
+    }
+
+    pub async fn called(&self, times: usize) {
+        super::until("a call to the upstream", || self.count() >= times).await;
+    }
+
+    async fn answer(&self, request: Request) -> Response {
+        let (head, body) = request.into_parts();
+        let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+        let call = Call {
+            method: head.method.to_string(),
+            target: head.uri.to_string(),
+            headers: head.headers.clone(),
+            body,
+        };
+        let number = {
+            let mut calls = self.calls.lock();
+            calls.push(call);
+            calls.len()
+        };
+        let steering = |name: &str| {
+            head.headers.get(name).map(|value| value.to_str().unwrap().parse::<usize>().unwrap())
+        };
+        let mut held = self.held.subscribe();
+        let released = async move { drop(held.wait_for(|held| !held).await) };
+        let text = steering("x-size").map_or(format!("call {number}"), |size| "x".repeat(size));
+        let body = if steering("x-stream").is_some() {
+            let last = stream::once(released).map(|()| " and the rest".to_owned());
+            Body::from_stream(stream::iter([text]).chain(last).map(Ok::<_, Infallible>))
+        } else {
+            released.await;
+            Body::from(text)
+        };
+        let asked = head.headers.iter();
+        let headers: HeaderMap = asked
+            .filter_map(|(name, value)| {
+                Some((name.as_str().strip_prefix("x-set-")?.parse().ok()?, value.clone()))
+            })
+            .collect();
+        (StatusCode::from_u16(steering("x-status").unwrap_or(200) as u16).unwrap(), headers, body)
+            .into_response()
+    }
+}
