@@ -85,7 +85,7 @@ pub const APPS: &[Row] = &[
 ];
 
 /// The paths that the host answers itself.
-pub const HOST_PREFIXES: &[&str] = &["/healthz", "/readyz"];
+pub const HOST_PREFIXES: &[&str] = &["/healthz", "/readyz", "/v1/apps"];
 
 /// A table that the host cannot run.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

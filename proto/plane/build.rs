@@ -1,7 +1,9 @@
-//! Compiles the .proto files into message types and one trait for each peer service.
+//! Compiles the .proto files into message types and, for each peer service, a trait with its gRPC
+//! client and routes.
 
-use std::error::Error;
+use std::{env, error::Error, fs, path::Path};
 
+use prost::Message;
 use prost_build::{Config, Service, ServiceGenerator};
 
 struct Traits;
@@ -13,7 +15,7 @@ impl ServiceGenerator for Traits {
             return;
         }
         let (name, app) = (&service.name, service.name.to_lowercase());
-        let (mut declared, mut absent) = (String::new(), String::new());
+        let [mut declared, mut absent, mut remote, mut routes]: [String; 4] = Default::default();
         for method in &service.methods {
             let (call, input, output) = (&method.name, &method.input_type, &method.output_type);
             let returns = format!("Result<{output}, crate::Unavailable>");
@@ -22,11 +24,27 @@ impl ServiceGenerator for Traits {
             absent += &format!(
                 "async fn {call}(&self, _: {input}) -> {returns} {{ Err(Self::error({app:?})) }}\n"
             );
+            let path = format!("/{}.{}/{}", service.package, service.proto_name, method.proto_name);
+            remote += &format!(
+                "async fn {call}(&self, request: {input}) -> {returns} {{
+                    self.call({path:?}, tonic::Request::new(request)).await
+                }}\n"
+            );
+            routes += &format!(
+                ".route({path:?}, crate::serve::unary(&service, |service, request| async move {{
+                    service.{call}(request.into_inner()).await
+                }}))"
+            );
         }
         service.comments.append_with_indent(0, out);
         *out += &format!(
             "#[async_trait::async_trait] pub trait {name}: Send + Sync {{ {declared} }}
-             #[async_trait::async_trait] impl {name} for crate::Absent {{ {absent} }}"
+             #[async_trait::async_trait] impl {name} for crate::Absent {{ {absent} }}
+             #[async_trait::async_trait] impl {name} for crate::Remote {{ {remote} }}
+             /// Serves [`{name}`] over gRPC.
+             pub fn {app}_routes(service: std::sync::Arc<dyn {name}>) -> axum::Router {{
+                 axum::Router::new(){routes}
+             }}"
         );
     }
 }
@@ -34,6 +52,7 @@ impl ServiceGenerator for Traits {
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     let files = protox::compile(["peers.proto", "x402.proto"], ["proto"])?;
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
     Config::new()
         .service_generator(Box::new(Traits))
         .default_package_filename("x402")

@@ -86,7 +86,7 @@ async fn after_a_crash_the_same_payment_is_served_for_one_charge() {
         assert_eq!(m.buyer.pay(&m.url, &payment).await.paid(), payment.id(), "{step:?}");
         m.has_sold(1).await;
         m.buyer.pay(&m.url, &payment).await.is_spent(&payment.id());
-        m.farebox.books_balance();
+        m.farebox.books_balance().await;
         assert_eq!(
             m.farebox.count("ledger", "audit WHERE type = 'x402.settlement'"),
             1,
@@ -105,7 +105,7 @@ async fn after_a_crash_a_client_that_signs_again_is_served_for_one_charge() {
         for spent in [&first, &second] {
             m.buyer.pay(&m.url, spent).await.is_spent(&first.id());
         }
-        m.farebox.books_balance();
+        m.farebox.books_balance().await;
     }
 }
 
@@ -118,7 +118,7 @@ async fn after_a_crash_a_buyer_who_never_returns_is_refunded() {
         m.has_sold(0).await;
         m.buyer.pay(&m.url, &payment).await.rechallenges("invalid_transaction_state");
         m.farebox.kill().await;
-        m.farebox.books_balance();
+        m.farebox.books_balance().await;
     }
 }
 
@@ -133,7 +133,7 @@ async fn start_up_finishes_a_recorded_delivery_or_failure() {
     m.has_sold(0).await;
     m.buyer.pay(&m.url, &payment).await.rechallenges("invalid_transaction_state");
     assert_eq!(m.upstream.count(), 1);
-    m.farebox.books_balance();
+    m.farebox.books_balance().await;
 }
 
 #[tokio::test]

@@ -36,7 +36,8 @@ async fn a_program_that_embeds_farebox_sells_its_own_routes() {
     m.farebox.terminate();
     m.farebox.process.exit().await;
     let arguments = [&m.farebox.process.url["http://".len()..], "127.0.0.1:0", m.listing_id()];
-    let service =
-        Process::start(example("enforce").arg(m.farebox.data_dir()).args(arguments)).await.unwrap();
+    let service = Process::start(example("embedded").arg(m.farebox.data_dir()).args(arguments))
+        .await
+        .unwrap();
     sells(&m, &service.url).await;
 }

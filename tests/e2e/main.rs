@@ -1,15 +1,21 @@
 //! The end-to-end suite: the real binary, real signatures and a real upstream, on loopback.
+//!
+//! `tests/run` runs it twice: in one process, and with `FAREBOX_TEST_PROCESSES=1`.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod accounts;
 mod cli;
 mod crashes;
 mod enforce;
+mod faults;
 mod gateway;
 mod harness;
 mod idempotency;
 mod listings;
 mod once;
+mod plane;
+mod processes;
 mod receipts;
 mod stock_clients;
+mod verify;
 mod wire;

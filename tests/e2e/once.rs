@@ -47,7 +47,7 @@ async fn of_100_payments_against_funds_for_10_exactly_10_are_served() {
     refused.iter().for_each(|answer| answer.rechallenges("insufficient_funds"));
     buyer.has("0.00", "0.00").await;
     m.seller.has("0.10", "0.00").await;
-    m.farebox.books_balance();
+    m.farebox.books_balance().await;
 }
 
 #[tokio::test]

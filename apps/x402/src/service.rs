@@ -8,6 +8,7 @@ use farebox_plane::{
     Rail, Unavailable,
     rail::{Caller, CompleteReply, CompleteRequest, Outcome, SettleRequest},
 };
+use tokio::sync::oneshot;
 
 use crate::{backend::Backend, flow::Flow, store::Store};
 
@@ -28,14 +29,6 @@ impl RailService {
         context.tasks.spawn(flow.clone().reconcile_until_stopped());
         Ok(Self { flow })
     }
-
-    /// Runs `work` in a task of its own, so that a caller who goes away cannot cancel it halfway.
-    async fn detached<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> Result<T, Unavailable> {
-        self.flow.context.tasks.spawn(work).await.map_err(|error| Unavailable::new("x402", error))
-    }
 }
 
 #[async_trait]
@@ -44,12 +37,27 @@ impl Rail for RailService {
         if request.payment.is_none() {
             return Ok(self.flow.answer(caller, request).await);
         }
-        let flow = self.flow.clone();
-        self.detached(async move { flow.answer(caller, request).await }).await
+        let (flow, (reply, outcome)) = (self.flow.clone(), oneshot::channel());
+        // In a task of its own, so that a caller who goes away cannot cancel it halfway.
+        self.flow.context.tasks.spawn(async move {
+            if let Err(Outcome::Receipt(unheard)) = reply.send(flow.answer(caller, request).await) {
+                let (settlement_id, attempt) = (unheard.settlement_id, unheard.attempt);
+                let _ = flow
+                    .complete(CompleteRequest {
+                        settlement_id,
+                        attempt,
+                        delivered: false,
+                        answer: None,
+                    })
+                    .await;
+            }
+        });
+        outcome.await.map_err(|error| Unavailable::new("x402", error))
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
         let flow = self.flow.clone();
-        self.detached(async move { flow.complete(report).await }).await?
+        let completed = self.flow.context.tasks.spawn(async move { flow.complete(report).await });
+        completed.await.map_err(|error| Unavailable::new("x402", error))?
     }
 }

@@ -1,56 +1,26 @@
-//! Puts a price on an axum service's own routes, with Farebox embedded in the same process.
+//! `Enforce` in a service outside the host, which reaches the rail over the plane.
 //!
-//! `cargo run --example enforce -- DATA_DIR FAREBOX_ADDR SERVICE_ADDR LISTING_ID`
+//! ```sh
+//! cargo run --example enforce -- 127.0.0.1:3000 LISTING_ID farebox-data/run/plane.sock
+//! cargo run --example enforce -- 127.0.0.1:3000 LISTING_ID https://HOST:PORT CA_FILE TOKEN_FILE
+//! ```
 
-use anyhow::{Context, Result};
-use axum::{
-    Extension, Router,
-    extract::{Request, State},
-    response::Response,
-    routing::{get, post},
-};
-use farebox::{Host, Options};
-use farebox_kit::{ApiError, Enforce, Paid, Settle};
+mod shop;
+
+use std::{fs, sync::Arc};
+
+use anyhow::{Result, bail};
+use farebox_plane::Remote;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let arguments: [String; 4] = std::env::args()
-        .skip(1)
-        .collect::<Vec<_>>()
-        .try_into()
-        .ok()
-        .context("expected four arguments")?;
-    let [data_dir, farebox_address, service_address, listing] = arguments;
-    let farebox = Host::start(Options::new(data_dir, farebox_address)).await?;
-    let listener = tokio::net::TcpListener::bind(service_address).await?;
-    let url = format!("http://{}", listener.local_addr()?);
-    let settle = Settle::new(farebox.rail(), &url);
-
-    let app = Router::new()
-        .route("/forecast", get(forecast))
-        // Every route above this line costs what the listing says.
-        .route_layer(Enforce::new(settle.clone(), listing))
-        .route("/order", post(order))
-        .with_state(settle.clone());
-
-    println!("selling at {url}");
-    axum::serve(listener, app)
-        .with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) })
-        .await?;
-    settle.drain().await;
-    farebox.stop().await;
-    Ok(())
-}
-
-/// `Paid` is absent while the listing is free.
-async fn forecast(paid: Option<Extension<Paid>>) -> String {
-    format!("Sunny, for {}\n", paid.map_or("free".into(), |paid| format!("{} USD", paid.amount)))
-}
-
-/// Here the body names the listing. It must then also decide what is served.
-async fn order(State(settle): State<Settle>, request: Request) -> Result<Response, ApiError> {
-    let purchase = settle.read(request).await?;
-    let listing = String::from_utf8_lossy(purchase.body()).into_owned();
-    let goods = format!("One of {listing}\n");
-    Ok(settle.serve(&listing, purchase, async |_| goods).await)
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let rail = match &arguments[..] {
+        [_, _, socket] => Remote::unix(socket.as_ref())?,
+        [_, _, url, ca_file, token_file] => {
+            Remote::tls(url, &fs::read(ca_file)?, &fs::read_to_string(token_file)?)?
+        }
+        _ => bail!("usage: enforce ADDR LISTING_ID (SOCKET | URL CA_FILE TOKEN_FILE)"),
+    };
+    Ok(shop::serve(Arc::new(rail), &arguments[0], &arguments[1]).await?)
 }

@@ -1,9 +1,9 @@
-//! The data folder, and the config in it.
+//! The data folder, with the config and the sockets in it.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    os::unix::fs::DirBuilderExt,
-    path::Path,
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
@@ -12,6 +12,7 @@ use farebox_kit::{
     config::{ConfigError, TEMPLATE},
 };
 use farebox_manifest::APPS;
+use tokio::net::UnixListener;
 
 /// Creates the folder for its owner alone, and locks it for as long as the file is open.
 pub fn lock(data_dir: &Path) -> Result<File> {
@@ -30,20 +31,37 @@ pub fn lock(data_dir: &Path) -> Result<File> {
     }
 }
 
-/// Reads `named`, or else the folder's own config, which is written if it is missing.
-pub fn config(data_dir: &Path, named: Option<&Path>) -> Result<Config> {
+/// Reads `named`, or else the folder's own config, which is written if it is missing. Returns its
+/// text too.
+pub fn config(data_dir: &Path, named: Option<&Path>) -> Result<(Config, String)> {
     let own = data_dir.join("farebox.toml");
     if named.is_none() && !own.exists() {
         fs::write(&own, TEMPLATE).with_context(|| format!("cannot write {}", own.display()))?;
     }
-    load_config(named.unwrap_or(&own))
-}
-
-/// Reads and checks a config file.
-pub fn load_config(path: &Path) -> Result<Config> {
+    let path = named.unwrap_or(&own);
     let text = fs::read_to_string(path)
         .with_context(|| format!("cannot read the config {}", path.display()))?;
-    parse(&text).with_context(|| path.display().to_string())
+    Ok((parse(&text).with_context(|| path.display().to_string())?, text))
+}
+
+/// Where the process called `name` listens.
+pub fn socket(data_dir: &Path, name: &str) -> PathBuf {
+    data_dir.join(format!("run/{name}.sock"))
+}
+
+/// Listens on [`socket`], which only the owner can open.
+pub fn listen(data_dir: &Path, name: &str) -> Result<UnixListener> {
+    let (folder, path) = (data_dir.join("run"), socket(data_dir, name));
+    let bind = || {
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        let _ = fs::remove_file(&path);
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
+    };
+    bind().with_context(|| {
+        format!("cannot listen on {} (a socket's path has room for 107 bytes)", path.display())
+    })
 }
 
 fn parse(text: &str) -> Result<Config, ConfigError> {

@@ -3,21 +3,24 @@
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{
-    Json, Router,
+    Router,
     extract::Request,
     http::{HeaderMap, HeaderValue, Uri, header},
     response::{IntoResponse, Response},
 };
-use farebox_kit::{ApiError, Config, Context, Principal, cors, identity};
-use farebox_manifest::Row;
+use farebox_kit::{
+    ApiError, Config, Context, Principal, cors, identity, outbound::remove_hop_headers,
+};
 use farebox_plane::{FindOrgRequest, Iam, ResolveRequest};
-use serde_json::json;
 use tower::ServiceExt;
+
+use crate::{mount::Apps, status};
 
 const FORWARDED_FOR: &str = "x-forwarded-for";
 
 pub struct Edge {
-    apps: Vec<(Row, Router)>,
+    apps: Arc<Apps>,
+    own_routes: Router,
     iam: Arc<dyn Iam>,
     config: Arc<Config>,
     /// `X-Forwarded-Proto` and `X-Forwarded-Host`, from `public_url` and never from `Host`.
@@ -25,7 +28,7 @@ pub struct Edge {
 }
 
 impl Edge {
-    pub fn new(context: &Context, apps: Vec<(Row, Router)>) -> Self {
+    pub fn new(context: &Context, apps: Arc<Apps>) -> Self {
         let public: Uri = context.public_url.parse().unwrap_or_default();
         let origin = [
             ("x-forwarded-proto", public.scheme_str()),
@@ -35,7 +38,13 @@ impl Edge {
             .into_iter()
             .filter_map(|(name, value)| Some((name, value?.parse().ok()?)))
             .collect();
-        Self { apps, iam: context.peers.iam.clone(), config: context.config.clone(), origin }
+        Self {
+            own_routes: status::routes(&apps),
+            apps,
+            iam: context.peers.iam.clone(),
+            config: context.config.clone(),
+            origin,
+        }
     }
 
     pub async fn handle(self: Arc<Self>, peer: IpAddr, request: Request) -> Response {
@@ -46,24 +55,19 @@ impl Edge {
     }
 
     async fn dispatch(&self, peer: IpAddr, mut request: Request) -> Result<Response, ApiError> {
-        let path = request.uri().path();
-        if path == "/healthz" || path == "/readyz" {
-            return Ok(Json(json!({"status": "ok"})).into_response());
-        }
-        let (row, app) = self
-            .apps
-            .iter()
-            .find(|(row, _)| row.owns(path))
-            .ok_or_else(|| ApiError::not_found("route"))?;
+        // The host's own routes need no key, so that they answer while `iam` is down.
+        let Some(app) = self.apps.owner(request.uri().path()) else {
+            return Ok(self.own_routes.clone().oneshot(request).await.into_response());
+        };
         if let Some(principal) = self.principal(request.headers()).await? {
             request.headers_mut().remove(header::AUTHORIZATION);
             request.extensions_mut().insert(principal);
         }
         self.vouch_for(peer, request.headers_mut());
         let method = request.method().clone();
-        let response = app.clone().oneshot(request).await.into_response();
+        let response = app.serve(request).await;
         // The path and the query can hold a buyer's secrets, so neither is logged.
-        tracing::debug!(app = row.name, %method, status = response.status().as_u16(), "request");
+        tracing::debug!(app = app.row.name, %method, status = response.status().as_u16(), "request");
         Ok(response)
     }
 
@@ -83,6 +87,7 @@ impl Edge {
 
     /// Leaves only the identity and forwarding headers that an app can believe.
     fn vouch_for(&self, peer: IpAddr, headers: &mut HeaderMap) {
+        remove_hop_headers(headers);
         let trusted = self.config.trusted_proxies.iter().any(|proxy| proxy.contains(peer));
         identity::remove_headers(headers, |name| {
             let forwarding =

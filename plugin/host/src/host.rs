@@ -8,18 +8,17 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use axum::serve::ListenerExt;
 use farebox_kit::{
-    Context, Provides, ids,
+    Context, ids,
     server::{self, Protocols},
 };
-use farebox_manifest::{APPS, Row, start_order};
-use farebox_plane::{Peers, Rail};
-use tokio::{net::TcpListener, task::JoinHandle};
-use tokio_util::sync::CancellationToken;
+use farebox_plane::Rail;
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{data_dir, edge::Edge};
+use crate::{data_dir, door, edge::Edge, mount::Apps, processes::Brief};
 
 /// What a clean shutdown allows beyond the handler timeout.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);
@@ -37,11 +36,14 @@ pub struct Options {
     /// The config file [default: DIR/farebox.toml, written on first use]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Run each app as a supervised process of its own
+    #[arg(long)]
+    processes: bool,
 }
 
 impl Options {
     pub fn new(data_dir: impl Into<PathBuf>, listen: impl Into<String>) -> Self {
-        Self { data_dir: data_dir.into(), listen: listen.into(), config: None }
+        Self { data_dir: data_dir.into(), listen: listen.into(), config: None, processes: false }
     }
 }
 
@@ -49,44 +51,44 @@ impl Options {
 pub struct Host {
     address: SocketAddr,
     context: Context,
-    closing: CancellationToken,
-    edge: JoinHandle<()>,
+    apps: Arc<Apps>,
+    listeners: Listeners,
     _lock: File,
+}
+
+/// The sockets that the outside reaches.
+#[derive(Default)]
+pub struct Listeners {
+    pub closing: CancellationToken,
+    pub tasks: TaskTracker,
 }
 
 impl Host {
     /// Returns once every app has started and the edge is listening.
     pub async fn start(options: Options) -> Result<Self> {
         let lock = data_dir::lock(&options.data_dir)?;
-        let config = data_dir::config(&options.data_dir, options.config.as_deref())?;
+        let (config, config_text) = data_dir::config(&options.data_dir, options.config.as_deref())?;
         let listener = bind(&options.listen).await?;
         let address = listener.local_addr()?;
         let public_url = config.public_url.clone().unwrap_or_else(|| local_url(address));
         let mut context = Context::new(options.data_dir, config, public_url, ids::new_id("run"));
 
-        let (mut mounted, mut services) = (Vec::new(), Vec::<(&str, Provides)>::new());
-        for row in start_order(APPS)? {
-            if !row.is_on(&context.config) {
-                tracing::warn!(
-                    app = row.name,
-                    "this beta app is off; name it in `beta` to turn it on"
-                );
-                continue;
-            }
-            let started = row.app.start(&context_for(&row, &context, &services)).await;
-            let started = started.map_err(|error| anyhow!("{} cannot start: {error}", row.name))?;
-            mounted.push((row, started.routes.with_state(())));
-            services.extend(started.provides.map(|service| (row.name, service)));
-        }
-        services.into_iter().for_each(|(_, service)| service.join(&mut context.peers));
+        let brief = options.processes.then(|| Brief::new(&context, config_text));
+        let apps = Arc::new(Apps::start(&mut context, brief).await?);
+        let listeners = Listeners::default();
+        door::open(&context, &listeners).await?;
 
-        let edge = Arc::new(Edge::new(&context, mounted));
-        let closing = CancellationToken::new();
+        let edge = Arc::new(Edge::new(&context, apps.clone()));
         let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let handle = move |peer: SocketAddr, request| edge.clone().handle(peer.ip(), request);
-        let edge = tokio::spawn(server::serve(listener, Protocols::Http1, closing.clone(), handle));
+        listeners.tasks.spawn(server::serve(
+            listener,
+            Protocols::Http1,
+            listeners.closing.clone(),
+            handle,
+        ));
         tracing::info!(%address, public_url = context.public_url, "listening");
-        Ok(Self { address, context, closing, edge, _lock: lock })
+        Ok(Self { address, context, apps, listeners, _lock: lock })
     }
 
     /// Where this machine reaches the edge.
@@ -104,11 +106,11 @@ impl Host {
         tracing::info!("draining");
         let limit = self.context.config.x402.handler_timeout_ms.duration() + DRAIN_MARGIN;
         let drain = async {
-            self.closing.cancel();
-            let _ = self.edge.await;
-            self.context.stopping.cancel();
-            self.context.tasks.close();
-            self.context.tasks.wait().await;
+            self.listeners.closing.cancel();
+            self.listeners.tasks.close();
+            self.listeners.tasks.wait().await;
+            self.apps.stop().await;
+            self.context.drain().await;
         };
         match tokio::time::timeout(limit, drain).await {
             Ok(()) => tracing::info!("stopped"),
@@ -117,23 +119,12 @@ impl Host {
     }
 }
 
-/// An app reaches only the peers that its row names.
-fn context_for(row: &Row, host: &Context, services: &[(&str, Provides)]) -> Context {
-    let mut context = host.clone();
-    context.peers = Peers::default();
-    for (_, service) in services.iter().filter(|(name, _)| row.peers.contains(name)) {
-        service.clone().join(&mut context.peers);
-    }
-    context
-}
-
-async fn bind(listen: &str) -> Result<TcpListener> {
+pub async fn bind(listen: &str) -> Result<TcpListener> {
     let bound = match listen.trim().trim_start_matches(':').parse::<u16>() {
         Ok(port) => TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await,
         Err(_) => TcpListener::bind(listen.trim()).await,
     };
-    bound
-        .with_context(|| format!("cannot listen on {listen}; choose another address with --listen"))
+    bound.with_context(|| format!("cannot listen on {listen}; is it in use?"))
 }
 
 fn local_url(mut address: SocketAddr) -> String {

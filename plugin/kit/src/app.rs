@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use axum::Router;
-use farebox_plane::{Iam, Ledger, Marketplace, Peers, Rail, Wallets};
+use farebox_plane::{Iam, Ledger, Marketplace, Peers, Rail, Remote, Wallets, rail};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Clock, Config, operation::Spec};
@@ -55,6 +55,13 @@ impl Context {
             stopping: CancellationToken::new(),
         }
     }
+
+    /// Ends the background loops, and waits for them and for the work in hand.
+    pub async fn drain(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
 }
 
 /// A running app.
@@ -82,6 +89,32 @@ pub enum Provides {
 }
 
 impl Provides {
+    /// The client for the service of `app`, if it has one.
+    pub fn remote(app: &str, remote: Remote) -> Option<Self> {
+        let remote = Arc::new(remote);
+        Some(match app {
+            "iam" => Self::Iam(remote),
+            "wallets" => Self::Wallets(remote),
+            "marketplace" => Self::Marketplace(remote),
+            "ledger" => Self::Ledger(remote),
+            "x402" => Self::Rail(remote),
+            _ => return None,
+        })
+    }
+
+    /// The service's gRPC name and routes, for the host's other processes.
+    pub fn grpc(self) -> (&'static str, Router) {
+        match self {
+            Self::Iam(service) => ("farebox.Iam", farebox_plane::iam_routes(service)),
+            Self::Wallets(service) => ("farebox.Wallets", farebox_plane::wallets_routes(service)),
+            Self::Marketplace(service) => {
+                ("farebox.Marketplace", farebox_plane::marketplace_routes(service))
+            }
+            Self::Ledger(service) => ("farebox.Ledger", farebox_plane::ledger_routes(service)),
+            Self::Rail(service) => ("x402", rail::rail_routes(service, rail::Callers::Apps)),
+        }
+    }
+
     /// Makes the service callable through `peers`.
     pub fn join(self, peers: &mut Peers) {
         match self {

@@ -1,6 +1,6 @@
 //! `farebox.toml`.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -26,6 +26,33 @@ pub struct Config {
     pub max_body_bytes: usize,
     pub gateway: GatewayConfig,
     pub x402: RailConfig,
+    pub plane: PlaneConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PlaneConfig {
+    pub deadline_ms: Millis,
+    pub restart_after_ms: Millis,
+    pub tcp: Option<PlaneTcp>,
+}
+
+/// The plane on TCP. Every field is required, so it is never open or in the clear.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PlaneTcp {
+    pub listen: String,
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+    pub token_file: PathBuf,
+}
+
+impl Default for PlaneConfig {
+    fn default() -> Self {
+        Self { deadline_ms: Millis(2_000), restart_after_ms: Millis(10_000), tcp: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -56,6 +83,7 @@ impl Default for Config {
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
             gateway: GatewayConfig::default(),
             x402: RailConfig::default(),
+            plane: PlaneConfig::default(),
         }
     }
 }
@@ -220,6 +248,7 @@ mod tests {
             ("[x402]\n\nlease_ms = 10", "x402.lease_ms", 3),
             ("[x402]\nlease_ms = 900_000", "x402.lease_ms", 2),
             ("[gateway]\nbeta = []", "gateway.beta", 2),
+            ("\n[plane.tcp]\nlisten = \"8403\"", "plane.tcp", 2),
         ] {
             let error = Config::parse(text).unwrap_err();
             assert_eq!((error.key.as_str(), error.line), (key, line), "{error}");

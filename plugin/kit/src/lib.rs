@@ -18,6 +18,7 @@ pub mod secret_file;
 pub mod server;
 pub mod settle;
 pub mod text;
+pub mod tls;
 
 pub use farebox_plane::Principal;
 

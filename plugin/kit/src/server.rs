@@ -22,10 +22,13 @@ use crate::ApiError;
 
 const MAX_CONNECTIONS: usize = 10_000;
 /// Room for a 64 KiB payment beside the other headers.
-const MAX_HEAD_BYTES: u32 = 128 * 1024;
+pub const MAX_HEAD_BYTES: u32 = 128 * 1024;
 /// Also how long an idle connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The largest flow-control window of HTTP/2.
+pub const MAX_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 /// What a listener speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +57,10 @@ pub async fn serve<L, H, F>(
     http.http2()
         .max_header_list_size(MAX_HEAD_BYTES)
         .max_concurrent_streams(MAX_CONNECTIONS as u32);
+    // Every buyer shares one such connection, so neither a slow reader nor many hang-ups may end it.
+    http.http2()
+        .initial_connection_window_size(MAX_WINDOW_BYTES)
+        .max_pending_accept_reset_streams(MAX_CONNECTIONS);
     if protocols == Protocols::Http1 {
         http = http.http1_only();
     }

@@ -1,14 +1,17 @@
 //! The plane: the services that apps call each other with, generated from `proto/`.
 //!
-//! Each service is a trait with one implementation, in the app that owns it. Messages gain fields
-//! over time, so build them with `..Default::default()`.
+//! Each service is a trait with one implementation, in the app that owns it. In one process it is
+//! called directly; across processes, [`Remote`] implements the same trait over gRPC. Messages gain
+//! fields over time, so build them with `..Default::default()`.
 
 mod peers;
 pub mod rail;
+mod remote;
+pub mod serve;
 
 use std::{fmt, sync::Arc};
 
-pub use self::{peers::*, rail::Rail};
+pub use self::{peers::*, rail::Rail, remote::Remote};
 
 /// A peer did not answer. A write may or may not have happened.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,9 +1,14 @@
 //! The messages of `x402.proto`, and the rail's trait.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
+use axum::Router;
+use prost::Message;
+use tonic::metadata::{MetadataMap, MetadataValue};
 
 pub use self::settle_reply::Outcome;
-use crate::{Absent, Principal, Unavailable};
+use crate::{Absent, Principal, Remote, Unavailable, serve::unary};
 
 include!(concat!(env!("OUT_DIR"), "/x402.rs"));
 
@@ -38,5 +43,78 @@ impl Rail for Absent {
 
     async fn complete(&self, _: CompleteRequest) -> Result<CompleteReply, Unavailable> {
         Err(Self::error("x402"))
+    }
+}
+
+const SETTLE: &str = "/x402/settle";
+const COMPLETE: &str = "/x402/complete";
+const PRINCIPAL: &str = "farebox-principal-bin";
+
+#[async_trait]
+impl Rail for Remote {
+    async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable> {
+        let mut request = tonic::Request::new(request);
+        let metadata = request.metadata_mut();
+        match caller {
+            Caller::Anonymous => {}
+            Caller::Known(principal) => drop(
+                metadata
+                    .insert_bin(PRINCIPAL, MetadataValue::from_bytes(&principal.encode_to_vec())),
+            ),
+            Caller::Key(key) => {
+                // A key that cannot travel is still a bad key, not a missing one.
+                let bearer = format!("Bearer {key}")
+                    .parse()
+                    .unwrap_or(MetadataValue::from_static("Bearer ?"));
+                metadata.insert("authorization", bearer);
+            }
+        }
+        let reply: SettleReply = self.call(SETTLE, request).await?;
+        reply.outcome.ok_or_else(|| {
+            Unavailable::new("x402", "its reply has no outcome that this version knows")
+        })
+    }
+
+    async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+        self.call(COMPLETE, tonic::Request::new(report)).await
+    }
+}
+
+/// Who can reach a socket that serves the rail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callers {
+    /// The host's own processes, which pass on the principal that the edge resolved.
+    Apps,
+    /// Other services. They must show the buyer's API key.
+    Outside,
+}
+
+/// Serves [`Rail`] over gRPC.
+pub fn rail_routes(rail: Arc<dyn Rail>, callers: Callers) -> Router {
+    let settle = unary(&rail, move |rail, request: tonic::Request<SettleRequest>| async move {
+        let (metadata, _, mut request) = request.into_parts();
+        if callers == Callers::Outside {
+            request.host_run.clear();
+        }
+        Ok(SettleReply { outcome: Some(rail.settle(caller(&metadata, callers), request).await?) })
+    });
+    let complete =
+        unary(&rail, |rail, report| async move { rail.complete(report.into_inner()).await });
+    Router::new().route(SETTLE, settle).route(COMPLETE, complete)
+}
+
+/// An identity that is offered but cannot be believed becomes a bad key, so it never falls through.
+fn caller(metadata: &MetadataMap, callers: Callers) -> Caller {
+    let bad_key = Caller::Key(String::new());
+    if let Some(principal) = metadata.get_bin(PRINCIPAL) {
+        let principal = principal.to_bytes().ok().and_then(|bytes| Principal::decode(bytes).ok());
+        return principal.filter(|_| callers == Callers::Apps).map_or(bad_key, Caller::Known);
+    }
+    let Some(authorization) = metadata.get("authorization") else { return Caller::Anonymous };
+    match authorization.to_str().unwrap_or("").split_once(' ') {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => {
+            Caller::Key(key.trim().to_owned())
+        }
+        _ => bad_key,
     }
 }

@@ -14,7 +14,7 @@ impl Api {
     pub fn new(base: &str) -> Self {
         static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
             let client = reqwest::Client::builder()
-                .tls_backend_preconfigured(farebox_kit::outbound::tls().unwrap());
+                .tls_backend_preconfigured(farebox_kit::tls::client().unwrap());
             // Each test has a runtime and a server of its own, so no connection is kept.
             client
                 .no_proxy()

@@ -16,7 +16,7 @@ pub use self::{
     http::{Answer, Api, Exchange, raw},
     payment::Payment,
     programs::*,
-    server::{Farebox, Process},
+    server::{Farebox, Mode, Process, signal},
     upstream::Upstream,
 };
 
@@ -110,10 +110,14 @@ impl Market {
 
     /// `config` goes at the top level, before the `[gateway]` table.
     pub async fn with(config: &str) -> Self {
+        Self::run(config, Mode::Suite).await
+    }
+
+    pub async fn run(config: &str, mode: Mode) -> Self {
         let config = format!(
             "beta = [\"x402\"]\n{config}\n[gateway]\nallow_upstreams = [\"127.0.0.1\"]\nidle_timeout_ms = 3000\n"
         );
-        let (farebox, upstream) = (Farebox::start(&config).await, Upstream::start().await);
+        let (farebox, upstream) = (Farebox::start(&config, mode).await, Upstream::start().await);
         let (seller, buyer) =
             (Org::create(&farebox.admin, "0").await, Org::create(&farebox.admin, "1").await);
         let wallet = seller

@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     path::PathBuf,
     process::{ExitStatus, Stdio},
@@ -7,13 +8,14 @@ use std::{
 };
 
 use rusqlite::Connection;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     process::{Child, ChildStdout, Command},
 };
 
-use super::{Api, farebox};
+use super::{Api, Value, eventually, farebox, succeeds};
 
 /// A child process whose first line of output ends with its URL.
 pub struct Process {
@@ -43,10 +45,23 @@ pub struct Farebox {
     pub process: Process,
     pub admin: Api,
     pub folder: TempDir,
+    processes: bool,
+}
+
+/// How a test wants the server run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// As `FAREBOX_TEST_PROCESSES` says.
+    Suite,
+    Processes,
+    /// The data folder is a small file system of its own, in a private mount namespace.
+    SmallDisk,
 }
 
 impl Farebox {
-    pub async fn start(config: &str) -> Self {
+    pub async fn start(config: &str, mode: Mode) -> Self {
+        let processes =
+            mode == Mode::Processes || std::env::var_os("FAREBOX_TEST_PROCESSES").is_some();
         // Below the range that the system hands out, so that a restart finds its port still free.
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let folder = tempfile::tempdir().unwrap();
@@ -54,12 +69,23 @@ impl Farebox {
         for _ in 0..5 {
             let port = 10_000
                 + (std::process::id() * 97 + STARTED.fetch_add(1, Ordering::Relaxed)) % 20_000;
-            if let Some(process) =
-                Process::start(&mut serve(&folder, &format!("127.0.0.1:{port}"))).await
+            let mut command = if mode == Mode::SmallDisk { on_a_small_disk() } else { farebox() };
+            if let Some(process) = Process::start(serve(
+                &mut command,
+                &folder,
+                &format!("127.0.0.1:{port}"),
+                processes,
+            ))
+            .await
             {
-                let admin = Api::new(&process.url)
-                    .with_key(&fs::read_to_string(folder.path().join("data/admin.key")).unwrap());
-                return Self { process, admin, folder };
+                let key = fs::read_to_string(format!("/proc/{}/cwd/data/admin.key", process.pid()))
+                    .unwrap();
+                return Self {
+                    admin: Api::new(&process.url).with_key(&key),
+                    process,
+                    folder,
+                    processes,
+                };
             }
         }
         panic!("farebox did not start: {}", fs::read_to_string(folder.path().join("log")).unwrap());
@@ -78,12 +104,17 @@ impl Farebox {
     }
 
     pub fn terminate(&self) {
-        signal(self.process.pid(), "TERM");
+        assert!(signal(self.process.pid(), Signal::TERM));
     }
 
     pub async fn restart(&mut self) {
-        let restarted =
-            Process::start(&mut serve(&self.folder, &self.process.url["http://".len()..])).await;
+        let restarted = Process::start(serve(
+            &mut farebox(),
+            &self.folder,
+            &self.process.url["http://".len()..],
+            self.processes,
+        ))
+        .await;
         self.process =
             restarted.unwrap_or_else(|| panic!("farebox did not restart: {}", self.log()));
     }
@@ -93,7 +124,7 @@ impl Farebox {
         fs::write(&path, edit(fs::read_to_string(&path).unwrap())).unwrap();
     }
 
-    fn connect(&self, app: &str) -> Connection {
+    pub fn connect(&self, app: &str) -> Connection {
         let connection = Connection::open(self.data_dir().join(format!("{app}.db"))).unwrap();
         connection.busy_timeout(Duration::from_secs(10)).unwrap();
         connection
@@ -112,15 +143,34 @@ impl Farebox {
             .unwrap()
     }
 
-    /// Checks the books from their rows alone.
-    pub fn books_balance(&self) {
-        assert_eq!(self.count("ledger", "(SELECT 1 FROM entries GROUP BY cause, source HAVING sum(amount) != 0 OR count(*) != 2)"), 0);
-        for account in ["available", "pending"] {
-            let sum = format!(
-                "(SELECT total(amount) FROM entries WHERE org = balances.org AND account = '{account}')"
-            );
-            assert_eq!(self.count("ledger", &format!("balances WHERE {account} != {sum}")), 0);
-        }
+    pub fn verify(&self) -> Command {
+        let mut command = farebox();
+        command.args(["verify", "--json"]).arg("--data").arg(self.data_dir());
+        command
+    }
+
+    /// Checks that `farebox verify` is clean, and returns its report.
+    pub async fn books_balance(&self) -> Value {
+        serde_json::from_str(&succeeds(&mut self.verify()).await).unwrap()
+    }
+
+    /// The process id of each app that has one.
+    pub async fn pids(&self) -> BTreeMap<String, u32> {
+        let apps = self.admin.get("/v1/apps").await.ok()["apps"].take();
+        apps.as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|app| Some((super::text(&app["name"]), app["pid"].as_u64()? as u32)))
+            .collect()
+    }
+
+    pub async fn ready(&self) {
+        eventually(async || {
+            Some(self.admin.get("/readyz").await)
+                .filter(|answer| answer.status != 200)
+                .map_or(Ok(()), |answer| Err(answer.body))
+        })
+        .await;
     }
 }
 
@@ -135,16 +185,34 @@ impl Drop for Farebox {
     }
 }
 
-pub fn signal(pid: u32, name: &str) {
-    let sent =
-        std::process::Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status();
-    assert!(sent.unwrap().success());
+/// Signals a process that a test's server started. False if it is gone.
+pub fn signal(pid: u32, signal: Signal) -> bool {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).is_ok()
 }
 
-fn serve(folder: &TempDir, listen: &str) -> Command {
+fn on_a_small_disk() -> Command {
+    let mut command = Command::new("unshare");
+    let script = r#"mkdir -p data && mount -t tmpfs -o size=64m tmpfs data && exec "$0" "$@""#;
+    command.args([
+        "--user",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+        env!("CARGO_BIN_EXE_farebox"),
+    ]);
+    command
+}
+
+fn serve<'a>(
+    command: &'a mut Command,
+    folder: &TempDir,
+    listen: &str,
+    processes: bool,
+) -> &'a mut Command {
     let log = File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
-    let mut command = farebox();
     command.current_dir(folder).env("FAREBOX_LOG", "debug").stderr(log);
     command.args(["serve", "--data", "data", "--config", "config.toml", "--listen", listen]);
-    command
+    command.args(processes.then_some("--processes"))
 }

@@ -45,6 +45,13 @@ impl Upstream {
         self.calls.lock().len()
     }
 
+    /// The settlement id of each call; empty for a call without one.
+    pub fn settlements(&self) -> Vec<String> {
+        let id =
+            |call: &Call| Some(call.headers.get("x-farebox-settlement")?.to_str().ok()?.to_owned());
+        self.calls.lock().iter().map(|call| id(call).unwrap_or_default()).collect()
+    }
+
     pub fn last(&self) -> Call {
         self.calls.lock().last().unwrap().clone()
     }

@@ -37,7 +37,7 @@ impl Client {
     pub fn new(connection: &Connection) -> Result<Self> {
         let api_key = std::env::var("FAREBOX_API_KEY").ok();
         let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(outbound::tls()?)
+            .tls_backend_preconfigured(farebox_kit::tls::client()?)
             // A redirect would carry a payment to somewhere else.
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)

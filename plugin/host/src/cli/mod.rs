@@ -9,6 +9,7 @@ mod payer;
 mod serve;
 mod signer;
 mod table;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,11 @@ enum Command {
     /// Make a signing key, and link it to your org
     #[command(subcommand)]
     Signer(signer::SignerCommand),
+    /// Audit a data folder, running or stopped, and exit 1 on a mismatch
+    Verify(verify::Verify),
+    /// Run one app for `serve --processes`
+    #[command(hide = true)]
+    Plugin { app: String },
 }
 
 pub async fn run() -> ExitCode {
@@ -56,5 +62,10 @@ async fn dispatch(matches: &ArgMatches) -> Result<()> {
         Command::Serve(options) => serve::run(options).await,
         Command::Pay(pay) => pay.run().await,
         Command::Signer(command) => command.run().await,
+        Command::Verify(verify) => verify.run(),
+        Command::Plugin { app } => {
+            serve::start_logging()?;
+            farebox::run_plugin(&app).await
+        }
     }
 }

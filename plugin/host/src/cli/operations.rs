@@ -3,7 +3,6 @@
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 use farebox_kit::operation::{Field, Kind, Place, Spec};
-use farebox_manifest::APPS;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
@@ -13,12 +12,8 @@ use super::{
     table,
 };
 
-fn specs() -> impl Iterator<Item = Spec> {
-    APPS.iter().flat_map(|row| row.app.operations())
-}
-
 pub fn add_commands(root: Command) -> Command {
-    specs().fold(root, |root, spec| {
+    farebox::operations().into_iter().fold(root, |root, spec| {
         let words: Vec<_> = spec.command.split(' ').collect();
         nest(root, &words, &spec)
     })
@@ -82,7 +77,7 @@ pub fn chosen(mut matches: &ArgMatches) -> Option<(Spec, &ArgMatches)> {
         words.push(word);
         matches = below;
     }
-    Some((specs().find(|spec| spec.command == words.join(" "))?, matches))
+    Some((farebox::operations().into_iter().find(|spec| spec.command == words.join(" "))?, matches))
 }
 
 pub async fn run(client: &Client, spec: &Spec, arguments: &ArgMatches) -> Result<()> {

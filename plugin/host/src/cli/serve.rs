@@ -28,7 +28,7 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 /// Logs to standard error: text on a terminal, and JSON lines anywhere else.
-fn start_logging() -> Result<()> {
+pub fn start_logging() -> Result<()> {
     let level = std::env::var("FAREBOX_LOG").unwrap_or_else(|_| "info".into());
     let level: LevelFilter = level.trim().parse().context("FAREBOX_LOG")?;
     // Libraries stay at warnings, since their debug output can hold headers.

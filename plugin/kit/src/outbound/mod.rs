@@ -3,7 +3,7 @@
 mod guard;
 mod idle;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, time::Duration};
 
 use axum::{
     body::Body,
@@ -35,16 +35,6 @@ pub fn base_url(text: &str) -> Result<Url, String> {
         return Err(format!("must be a plain URL of at most {MAX_URL_BYTES} bytes"));
     }
     Ok(url)
-}
-
-/// TLS that trusts the system's certificate authorities.
-pub fn tls() -> Result<rustls::ClientConfig, rustls::Error> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// Removes the headers that describe one connection, which a proxy must not pass on.
@@ -88,7 +78,8 @@ impl Outbound {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(config.gateway.connect_timeout_ms.duration()));
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls()?).https_or_http();
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(crate::tls::client()?).https_or_http();
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             // Shorter than the 5 seconds after which common servers close an idle connection.

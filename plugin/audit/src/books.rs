@@ -1,0 +1,75 @@
+//! The ledger against itself.
+
+use std::collections::BTreeMap;
+
+use rusqlite::{Connection, Result};
+
+use crate::Report;
+
+/// Every entry that the deposits and transfers call for, with `n` of 1, and every entry that
+/// exists, with `n` of -1. They cancel exactly when each id moved its money once.
+const UNEXPLAINED_ENTRIES: &str = "
+    WITH held AS NOT MATERIALIZED (SELECT * FROM transfers WHERE state != 'refused' AND payer != ''),
+    tally (cause, source, org, account, amount, n) AS (
+        SELECT 'deposit', seq, '', 'outside', -amount, 1 FROM deposits
+        UNION ALL SELECT 'deposit', seq, org, 'available', amount, 1 FROM deposits
+        UNION ALL SELECT 'hold', seq, payer, 'available', -amount, 1 FROM held
+        UNION ALL SELECT 'hold', seq, payee, 'pending', amount, 1 FROM held
+        UNION ALL SELECT 'post', seq, payee, 'pending', -amount, 1 FROM held WHERE state = 'posted'
+        UNION ALL SELECT 'post', seq, payee, 'available', amount, 1 FROM held WHERE state = 'posted'
+        UNION ALL SELECT 'void', seq, payee, 'pending', -amount, 1 FROM held WHERE state = 'voided'
+        UNION ALL SELECT 'void', seq, payer, 'available', amount, 1 FROM held WHERE state = 'voided'
+        UNION ALL SELECT cause, source, org, account, amount, -1 FROM entries)
+    SELECT format('%s %d, %d on %s of %s', cause, source, amount, account, org) FROM tally
+    GROUP BY cause, source, org, account, amount HAVING sum(n) != 0";
+
+const UNAUDITED_SETTLEMENTS: &str = "
+    SELECT ref FROM (
+        SELECT 'x402_' || lower(hex(id)) AS ref, 1 AS n FROM transfers WHERE state != 'refused' AND payer != ''
+        UNION ALL SELECT ref, -1 FROM audit WHERE type = 'x402.settlement')
+    GROUP BY ref HAVING sum(n) != 0";
+
+pub fn check(ledger: &Connection, report: &mut Report) -> Result<()> {
+    report.none_of(
+        ledger,
+        "this entry is missing, repeated or has no cause",
+        UNEXPLAINED_ENTRIES,
+    )?;
+    report.none_of(ledger, "it does not have exactly one audit record", UNAUDITED_SETTLEMENTS)?;
+    replay_entries(ledger, report)
+}
+
+/// Adds the entries up in order, and compares the result with the stored balances.
+fn replay_entries(ledger: &Connection, report: &mut Report) -> Result<()> {
+    let mut sums = BTreeMap::<(String, String), i128>::new();
+    let mut statement =
+        ledger.prepare("SELECT seq, org, account, amount FROM entries ORDER BY seq")?;
+    for entry in statement.query_map([], |row| <(i64, String, String, i64)>::try_from(row))? {
+        let (seq, org, account, amount) = entry?;
+        let may_go_negative = account == "outside";
+        let sum = sums.entry((org, account)).or_default();
+        *sum += i128::from(amount);
+        if *sum < 0 && amount < 0 && !may_go_negative {
+            report.mismatch(format!("entry {seq}: it overdraws a balance"));
+        }
+        report.entries += 1;
+    }
+    let total: i128 = sums.values().sum();
+    if total != 0 {
+        report.mismatch(format!("the entries sum to {total}, not to zero"));
+    }
+
+    let sql = "SELECT org, 'available', available FROM balances UNION ALL SELECT org, 'pending', pending FROM balances";
+    for balance in
+        ledger.prepare(sql)?.query_map([], |row| <(String, String, i64)>::try_from(row))?
+    {
+        let (org, account, amount) = balance?;
+        *sums.entry((org, account)).or_default() -= i128::from(amount);
+    }
+    for ((org, account), gap) in
+        sums.iter().filter(|((_, account), gap)| account != "outside" && **gap != 0)
+    {
+        report.mismatch(format!("{org}: its {account} balance differs from its entries by {gap}"));
+    }
+    Ok(())
+}

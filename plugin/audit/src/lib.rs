@@ -1,0 +1,84 @@
+//! The auditor: it checks the ledger's rows against each other, and against the rail's.
+//!
+//! It reads SQL and shares no code with the apps, so that it cannot share their mistakes. It never
+//! writes, and is sound while the server runs.
+
+mod books;
+mod deliveries;
+mod payments;
+
+use std::{collections::BTreeMap, path::Path};
+
+use rusqlite::{Connection, OpenFlags, Result};
+use serde::Serialize;
+
+pub use self::deliveries::{Delivery, check_deliveries};
+
+const MAX_EXAMPLES: usize = 20;
+
+/// What an audit found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub entries: u64,
+    /// How many payments stand at each ending: `refused`, `covered`, `delivered`, `redeemable`,
+    /// `refunded`, `owed`, or `open` for one that is still on its way.
+    pub payments: BTreeMap<&'static str, u64>,
+    pub mismatches: u64,
+    /// The first mismatches, in words.
+    pub examples: Vec<String>,
+}
+
+impl Report {
+    pub fn mismatch(&mut self, what: String) {
+        self.mismatches += 1;
+        if self.examples.len() < MAX_EXAMPLES {
+            self.examples.push(what);
+        }
+    }
+
+    /// Records a mismatch for each row of `sql`, which selects what is wrong as text.
+    fn none_of(&mut self, db: &Connection, problem: &str, sql: &str) -> Result<()> {
+        let mut statement = db.prepare(sql)?;
+        for subject in statement.query_map([], |row| row.get::<_, String>(0))? {
+            self.mismatch(format!("{}: {problem}", subject?));
+        }
+        Ok(())
+    }
+}
+
+/// Audits the stores in a data folder.
+pub fn audit_folder(data_dir: &Path) -> Result<Report> {
+    let open =
+        |name| Connection::open_with_flags(data_dir.join(name), OpenFlags::SQLITE_OPEN_READ_ONLY);
+    let rail = data_dir.join("x402.db").exists().then(|| open("x402.db")).transpose()?;
+    audit(rail.as_ref(), &open("ledger.db")?)
+}
+
+/// Audits the ledger, and the rail if it has ever run.
+///
+/// The two stores cannot be read at one instant. States only move forward, so the ledger is checked
+/// against an earlier view of the rail for what it must have, and a later one for what it may.
+pub fn audit(rail: Option<&Connection>, ledger: &Connection) -> Result<Report> {
+    let mut report = Report::default();
+    let earlier = rail.map(snapshot).transpose()?;
+    let ledger = snapshot(ledger)?;
+    books::check(&ledger, &mut report)?;
+    if let Some(earlier) = earlier {
+        payments::check_claims(&earlier, &ledger, &mut report)?;
+    }
+    let later = rail.map(snapshot).transpose()?;
+    payments::check_transfers(&ledger, later.as_deref(), &mut report)?;
+    Ok(report)
+}
+
+fn snapshot(db: &Connection) -> Result<rusqlite::Transaction<'_>> {
+    let transaction = db.unchecked_transaction()?;
+    // A transaction takes its view at its first read.
+    transaction.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
+    Ok(transaction)
+}
+
+fn name(id: &[u8]) -> String {
+    id.iter().fold("x402_".into(), |text, byte| format!("{text}{byte:02x}"))
+}

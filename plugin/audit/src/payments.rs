@@ -1,0 +1,107 @@
+//! The rail's claims against the ledger's transfers.
+
+use rusqlite::{Connection, OptionalExtension, Result};
+
+use crate::{Report, name};
+
+/// Payer, payee and amount.
+type Terms = (Option<String>, String, i64);
+
+/// Where a payment stands, if its two states make sense together.
+fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> {
+    Some(match (payment, delivery, attempts) {
+        (_, _, 4..) => return None,
+        ("refused", "waiting", 0) => "refused",
+        ("covered", "waiting", 0) => "covered",
+        ("cleared", "delivered", 1..) => "delivered",
+        ("settled", "waiting" | "failed" | "lapsed", 0..=2) => "redeemable",
+        ("voided", "waiting" | "failed" | "lapsed", _) => "refunded",
+        ("owed", "waiting" | "failed" | "lapsed", _) => "owed",
+        ("unsent", "waiting", 0) | ("dispatched", "waiting" | "leased", 0) => "open",
+        ("settled", ..) | ("voiding", "waiting" | "failed" | "lapsed", _) => "open",
+        _ => return None,
+    })
+}
+
+/// What the rail had recorded, the ledger must have by now.
+pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report) -> Result<()> {
+    let mut transfer =
+        ledger.prepare("SELECT state, payer, payee, amount FROM transfers WHERE id = ?")?;
+    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts, payer, payee_org, amount FROM settlements")?;
+    let mut rows = claims.query([])?;
+    while let Some(row) = rows.next()? {
+        let (id, backend, payment, delivery, attempts): (Vec<u8>, String, String, String, u32) =
+            row.try_into()?;
+        let terms: Terms = (row.get(5)?, row.get(6)?, row.get(7)?);
+        match ending(&payment, &delivery, attempts) {
+            Some(ending) => *report.payments.entry(ending).or_default() += 1,
+            None => report.mismatch(format!(
+                "{}: it cannot be {payment} and {delivery} after {attempts} attempts",
+                name(&id)
+            )),
+        }
+        let allowed: &[&str] = match payment.as_str() {
+            _ if backend != "ledger" => &["absent"],
+            "unsent" | "dispatched" => &["absent", "refused", "pending", "posted", "voided"],
+            "settled" if delivery == "delivered" => &["pending", "posted"],
+            "settled" => &["pending", "posted", "voided"],
+            "cleared" => &["posted"],
+            "voiding" => &["pending", "voided"],
+            "voided" => &["voided"],
+            _ => &["absent", "refused"],
+        };
+        let found = transfer.query_row([&id], |row| {
+            Ok((row.get::<_, String>(0)?, (row.get(1)?, row.get(2)?, row.get(3)?)))
+        });
+        let (state, booked): (String, Terms) =
+            found.optional()?.unwrap_or(("absent".into(), terms.clone()));
+        if !allowed.contains(&state.as_str()) {
+            report.mismatch(format!(
+                "{}: it is {payment} and {delivery} on the rail, but {state} on the ledger",
+                name(&id)
+            ));
+        } else if booked != terms {
+            report.mismatch(format!(
+                "{}: the ledger has other parties or another amount than its claim",
+                name(&id)
+            ));
+        }
+    }
+    let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements AS spent WHERE payment = 'covered' AND NOT EXISTS (
+                   SELECT 1 FROM settlements AS paid WHERE paid.id = spent.covered_by AND paid.settled_ms IS NOT NULL
+                   AND paid.signer = spent.signer AND paid.fingerprint = spent.fingerprint)";
+    report.none_of(rail, "no payment by its signer for its request covers it", sql)
+}
+
+/// What the ledger had done, the rail must have asked for by now.
+pub fn check_transfers(
+    ledger: &Connection,
+    rail: Option<&Connection>,
+    report: &mut Report,
+) -> Result<()> {
+    let mut claim = rail
+        .map(|rail| rail.prepare("SELECT payment, delivery FROM settlements WHERE id = ?"))
+        .transpose()?;
+    let mut transfers =
+        ledger.prepare("SELECT id, state FROM transfers WHERE state != 'refused'")?;
+    for transfer in transfers.query_map([], |row| <(Vec<u8>, String)>::try_from(row))? {
+        let (id, state) = transfer?;
+        let found =
+            claim.as_mut().map(|claim| claim.query_row([&id], |row| row.try_into()).optional());
+        let (payment, delivery): (String, String) =
+            found.transpose()?.flatten().unwrap_or(("absent".into(), "unknown".into()));
+        let asked_for = match state.as_str() {
+            "pending" => ["dispatched", "settled", "cleared", "voiding", "voided"]
+                .contains(&payment.as_str()),
+            "posted" => delivery == "delivered",
+            _ => payment == "voiding" || payment == "voided",
+        };
+        if !asked_for {
+            report.mismatch(format!(
+                "{}: it is {state} on the ledger, but {payment} and {delivery} on the rail",
+                name(&id)
+            ));
+        }
+    }
+    Ok(())
+}

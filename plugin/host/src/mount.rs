@@ -1,0 +1,93 @@
+//! The manifest's apps, as the host runs them.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use axum::{
+    Router,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use farebox_kit::{Context, Provides, Started};
+use farebox_manifest::{APPS, Row, start_order};
+use tower::ServiceExt;
+
+use crate::processes::{self, Brief, Supervised};
+
+/// In the order that they started.
+pub struct Apps(pub Vec<Mounted>);
+
+pub struct Mounted {
+    pub row: Row,
+    pub place: Place,
+}
+
+pub enum Place {
+    Off,
+    Here(Router),
+    Child(Arc<Supervised>),
+}
+
+impl Apps {
+    /// Starts each app after its peers, as a child if there is a `brief` for one. Leaves every
+    /// service in `context.peers`.
+    pub async fn start(context: &mut Context, brief: Option<Brief>) -> Result<Self> {
+        let (mut apps, mut services) = (Vec::new(), Vec::<(&str, Provides)>::new());
+        for row in start_order(APPS)? {
+            let (place, service) = match &brief {
+                _ if !row.is_on(&context.config) => {
+                    tracing::warn!(
+                        app = row.name,
+                        "this beta app is off; name it in `beta` to turn it on"
+                    );
+                    (Place::Off, None)
+                }
+                Some(brief) => {
+                    let child = Supervised::start(row.name, context, brief).await?;
+                    (Place::Child(child), processes::service(row.name, context)?)
+                }
+                None => {
+                    let started = start(&row, context, &services).await?;
+                    (Place::Here(started.routes.with_state(())), started.provides)
+                }
+            };
+            apps.push(Mounted { row, place });
+            services.extend(service.map(|service| (row.name, service)));
+        }
+        services.into_iter().for_each(|(_, service)| service.join(&mut context.peers));
+        Ok(Self(apps))
+    }
+
+    /// The running app that serves `path`.
+    pub fn owner(&self, path: &str) -> Option<&Mounted> {
+        self.0.iter().find(|app| app.row.owns(path) && !matches!(app.place, Place::Off))
+    }
+
+    /// Stops the children, each before the peers that it still needs.
+    pub async fn stop(&self) {
+        for app in self.0.iter().rev() {
+            if let Place::Child(child) = &app.place {
+                child.stop().await;
+            }
+        }
+    }
+}
+
+impl Mounted {
+    pub async fn serve(&self, request: Request) -> Response {
+        match &self.place {
+            Place::Off => farebox_kit::ApiError::not_found("route").into_response(),
+            Place::Here(routes) => routes.clone().oneshot(request).await.into_response(),
+            Place::Child(child) => child.forward(request).await.into_response(),
+        }
+    }
+}
+
+/// Starts an app in this process. Of `services`, it reaches only the peers that its row names.
+pub async fn start(row: &Row, context: &Context, services: &[(&str, Provides)]) -> Result<Started> {
+    let mut context = context.clone();
+    for (_, service) in services.iter().filter(|(name, _)| row.peers.contains(name)) {
+        service.clone().join(&mut context.peers);
+    }
+    row.app.start(&context).await.map_err(|error| anyhow!("{} cannot start: {error}", row.name))
+}

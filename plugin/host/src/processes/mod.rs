@@ -1,0 +1,52 @@
+//! `serve --processes`: each app as a child, on a Unix socket that carries its HTTP routes and its
+//! gRPC service.
+
+mod forward;
+mod plugin;
+mod supervisor;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use farebox_kit::{Context, Provides};
+use farebox_plane::Remote;
+use serde::{Deserialize, Serialize};
+
+pub use self::{plugin::run_plugin, supervisor::Supervised};
+use crate::data_dir;
+
+/// The line that asks a child to drain and exit. The end of its input means that the host is gone.
+const STOP: &str = "stop";
+
+/// The first line of a child's input. It holds the config's text, so that a child restarted after
+/// the file was edited still agrees with the others.
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    data_dir: PathBuf,
+    config: String,
+    public_url: String,
+    host_run: String,
+}
+
+impl Brief {
+    pub fn new(context: &Context, config: String) -> Self {
+        let Context { data_dir, public_url, host_run, .. } = context.clone();
+        Self { data_dir, config, public_url, host_run }
+    }
+}
+
+fn remote(app: &'static str, context: &Context) -> Result<Remote> {
+    let remote = Remote::unix(&data_dir::socket(&context.data_dir, app))?;
+    Ok(remote.named(app).deadline(context.config.plane.deadline_ms.duration()))
+}
+
+/// The plane service of the child `app`, if it has one.
+pub fn service(app: &'static str, context: &Context) -> Result<Option<Provides>> {
+    let mut remote = remote(app, context)?;
+    if app == "x402" {
+        // Long enough for the rail to give up on a peer of its own, and say so.
+        remote = remote
+            .deadline(context.config.plane.deadline_ms.duration() * 2 + Duration::from_secs(1));
+    }
+    Ok(Provides::remote(app, remote))
+}

@@ -1,0 +1,78 @@
+//! `farebox plugin APP`: one app, as a child of the host.
+
+use std::{fs::File, io::stdin};
+
+use anyhow::{Context as _, Result};
+use axum::response::IntoResponse;
+use farebox_kit::{
+    Config, Context, Provides,
+    server::{self, Protocols},
+};
+use farebox_manifest::APPS;
+use farebox_plane::serve::health_and_reflection;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use super::{Brief, STOP, forward};
+use crate::{data_dir, mount};
+
+/// Runs the app called `name` until the host stops it or is gone.
+pub async fn run_plugin(name: &str) -> Result<()> {
+    let row = APPS
+        .iter()
+        .find(|row| row.name == name)
+        .with_context(|| format!("no app is named {name}"))?;
+    let (brief, closing) =
+        attach_to_host().context("only `farebox serve --processes` starts a plugin")?;
+    // The last process of this app may still be dying.
+    let lock = File::create(brief.data_dir.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    let context = Context::new(
+        brief.data_dir,
+        Config::parse(&brief.config)?,
+        brief.public_url,
+        brief.host_run,
+    );
+
+    let mut peers = Vec::new();
+    for peer in
+        APPS.iter().filter(|peer| row.peers.contains(&peer.name) && peer.is_on(&context.config))
+    {
+        peers.extend(super::service(peer.name, &context)?.map(|service| (peer.name, service)));
+    }
+    let started = mount::start(row, &context, &peers).await?;
+    let (service, grpc) = started.provides.map(Provides::grpc).unzip();
+    let routes = started
+        .routes
+        .merge(grpc.unwrap_or_default())
+        .merge(health_and_reflection(service)?.1)
+        .with_state(());
+
+    let handle = move |_, request| {
+        let answer = routes.clone().oneshot(forward::receive(request));
+        async move { answer.await.into_response() }
+    };
+    server::serve(data_dir::listen(&context.data_dir, name)?, Protocols::Both, closing, handle)
+        .await;
+    context.drain().await;
+    Ok(())
+}
+
+/// Reads the brief, and ties this process's life to the host's.
+fn attach_to_host() -> Result<(Brief, CancellationToken)> {
+    // A frozen process cannot notice that its input has ended.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    let brief = serde_json::from_str(&stdin().lines().next().context("no input")??)?;
+    let closing = CancellationToken::new();
+    let asked = closing.clone();
+    std::thread::spawn(move || {
+        stdin()
+            .lines()
+            .map_while(Result::ok)
+            .filter(|line| line == STOP)
+            .for_each(|_| asked.cancel());
+        std::process::exit(1);
+    });
+    Ok((brief, closing))
+}

@@ -1,0 +1,192 @@
+//! Real processes that die, freeze and run out of disk while buyers pay.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::join_all;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
+use rustix::process::Signal;
+use tokio::{process::Command, time::sleep};
+
+use crate::harness::*;
+
+const TIMERS: &str = "[x402]\nhandler_timeout_ms = 2000\nlease_ms = 8000\nrefund_window_ms = 9000\nreconcile_interval_ms = 200\n";
+const BUYERS: usize = 4;
+const MAX_REQUESTS_EACH: usize = 20_000;
+
+/// Buyers who pay without pause, and keep the receipts that they get.
+struct Load {
+    buyer: Org,
+    terms: Payment,
+    receipts: RefCell<Vec<String>>,
+    statuses: RefCell<BTreeMap<u16, u64>>,
+    slowest: Cell<Duration>,
+}
+
+impl Load {
+    async fn new(m: &Market) -> Self {
+        let buyer = Org::create(&m.farebox.admin, "10000").await;
+        let (receipts, statuses, slowest) = Default::default();
+        Self { terms: buyer.sign(&m.url).await, buyer, receipts, statuses, slowest }
+    }
+
+    /// Pays for as long as `faults` runs.
+    async fn during(&self, url: &str, faults: impl Future<Output = ()>) {
+        let over = Cell::new(false);
+        let buy = async || {
+            for _ in (0..MAX_REQUESTS_EACH).take_while(|_| !over.get()) {
+                let started = Instant::now();
+                let answer = self
+                    .buyer
+                    .paying(url, &self.terms.another(&self.buyer.signer))
+                    .try_answer()
+                    .await;
+                self.slowest.set(self.slowest.get().max(started.elapsed()));
+                *self
+                    .statuses
+                    .borrow_mut()
+                    .entry(answer.as_ref().map_or(0, |answer| answer.status))
+                    .or_default() += 1;
+                match answer {
+                    Ok(answer) if answer.status == 200 => {
+                        self.receipts.borrow_mut().push(answer.paid())
+                    }
+                    _ => sleep(Duration::from_millis(20)).await,
+                }
+            }
+        };
+        tokio::join!(join_all((0..BUYERS).map(|_| buy())), async {
+            faults.await;
+            over.set(true);
+        });
+    }
+
+    /// Waits for `more` answers of `status`.
+    async fn gets(&self, more: u64, status: u16) {
+        let seen = || self.statuses.borrow().get(&status).copied().unwrap_or(0);
+        let wanted = seen() + more;
+        until(&format!("{more} more of {status}"), || seen() >= wanted).await;
+    }
+
+    /// Waits for every payment to end. Then each receipt must resolve, and each call to the upstream
+    /// must have been paid for. Returns how many answers were served and then refunded.
+    async fn reckon(&self, m: &Market, verify: &mut Command) -> usize {
+        m.farebox.ready().await;
+        let report = eventually(async || {
+            let report: Value = serde_json::from_str(&succeeds(verify).await).unwrap();
+            let ended =
+                report["payments"]["open"].is_null() && report["payments"]["redeemable"].is_null();
+            if ended { Ok(report) } else { Err(report.to_string()) }
+        })
+        .await;
+        let (served, mut refunded) = (BTreeSet::from_iter(self.receipts.take()), 0);
+        for id in served.union(&m.upstream.settlements().into_iter().collect()) {
+            let receipt = self.buyer.receipt(id).await.ok();
+            refunded += usize::from(served.contains(id) && receipt["status"] != "settled");
+        }
+        let cents = report["payments"]["delivered"].as_u64().unwrap();
+        m.seller.has(&format!("{}.{:02}", cents / 100, cents % 100), "0.00").await;
+        let (statuses, slowest) = (self.statuses.borrow(), self.slowest.get());
+        println!(
+            "{report}; answers {statuses:?}; slowest {slowest:?}; served and refunded {refunded}"
+        );
+        refunded
+    }
+}
+
+/// The peer stays away until buyers have been refused, so a hang would fail the test.
+async fn each_peer_fails_closed(fault: Signal) {
+    let m = Market::run(TIMERS, Mode::Processes).await;
+    let load = Load::new(&m).await;
+    let faults = async {
+        for app in ["marketplace", "wallets", "ledger", "x402"] {
+            load.gets(20, 200).await;
+            let pid = m.farebox.pids().await[app];
+            assert!(signal(pid, fault));
+            load.gets(BUYERS as u64, 503).await;
+            if fault == Signal::STOP {
+                let served = load.receipts.borrow().len();
+                m.buyer.api.at(Method::GET, &m.url).answer().await.fails(503, "unavailable");
+                assert_eq!(load.receipts.borrow().len(), served, "{app}");
+                signal(pid, Signal::CONT);
+            }
+        }
+        load.gets(20, 200).await;
+    };
+    load.during(&m.url, faults).await;
+    assert_eq!(load.statuses.borrow().keys().collect::<Vec<_>>(), [&200, &503]);
+    assert_eq!(BTreeSet::from_iter(m.upstream.settlements()).len(), m.upstream.count());
+    assert_eq!(load.reckon(&m, &mut m.farebox.verify()).await, 0);
+}
+
+#[tokio::test]
+async fn with_a_peer_killed_priced_requests_are_503_until_it_is_back() {
+    each_peer_fails_closed(Signal::KILL).await;
+}
+
+#[tokio::test]
+async fn with_a_peer_frozen_priced_requests_are_503_until_it_is_back() {
+    each_peer_fails_closed(Signal::STOP).await;
+}
+
+#[tokio::test]
+async fn the_books_survive_200_random_kills_under_load() {
+    let mut m = Market::run(TIMERS, Mode::Processes).await;
+    let (load, url, mut rng) = (Load::new(&m).await, m.url.clone(), StdRng::seed_from_u64(402));
+    let faults = async {
+        for kill in 1..=200 {
+            // Each kill lands on a system that is taking money.
+            load.gets(3, 200).await;
+            sleep(Duration::from_millis(rng.random_range(0..30))).await;
+            if rng.random_bool(0.1) {
+                m.farebox.kill().await;
+                m.farebox.restart().await;
+            } else {
+                assert!(signal(
+                    m.farebox.pids().await.into_values().choose(&mut rng).unwrap(),
+                    Signal::KILL
+                ));
+                load.gets(1, 503).await;
+            }
+            if kill % 50 == 0 {
+                m.farebox.books_balance().await;
+            }
+        }
+    };
+    load.during(&url, faults).await;
+    load.reckon(&m, &mut m.farebox.verify()).await;
+}
+
+#[tokio::test]
+async fn a_full_disk_is_503_and_loses_nothing() {
+    let m = Market::run(TIMERS, Mode::SmallDisk).await;
+    let (load, pid) = (Load::new(&m).await, m.farebox.process.pid().to_string());
+    let filler = format!("/proc/{pid}/cwd/data/filler");
+    let faults = async {
+        load.gets(10, 200).await;
+        let mut file = std::fs::File::create(&filler).unwrap();
+        let full =
+            std::iter::repeat_with(|| file.write_all(&[1; 4096])).find_map(Result::err).unwrap();
+        assert_eq!(full.kind(), std::io::ErrorKind::StorageFull);
+        load.gets(100, 503).await;
+        file.set_len(0).unwrap();
+        load.gets(20, 200).await;
+    };
+    load.during(&m.url, faults).await;
+    assert!(m.farebox.log().contains("disk is full"));
+    assert_eq!(load.statuses.borrow().keys().collect::<Vec<_>>(), [&200, &503]);
+    let mut verify = Command::new("nsenter");
+    verify.args([
+        "--target",
+        &pid,
+        "--user",
+        "--mount",
+        "--preserve-credentials",
+        env!("CARGO_BIN_EXE_farebox"),
+    ]);
+    assert_eq!(load.reckon(&m, verify.args(m.farebox.verify().as_std().get_args())).await, 0);
+}

@@ -1,0 +1,182 @@
+//! What the rail and the gateway await, with the faults in between.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use farebox_kit::{db::StoreError, page::Page};
+use farebox_plane::{
+    price_reply::Price,
+    rail::{Answer, Caller, CompleteReply, CompleteRequest, Outcome, SettleRequest},
+    *,
+};
+use farebox_wire::SettlementId;
+use farebox_x402::{
+    claim::Claim,
+    store::{Change, Role, Store},
+};
+
+use crate::{
+    chaos::Life,
+    world::{PAYEE, SELLER, World},
+};
+
+pub const PEER_DEADLINE: Duration = Duration::from_secs(2);
+const RAIL_DEADLINE: Duration = Duration::from_secs(5);
+
+/// One process's view of everything else.
+pub struct Link {
+    pub life: Life,
+    pub world: Arc<World>,
+}
+
+impl Link {
+    async fn local<T>(
+        &self,
+        operation: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let broken = || StoreError { app: "x402", cause: "I/O error".into() };
+        let fails = || self.life.chaos.chance(0.25) && self.life.chaos.fault("store errors");
+        self.life.point().await;
+        let result = if fails() { Err(broken()) } else { operation.await };
+        self.life.point().await;
+        // A commit can take effect and still report an error.
+        if fails() { Err(broken()) } else { result }
+    }
+
+    async fn reply<T: Send + 'static>(&self, reply: T) -> Result<T, Unavailable> {
+        self.life.call(PEER_DEADLINE, async { Ok(reply) }).await
+    }
+
+    async fn rail<T: Send + 'static, F: Future<Output = Result<T, Unavailable>> + Send>(
+        &self,
+        call: impl FnOnce(Arc<dyn Rail>) -> F + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let (rail, death) = self.world.rail.lock().clone();
+        let work = async move {
+            death
+                .run_until_cancelled(call(rail))
+                .await
+                .unwrap_or(Err(Unavailable::new("x402", "died")))
+        };
+        self.life.call(RAIL_DEADLINE, work).await
+    }
+}
+
+macro_rules! ledger_through_faults {
+    ($($name:ident($input:ty) -> $output:ty;)*) => {
+        #[async_trait]
+        impl Ledger for Link {$(
+            async fn $name(&self, request: $input) -> Result<$output, Unavailable> {
+                let books = self.world.books.clone();
+                self.life.call(PEER_DEADLINE, async move { books.$name(request).await }).await
+            }
+        )*}
+    };
+}
+
+ledger_through_faults! {
+    asset(Empty) -> AssetReply;
+    funds(FundsRequest) -> FundsReply;
+    hold(HoldRequest) -> TransferReply;
+    post(TransferRequest) -> TransferReply;
+    void(TransferRequest) -> TransferReply;
+}
+
+#[async_trait]
+impl Store for Link {
+    async fn write(&self, change: Change) -> Result<bool, StoreError> {
+        self.local(self.world.store.write(change)).await
+    }
+
+    async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError> {
+        self.local(self.world.store.get(id)).await
+    }
+
+    async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError> {
+        self.local(self.world.store.key_holder(signer, key)).await
+    }
+
+    async fn stalled(
+        &self,
+        signer: &str,
+        fingerprint: [u8; 32],
+        now_ms: i64,
+        limit: u32,
+    ) -> Result<Vec<Claim>, StoreError> {
+        self.local(self.world.store.stalled(signer, fingerprint, now_ms, limit)).await
+    }
+
+    async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError> {
+        self.local(self.world.store.open(after, limit)).await
+    }
+
+    async fn settled(
+        &self,
+        org: String,
+        role: Role,
+        page: Page,
+    ) -> Result<Vec<(i64, Claim)>, StoreError> {
+        self.local(self.world.store.settled(org, role, page)).await
+    }
+
+    async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError> {
+        self.local(self.world.store.answer(id, wall_ms)).await
+    }
+
+    async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError> {
+        self.local(self.world.store.forget_answers(wall_ms, limit)).await
+    }
+}
+
+#[async_trait]
+impl Marketplace for Link {
+    /// A listing is named for its network, and is now and then repriced.
+    async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
+        let amount_micros = if self.life.chaos.chance(0.03) { 20_000 } else { 10_000 };
+        let offer = Offer {
+            amount_micros,
+            org: SELLER.into(),
+            rails: vec![request.listing],
+            ..Offer::default()
+        };
+        self.reply(PriceReply { price: Some(Price::Priced(offer)) }).await
+    }
+
+    async fn find_upstream(
+        &self,
+        _: FindUpstreamRequest,
+    ) -> Result<FindUpstreamReply, Unavailable> {
+        self.reply(FindUpstreamReply::default()).await
+    }
+}
+
+#[async_trait]
+impl Wallets for Link {
+    async fn find_wallet(&self, _: FindWalletRequest) -> Result<FindWalletReply, Unavailable> {
+        self.reply(FindWalletReply {
+            wallet: Some(Wallet { org: SELLER.into(), address: PAYEE.to_string() }),
+        })
+        .await
+    }
+
+    /// An org is named for the address that it has linked.
+    async fn find_link(&self, request: FindLinkRequest) -> Result<FindLinkReply, Unavailable> {
+        self.reply(FindLinkReply { org: Some(request.address) }).await
+    }
+}
+
+#[async_trait]
+impl Rail for Link {
+    async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable> {
+        self.rail(async move |rail| rail.settle(caller, request).await).await
+    }
+
+    async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+        let (id, delivered) = (report.settlement_id.parse().unwrap(), report.delivered);
+        let reply = self.rail(async move |rail| rail.complete(report).await).await?;
+        if delivered {
+            self.world.acknowledge(id, &self.life);
+        }
+        Ok(reply)
+    }
+}
