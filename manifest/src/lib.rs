@@ -67,6 +67,14 @@ pub const APPS: &[Row] = &[
         app: &farebox_marketplace::MarketplaceApp,
     },
     Row {
+        name: "tools",
+        prefixes: &["/v1/mcp"],
+        stage: Stage::Stable,
+        price: Price::Listed,
+        peers: &["ledger", "marketplace", "x402"],
+        app: &farebox_tools::ToolsApp,
+    },
+    Row {
         name: "wallets",
         prefixes: &["/v1/wallets"],
         stage: Stage::Stable,
@@ -76,7 +84,7 @@ pub const APPS: &[Row] = &[
     },
     Row {
         name: "x402",
-        prefixes: &["/v1/x402"],
+        prefixes: &["/v1/x402", "/discovery"],
         stage: Stage::Beta,
         price: Price::Free,
         peers: &["iam", "ledger", "marketplace", "wallets"],
@@ -85,7 +93,7 @@ pub const APPS: &[Row] = &[
 ];
 
 /// The paths that the host answers itself.
-pub const HOST_PREFIXES: &[&str] = &["/healthz", "/readyz", "/v1/apps"];
+pub const HOST_PREFIXES: &[&str] = &["/healthz", "/readyz", "/v1/apps", "/openapi.json", "/docs"];
 
 /// A table that the host cannot run.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

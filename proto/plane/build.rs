@@ -56,7 +56,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     Config::new()
         .service_generator(Box::new(Traits))
         .default_package_filename("x402")
-        .skip_debug([".SettleRequest", ".farebox.ResolveRequest", ".farebox.SecretHeader"])
+        .skip_debug([
+            ".SettleRequest",
+            ".Unheard",
+            ".farebox.ResolveRequest",
+            ".farebox.SecretHeader",
+        ])
         .compile_fds(files)?;
     Ok(())
 }

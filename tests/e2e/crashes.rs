@@ -241,3 +241,19 @@ async fn a_clean_shutdown_finishes_the_requests_in_flight() {
     assert!(m.farebox.process.exit().await.success());
     assert_eq!(m.farebox.count("x402", "settlements WHERE payment = 'cleared'"), 1);
 }
+
+#[tokio::test]
+async fn a_store_that_fails_after_the_debit_does_not_make_the_retry_a_second_sale() {
+    let m = Market::open().await;
+    let (first, ledger) = (m.buyer.sign(&m.url).await, m.farebox.stall("ledger"));
+    let request = tokio::spawn(m.buyer.paying(&m.url, &first).answer());
+    until("the claim", || m.farebox.count("x402", "settlements") == 1).await;
+    let rail = m.farebox.stall("x402");
+    drop(ledger);
+    assert_eq!(request.await.unwrap().status, 503);
+    drop(rail);
+    until("the release", || m.farebox.count("x402", "settlements WHERE delivery = 'leased'") == 0)
+        .await;
+    m.buyer.buy(&m.url).await.paid();
+    m.has_sold(1).await;
+}

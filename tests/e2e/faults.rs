@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use rustix::process::Signal;
 use tokio::{process::Command, time::sleep};
 
@@ -146,10 +146,9 @@ async fn the_books_survive_200_random_kills_under_load() {
                 m.farebox.kill().await;
                 m.farebox.restart().await;
             } else {
-                assert!(signal(
-                    m.farebox.pids().await.into_values().choose(&mut rng).unwrap(),
-                    Signal::KILL
-                ));
+                let app =
+                    ["gateway", "iam", "ledger", "marketplace", "wallets", "x402"].choose(&mut rng);
+                assert!(signal(m.farebox.pids().await[*app.unwrap()], Signal::KILL));
                 load.gets(1, 503).await;
             }
             if kill % 50 == 0 {

@@ -134,3 +134,34 @@ async fn a_streamed_answer_is_stored_and_one_over_a_mebibyte_leaves_the_receipt(
     }
     m.has_sold(4).await;
 }
+
+#[tokio::test]
+async fn a_retry_during_a_stream_waits_for_the_stored_answer() {
+    let m = Market::open().await;
+    let payment = m.buyer.sign(&m.url).await;
+    m.upstream.hold();
+    let first = keyed(&m, &m.url, &payment).header("x-stream", 1).send().await.unwrap();
+    keyed(&m, &m.url, &payment).answer().await.fails(409, "payment_in_flight");
+    m.upstream.release();
+    assert_eq!(first.text().await.unwrap(), keyed(&m, &m.url, &payment).answer().await.body);
+}
+
+#[tokio::test]
+async fn a_key_never_replays_an_answer_that_was_served_under_another() {
+    let mut m = Market::open().await;
+    let first = m.buyer.sign(&m.url).await;
+    m.upstream.hold();
+    tokio::spawn(keyed(&m, &m.url, &first).try_answer());
+    m.upstream.called(1).await;
+    m.farebox.kill().await;
+    m.upstream.release();
+    m.farebox.restart().await;
+    let other = m.buyer.paying(&m.url, &first.another(&m.buyer.signer));
+    assert_eq!(
+        other.header("idempotency-key", "another_order_0123456789").answer().await.paid(),
+        first.id()
+    );
+    keyed(&m, &m.url, &first).answer().await.is_spent(&first.id());
+    assert_eq!(keyed(&m, &m.url, &first.another(&m.buyer.signer)).answer().await.body, "call 3");
+    m.has_sold(2).await;
+}

@@ -6,13 +6,17 @@
 mod accounts;
 mod cli;
 mod crashes;
+mod discovery;
 mod enforce;
 mod faults;
 mod gateway;
 mod harness;
 mod idempotency;
 mod listings;
+mod mcp;
 mod once;
+mod openapi;
+mod paid_tools;
 mod plane;
 mod processes;
 mod receipts;

@@ -1,10 +1,10 @@
 //! The rail over gRPC, for services outside the host.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use farebox_plane::{
     Ledger, Principal, Rail, Remote,
-    rail::{Caller, CompleteRequest, Outcome, SettleRequest},
+    rail::{Caller, CompleteRequest, Outcome, SettleRequest, Unheard},
 };
 
 use crate::{enforce::sells, harness::*};
@@ -58,7 +58,7 @@ async fn a_caller_who_promises_to_report_decides_between_paid_and_void() {
             settlement_id: receipt.settlement_id.clone(),
             attempt: receipt.attempt,
             delivered,
-            answer: None,
+            ..Default::default()
         };
         // The first report stands.
         for said in [delivered, delivered, !delivered] {
@@ -141,4 +141,44 @@ async fn over_tcp_the_plane_needs_tls_and_its_token() {
     let service =
         Process::start(example("enforce").current_dir(&files).args(arguments)).await.unwrap();
     sells(&m, &service.url).await;
+}
+
+#[tokio::test]
+async fn a_lease_that_its_caller_never_heard_of_is_released_by_that_call_alone() {
+    let m = Market::open().await;
+    let (rail, key) =
+        (Remote::unix(&socket(&m)).unwrap(), Caller::Key(m.buyer.api.key.clone().unwrap()));
+    let payment = m.buyer.sign(&m.url).await.header();
+    let request = SettleRequest {
+        resource: m.listing_id().into(),
+        payment: Some(payment.clone()),
+        will_complete: true,
+        call_id: 7,
+        ..Default::default()
+    };
+    assert!(matches!(rail.settle(key, request).await, Ok(Outcome::Receipt(_))));
+    for (call_id, voided) in [(8, false), (7, true)] {
+        let unheard = Some(Unheard { payment: payment.clone(), call_id });
+        let reply = rail.complete(CompleteRequest { unheard, ..Default::default() }).await;
+        assert_eq!(reply.unwrap().voided, voided);
+    }
+    m.has_sold(0).await;
+}
+
+#[tokio::test]
+async fn a_caller_who_gave_up_before_the_money_moved_has_delivered_nothing() {
+    let m = Market::open().await;
+    let rail = Remote::unix(&socket(&m)).unwrap().deadline(Duration::from_millis(300));
+    let payment = m.buyer.sign(&m.url).await;
+    let request = SettleRequest {
+        resource: m.listing_id().into(),
+        payment: Some(payment.header()),
+        ..Default::default()
+    };
+    let ledger = m.farebox.stall("ledger");
+    assert!(rail.settle(Caller::Key(m.buyer.api.key.clone().unwrap()), request).await.is_err());
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    drop(ledger);
+    until("the debit", || m.farebox.count("x402", "settlements WHERE settled_ms") == 1).await;
+    assert_eq!(m.buyer.receipt(&payment.id()).await.ok()["delivery"], "unserved");
 }

@@ -2,20 +2,16 @@
 
 use axum::{
     extract::Request,
-    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
     response::Response,
 };
 use farebox_kit::{
     ApiError, Paid, identity,
-    outbound::{Forbidden, Outbound, remove_hop_headers},
+    outbound::{Forbidden, Outbound, remove_hop_headers, vouch},
 };
 use url::Url;
 
 use crate::{Route, target};
-
-const VIA: &str = "1.1 farebox";
-/// A listing can name the gateway itself as its upstream. This ends the loop.
-const MAX_HOPS: usize = 3;
 
 /// What an upstream never sees: the buyer's credentials, and ways to act as a dearer method or path.
 const WITHHELD: [&str; 10] = [
@@ -37,17 +33,11 @@ pub async fn forward(
     request: Request,
 ) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
-    if head.headers.get_all(header::VIA).iter().filter(|via| *via == VIA).count() >= MAX_HOPS {
-        return Err(ApiError::new(
-            StatusCode::LOOP_DETECTED,
-            "loop_detected",
-            "the upstream leads back to the gateway",
-        ));
-    }
     let url = target::join(&route.upstream.url, &route.rest, head.uri.query());
     head.uri = url.parse().map_err(|_| ApiError::invalid("the URL cannot be forwarded"))?;
     let paid = std::mem::take(&mut head.extensions).remove::<Paid>();
-    prepare(&mut head.headers, route, paid);
+    withhold(&mut head.headers, route);
+    vouch(&mut head.headers, &route.upstream, paid.as_ref())?;
 
     let mut response = outbound.send(Request::from_parts(head, body)).await?;
     if response.status().is_informational() {
@@ -69,7 +59,7 @@ pub async fn forward(
     Ok(response)
 }
 
-fn prepare(headers: &mut HeaderMap, route: &Route, paid: Option<Paid>) {
+fn withhold(headers: &mut HeaderMap, route: &Route) {
     let had_length = headers.get(header::CONTENT_LENGTH).is_some_and(|length| length == "0");
     let secret = route.upstream.secret_header.as_ref();
     let secret_name = secret.map(|secret| secret.name.replace('_', "-"));
@@ -82,22 +72,6 @@ fn prepare(headers: &mut HeaderMap, route: &Route, paid: Option<Paid>) {
     if had_length {
         // The client sets the length of any other body, and some servers insist on this one.
         headers.insert(header::CONTENT_LENGTH, 0.into());
-    }
-    headers.append(header::VIA, HeaderValue::from_static(VIA));
-    let mut add = |name: HeaderName, value: &str| {
-        if let Ok(value) = HeaderValue::from_str(value) {
-            headers.insert(name, value);
-        }
-    };
-    if let Some(paid) = paid {
-        add(identity::SETTLEMENT, &paid.settlement_id);
-        add(identity::FROM, &paid.from);
-        add(identity::PAYER, paid.payer.as_deref().unwrap_or(&paid.from));
-    }
-    if let Some((name, secret)) =
-        secret.and_then(|secret| Some((secret.name.parse().ok()?, secret)))
-    {
-        add(name, &secret.value);
     }
 }
 

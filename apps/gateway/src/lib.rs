@@ -15,10 +15,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use farebox_kit::{
-    ApiError, App, Context, Enforce, Paid, Settle, StartError, Started, outbound::Outbound,
+    ApiError, App, Context, Enforce, Paid, Settle, StartError, Started,
+    outbound::{HELLO, Outbound, hello},
 };
 use farebox_plane::{FindUpstreamRequest, Marketplace, Upstream, listing_path};
-use serde_json::json;
 use tower::{Layer, ServiceExt};
 
 /// The `gateway` app.
@@ -94,10 +94,8 @@ async fn serve(
     Extension(route): Extension<Route>,
     request: Request,
 ) -> Response {
-    if route.upstream.url == "builtin:hello" {
-        let settlement = request.extensions().get::<Paid>().map(|paid| paid.settlement_id.as_str());
-        return Json(json!({"message": "hello", "settlement": settlement.unwrap_or("")}))
-            .into_response();
+    if route.upstream.url == HELLO {
+        return Json(hello(request.extensions().get::<Paid>())).into_response();
     }
     forward::forward(&gateway.outbound, &route, request).await.into_response()
 }

@@ -29,7 +29,8 @@ pub fn operations() -> Vec<Operation<Directory>> {
         Operation::new(Method::GET, "/v1/iam/me", me)
             .command("iam me get", "Show whose API key this is"),
         Operation::new(Method::POST, "/v1/iam/keys", create_key)
-            .command("iam keys create", "Create an API key"),
+            .command("iam keys create", "Create an API key")
+            .fails(409, "The org has 1,000 keys."),
         Operation::new(Method::GET, "/v1/iam/keys", list_keys)
             .command("iam keys list", "List your API keys"),
         Operation::new(Method::DELETE, "/v1/iam/keys/{id}", revoke_key)
@@ -39,14 +40,16 @@ pub fn operations() -> Vec<Operation<Directory>> {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewOrg {
+#[schema(example = json!({"name": "Weather Co"}))]
+struct OrgInput {
     /// A label of up to 128 bytes.
     name: String,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewKey {
+#[schema(example = json!({"name": "agent"}))]
+struct KeyInput {
     /// A label of up to 128 bytes.
     name: Option<String>,
 }
@@ -54,6 +57,7 @@ struct NewKey {
 /// A new org or key.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({"id": "org_91d4f07a3be6c2580f4d", "apiKey": "fbx_..."}))]
 struct Issued {
     id: String,
     /// Shown only this once.
@@ -62,6 +66,7 @@ struct Issued {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({"id": "org_91d4f07a3be6c2580f4d", "name": "Weather Co", "createdAt": "2026-01-15T09:30:00Z"}))]
 struct Org {
     id: String,
     name: String,
@@ -76,6 +81,7 @@ impl From<store::Org> for Org {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({"id": "key_47a0e3d9c15b82f6d3a9", "name": "agent", "createdAt": "2026-01-15T09:30:00Z"}))]
 struct Key {
     id: String,
     name: String,
@@ -93,6 +99,10 @@ impl From<store::Key> for Key {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({
+    "org": "org_91d4f07a3be6c2580f4d", "name": "Weather Co", "keyId": "key_47a0e3d9c15b82f6d3a9",
+    "superAdmin": false,
+}))]
 struct Me {
     org: String,
     name: String,
@@ -103,7 +113,11 @@ struct Me {
 farebox_kit::page_of!(OrgPage { orgs: Org });
 farebox_kit::page_of!(KeyPage { keys: Key });
 
-async fn create_org(app: Arc<Directory>, _: Principal, input: NewOrg) -> Result<Issued, ApiError> {
+async fn create_org(
+    app: Arc<Directory>,
+    _: Principal,
+    input: OrgInput,
+) -> Result<Issued, ApiError> {
     let org =
         store::Org::new(text::line("name", &input.name, MAX_NAME_BYTES)?, app.clock.wall_ms());
     let issued = Issued { id: org.id.clone(), api_key: store::new_api_key() };
@@ -129,7 +143,7 @@ async fn me(app: Arc<Directory>, caller: Principal, _: NoInput) -> Result<Me, Ap
 async fn create_key(
     app: Arc<Directory>,
     caller: Principal,
-    input: NewKey,
+    input: KeyInput,
 ) -> Result<Issued, ApiError> {
     let name = text::line("name", input.name.as_deref().unwrap_or("key"), MAX_NAME_BYTES)?;
     let api_key = store::new_api_key();

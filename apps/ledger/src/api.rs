@@ -24,22 +24,27 @@ pub fn operations() -> Vec<Operation<Books>> {
     vec![
         Operation::new(Method::POST, "/v1/ledger/deposits", deposit)
             .command("ledger deposits create", "Credit an org, once for each ref")
+            .fails(409, "A deposit with another org or amount has this ref.")
             .access(Access::SuperAdmin),
         Operation::new(Method::GET, "/v1/ledger/balance", balance)
-            .command("ledger balance get", "Show your balance"),
+            .command("ledger balance get", "Show your balance")
+            .for_agents(),
         Operation::new(Method::GET, "/v1/ledger/usage", usage)
-            .command("ledger usage list", "List what you have spent"),
+            .command("ledger usage list", "List what you have spent")
+            .for_agents(),
         Operation::new(Method::GET, "/v1/ledger/audit", audit)
             .command("ledger audit list", "Read the audit trail")
             .access(Access::SuperAdmin),
         Operation::new(Method::GET, "/v1/ledger/asset", asset)
             .command("ledger asset get", "Show the asset that x402 clients must allow")
+            .for_agents()
             .access(Access::Public),
     ]
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({"org": "org_2c7e9b04a1d35f68e7b2", "amount": "25.00", "ref": "invoice-1042"}))]
 struct Deposit {
     /// The id of the org to credit.
     org: String,
@@ -50,6 +55,7 @@ struct Deposit {
 }
 
 #[derive(Serialize, ToSchema)]
+#[schema(example = json!({"available": "24.99", "pending": "0.00"}))]
 struct Balance {
     /// What can be spent.
     available: Usd,
@@ -60,6 +66,11 @@ struct Balance {
 /// One debit.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({
+    "provider": "x402", "ref": "x402_6b1f0c5e9a7d4382b0e4c19f7a25d86e3c90b7a41f5e28d6c3a9f0174be85d2c",
+    "amount": "0.01", "listing": "lst_8f3a61c2d04b97e5a1f0", "status": "posted",
+    "createdAt": "2026-01-15T09:30:00Z",
+}))]
 struct Usage {
     /// Always `x402`.
     provider: &'static str,
@@ -87,6 +98,10 @@ impl From<rules::Transfer> for Usage {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({
+    "type": "ledger.deposit", "ref": "invoice-1042", "actor": "org_91d4f07a3be6c2580f4d",
+    "beneficiary": "org_2c7e9b04a1d35f68e7b2", "amount": "25.00", "createdAt": "2026-01-15T09:30:00Z",
+}))]
 struct AuditRecord {
     /// `x402.settlement` or `ledger.deposit`.
     r#type: String,
@@ -112,6 +127,9 @@ impl From<rules::AuditRecord> for AuditRecord {
 }
 
 #[derive(Serialize, ToSchema)]
+#[schema(example = json!({
+    "network": "eip155:36963", "asset": "0x3f5b1c8e7a90d24f6b0c5e19a7d83f42c6e0b1a9", "decimals": 6,
+}))]
 struct Asset {
     network: &'static str,
     asset: String,

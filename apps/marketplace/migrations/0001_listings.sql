@@ -8,7 +8,15 @@ CREATE TABLE listings (
     created_ms INTEGER NOT NULL,
     updated_ms INTEGER NOT NULL,
     -- What the publisher chose, as JSON.
-    terms TEXT NOT NULL
+    terms TEXT NOT NULL,
+
+    -- Derived from the terms, for look-ups.
+    kind TEXT NOT NULL,
+    tool TEXT,
+    -- The lower-case name and description. NULL keeps the listing out of the public catalogue.
+    words TEXT
 ) STRICT;
 
 CREATE INDEX listings_by_org ON listings (org) WHERE NOT deleted;
+CREATE INDEX listings_by_tool ON listings (tool) WHERE tool IS NOT NULL;
+CREATE INDEX catalogue ON listings (seq, kind, words) WHERE words IS NOT NULL;

@@ -1,24 +1,22 @@
 //! The operations under `/v1/marketplace`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use axum::http::Method;
 use farebox_kit::{
-    ApiError, Principal,
-    clock::rfc3339,
-    ids,
+    ApiError, Principal, ids,
     operation::{ById, Operation},
     page::PageQuery,
 };
-use farebox_plane::{FindWalletRequest, listing_path};
-use farebox_wire::Usd;
-use serde::Serialize;
-use utoipa::ToSchema;
+use farebox_plane::FindWalletRequest;
 
 use crate::{
     Catalogue,
-    edit::{ListingEdit, NewListing},
-    listing::{Flow, Kind, Listing, Terms},
+    edit::{ListingEdit, ListingInput},
+    listing::{Listing, Terms},
+    store::Added,
+    tools,
+    view::View,
 };
 
 const MAX_LISTINGS: u32 = 20_000;
@@ -27,68 +25,68 @@ const MAX_EDIT_RACES: usize = 16;
 pub fn operations() -> Vec<Operation<Catalogue>> {
     const ALL: &str = "/v1/marketplace/listings";
     const ONE: &str = "/v1/marketplace/listings/{id}";
+    const FULL: &str = "The org has 20,000 listings.";
+    const RACED: &str = "Other edits keep winning the race. Try again.";
     vec![
         Operation::new(Method::POST, ALL, create)
-            .command("marketplace listings create", "Put a price on an API"),
+            .command("marketplace listings create", "Put a price on an API or a tool")
+            .fails(409, FULL),
+        Operation::new(Method::POST, "/v1/marketplace/imports", tools::import)
+            .command(
+                "marketplace imports create",
+                "List all the tools of an MCP server at one price",
+            )
+            .columns(&["id", "tool", "price"])
+            .fails(409, FULL),
         Operation::new(Method::GET, ALL, list)
             .command("marketplace listings list", "List your listings")
             .columns(&["id", "name", "price", "url"]),
         Operation::new(Method::GET, ONE, get)
             .command("marketplace listings get", "Show one of your listings"),
         Operation::new(Method::PATCH, ONE, update)
-            .command("marketplace listings update", "Reprice or edit a listing"),
+            .command("marketplace listings update", "Reprice or edit a listing")
+            .fails(409, RACED),
         Operation::new(Method::DELETE, ONE, delete)
-            .command("marketplace listings delete", "Stop selling a listing"),
+            .command("marketplace listings delete", "Stop selling a listing")
+            .fails(409, RACED),
     ]
-}
-
-/// A listing, as its publisher sees it.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = Listing)]
-struct View {
-    id: String,
-    name: String,
-    price: Usd,
-    /// Where buyers reach it.
-    url: String,
-    kind: Kind,
-    wallet: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    upstream: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    description: Option<String>,
-    method_prices: BTreeMap<String, Usd>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    secret_header_name: Option<String>,
-    /// Empty means every network that is set up.
-    rails: Vec<String>,
-    flow: Flow,
-    created_at: String,
-    updated_at: String,
 }
 
 farebox_kit::page_of!(ListingPage { listings: View });
 
 impl Catalogue {
-    fn view(&self, listing: Listing) -> View {
-        let terms = listing.terms;
-        View {
-            url: self.context.public_url.clone() + &listing_path(&listing.id),
-            id: listing.id,
-            name: terms.name,
-            price: terms.price,
-            kind: terms.kind,
-            wallet: terms.wallet,
-            upstream: terms.upstream,
-            description: terms.description,
-            method_prices: terms.method_prices,
-            secret_header_name: terms.secret_header.map(|header| header.name),
-            rails: terms.rails,
-            flow: terms.flow,
-            created_at: rfc3339(listing.created_ms),
-            updated_at: rfc3339(listing.updated_ms),
+    pub fn view(&self, listing: Listing) -> View {
+        View::of(listing, &self.context.public_url)
+    }
+
+    /// Stores a new listing. A tool gets its own name if that is free, and else one with a suffix.
+    pub async fn publish(&self, org: &str, terms: Terms) -> Result<View, ApiError> {
+        let (id, now_ms) = (ids::new_id("lst"), self.context.clock.wall_ms());
+        let org = org.to_owned();
+        let mut listing = Listing {
+            id,
+            org,
+            version: 1,
+            deleted: false,
+            created_ms: now_ms,
+            updated_ms: now_ms,
+            terms,
+        };
+        for name in self.tool_names(&listing) {
+            if let Some(tool) = &mut listing.terms.tool {
+                tool.name = name;
+            }
+            match self.store.add(listing.clone(), MAX_LISTINGS).await? {
+                Added::Listing => return Ok(self.view(listing)),
+                Added::TooMany => {
+                    return Err(ApiError::conflict(format!(
+                        "an org can hold {MAX_LISTINGS} listings"
+                    )));
+                }
+                Added::NameTaken => {}
+            }
         }
+        Err(ApiError::conflict("name: another tool has it"))
     }
 
     async fn owned(&self, caller: &Principal, id: &str) -> Result<Listing, ApiError> {
@@ -97,7 +95,7 @@ impl Catalogue {
         listing.ok_or_else(|| ApiError::not_found("listing"))
     }
 
-    async fn check_wallet(&self, org: &str, terms: &Terms) -> Result<(), ApiError> {
+    pub async fn check_wallet(&self, org: &str, terms: &Terms) -> Result<(), ApiError> {
         let found = self
             .context
             .peers
@@ -113,7 +111,7 @@ impl Catalogue {
     }
 
     /// Applies `change` to the current version of a listing, again if another edit wins the race.
-    async fn revise(
+    pub async fn revise(
         &self,
         caller: &Principal,
         id: &str,
@@ -138,24 +136,12 @@ impl Catalogue {
 async fn create(
     app: Arc<Catalogue>,
     caller: Principal,
-    input: NewListing,
+    input: ListingInput,
 ) -> Result<View, ApiError> {
-    let (org, terms) = (caller.scope().to_owned(), input.into_terms()?);
-    app.check_wallet(&org, &terms).await?;
-    let (id, now_ms) = (ids::new_id("lst"), app.context.clock.wall_ms());
-    let listing = Listing {
-        id,
-        org,
-        version: 1,
-        deleted: false,
-        created_ms: now_ms,
-        updated_ms: now_ms,
-        terms,
-    };
-    if !app.store.add(listing.clone(), MAX_LISTINGS).await? {
-        return Err(ApiError::conflict(format!("an org can hold {MAX_LISTINGS} listings")));
-    }
-    Ok(app.view(listing))
+    let (org, mut terms) = (caller.scope(), input.into_terms()?);
+    app.check_wallet(org, &terms).await?;
+    app.read_missing_schema(&mut terms).await?;
+    app.publish(org, terms).await
 }
 
 async fn list(

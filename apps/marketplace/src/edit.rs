@@ -6,31 +6,46 @@ use axum::http::{HeaderName, HeaderValue};
 use farebox_kit::{ApiError, identity, outbound, text};
 use farebox_wire::{LEDGER_NETWORK, Usd};
 use serde::Deserialize;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::listing::{Flow, Kind, SecretHeader, Terms};
+use crate::listing::{Flow, Kind, SecretHeader, Terms, Tool};
 
 const MAX_NAME_BYTES: usize = 128;
 /// Short enough that a challenge with every rail stays under 8 KiB.
 const MAX_DESCRIPTION_BYTES: usize = 500;
+/// A tool's description is for a model to read, and its challenge travels in a body.
+const MAX_TOOL_DESCRIPTION_BYTES: usize = 8192;
 const MAX_RAILS: usize = 8;
 const MAX_SECRET_BYTES: usize = 4096;
 const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
+/// What a tool's upstream speaks.
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Protocol {
+    Mcp,
+    Http,
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct NewListing {
+#[schema(example = json!({
+    "name": "Forecasts", "price": "0.01", "wallet": "wal_5d1c0b7e2f9a48c3b6e1",
+    "upstream": "http://127.0.0.1:3000/",
+}))]
+pub struct ListingInput {
     /// A label of up to 128 bytes.
     name: String,
     /// US dollars for each request; 0 is free.
     price: Usd,
     /// The id of one of your wallets.
     wallet: String,
-    /// The URL that the gateway forwards to. Leave it out for routes behind your own `Enforce`.
+    /// The URL that Farebox forwards to. Leave it out for routes behind your own `Enforce`.
     upstream: Option<String>,
-    /// What it sells; `route` by default.
+    /// What it sells: `route` (the default) or `tool`.
     kind: Option<Kind>,
-    /// Shown to buyers; up to 500 bytes.
+    /// Shown to buyers; up to 500 bytes, or 8,192 for a tool.
     description: Option<String>,
     /// Prices that replace `price` for some HTTP methods.
     method_prices: Option<BTreeMap<String, Usd>>,
@@ -40,37 +55,72 @@ pub struct NewListing {
     rails: Option<Vec<String>>,
     /// When money moves; `upfront` by default.
     flow: Option<Flow>,
+    /// Keeps it out of discovery and `tools/list`. It is still priced.
+    private: Option<bool>,
+    /// Where buyers reach routes behind your own `Enforce`, for discovery.
+    service_url: Option<String>,
+    /// What a tool's upstream speaks: `mcp` (the default), or `http` to get the arguments by POST.
+    protocol: Option<Protocol>,
+    /// A tool's name on the upstream MCP server; `name` by default.
+    upstream_tool: Option<String>,
+    /// The JSON Schema of a tool's arguments. By default it is read from the MCP server.
+    #[schema(value_type = Option<Object>)]
+    input_schema: Option<Value>,
 }
 
 /// A field that is left out stays as it is. An empty one is cleared.
-#[derive(Clone, Deserialize, ToSchema)]
+#[derive(Clone, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(example = json!({"id": "lst_8f3a61c2d04b97e5a1f0", "price": "0.01"}))]
 pub struct ListingEdit {
     /// The listing's id.
     pub id: String,
     /// A new label.
-    name: Option<String>,
+    pub name: Option<String>,
     /// A new price in US dollars; 0 is free.
-    price: Option<Usd>,
+    pub price: Option<Usd>,
     /// The id of another of your wallets.
-    wallet: Option<String>,
+    pub wallet: Option<String>,
     /// A new URL to forward to; empty for none.
-    upstream: Option<String>,
+    pub upstream: Option<String>,
     /// A new description; empty for none.
-    description: Option<String>,
+    pub description: Option<String>,
     /// Replaces all the prices for single methods.
-    method_prices: Option<BTreeMap<String, Usd>>,
+    pub method_prices: Option<BTreeMap<String, Usd>>,
     /// A new `Name: value` for the upstream; empty for none.
-    secret_header: Option<String>,
+    pub secret_header: Option<String>,
     /// Replaces the networks that it can be paid on.
-    rails: Option<Vec<String>>,
+    pub rails: Option<Vec<String>>,
     /// When money moves.
-    flow: Option<Flow>,
+    pub flow: Option<Flow>,
+    /// Whether to keep it out of discovery and `tools/list`.
+    pub private: Option<bool>,
+    /// Where buyers reach routes behind your own `Enforce`; empty for none.
+    pub service_url: Option<String>,
+    /// A new JSON Schema for a tool's arguments.
+    #[schema(value_type = Option<Object>)]
+    pub input_schema: Option<Value>,
 }
 
-impl NewListing {
+impl ListingInput {
     pub fn into_terms(self) -> Result<Terms, ApiError> {
         let mut terms = Terms { kind: self.kind.unwrap_or_default(), ..Terms::default() };
+        let upstream = self.upstream.as_deref().map(str::trim);
+        if terms.kind == Kind::Tool {
+            let over_mcp =
+                self.protocol != Some(Protocol::Http) && upstream != Some(outbound::HELLO);
+            let name = self.upstream_tool.as_ref().unwrap_or(&self.name);
+            let name = text::line("name", name, MAX_NAME_BYTES)?;
+            // Null until the MCP server has been asked.
+            let input_schema = if over_mcp { Value::Null } else { json!({"type": "object"}) };
+            terms.tool = Some(Tool {
+                upstream_name: over_mcp.then_some(name),
+                input_schema,
+                ..Tool::default()
+            });
+        } else if self.protocol.is_some() || self.upstream_tool.is_some() {
+            return Err(only_for_tools("protocol, upstreamTool"));
+        }
         let edit = ListingEdit {
             id: String::new(),
             name: Some(self.name),
@@ -82,6 +132,9 @@ impl NewListing {
             secret_header: self.secret_header,
             rails: self.rails,
             flow: self.flow,
+            private: self.private,
+            service_url: self.service_url,
+            input_schema: self.input_schema,
         };
         edit.apply(&mut terms)?;
         Ok(terms)
@@ -96,12 +149,41 @@ impl ListingEdit {
             text::line("wallet", &wallet, MAX_NAME_BYTES)
         })?;
         set(&mut terms.upstream, self.upstream, unless_empty(upstream))?;
+        let max_bytes =
+            if terms.tool.is_some() { MAX_TOOL_DESCRIPTION_BYTES } else { MAX_DESCRIPTION_BYTES };
+        let description = |typed: &str| text::paragraph("description", typed, max_bytes);
         set(&mut terms.description, self.description, unless_empty(description))?;
         set(&mut terms.method_prices, self.method_prices, method_prices)?;
         set(&mut terms.secret_header, self.secret_header, unless_empty(secret_header))?;
         set(&mut terms.rails, self.rails, rails)?;
-        set(&mut terms.flow, self.flow, Ok)
+        set(&mut terms.flow, self.flow, Ok)?;
+        set(&mut terms.private, self.private, Ok)?;
+        set(
+            &mut terms.service_url,
+            self.service_url,
+            unless_empty(|typed| url("serviceUrl", typed)),
+        )?;
+        if terms.service_url.is_some() && terms.upstream.is_some() {
+            return Err(ApiError::invalid("serviceUrl: is for a listing with no upstream"));
+        }
+        let Some(tool) = &mut terms.tool else {
+            return self.input_schema.map_or(Ok(()), |_| Err(only_for_tools("inputSchema")));
+        };
+        if terms.upstream.is_none() {
+            return Err(ApiError::invalid("upstream: a tool needs one"));
+        }
+        if !terms.method_prices.is_empty() {
+            return Err(ApiError::invalid("methodPrices: a tool has one price"));
+        }
+        set(&mut tool.input_schema, self.input_schema, |schema| {
+            let checked = farebox_mcp::schema::check(&schema).map(|()| schema);
+            checked.map_err(|problem| ApiError::invalid(format!("inputSchema: {problem}")))
+        })
     }
+}
+
+fn only_for_tools(fields: &str) -> ApiError {
+    ApiError::invalid(format!("{fields}: only for a listing whose kind is `tool`"))
 }
 
 fn set<I, T>(
@@ -116,22 +198,18 @@ fn set<I, T>(
 }
 
 fn unless_empty<T>(
-    check: fn(&str) -> Result<T, ApiError>,
+    check: impl FnOnce(&str) -> Result<T, ApiError>,
 ) -> impl FnOnce(String) -> Result<Option<T>, ApiError> {
     move |text| Some(text.trim()).filter(|text| !text.is_empty()).map(check).transpose()
 }
 
 fn upstream(text: &str) -> Result<String, ApiError> {
-    if text == "builtin:hello" {
-        return Ok(text.to_owned());
-    }
-    outbound::base_url(text)
-        .map(String::from)
-        .map_err(|problem| ApiError::invalid(format!("upstream: {problem}")))
+    if text == outbound::HELLO { Ok(text.to_owned()) } else { url("upstream", text) }
 }
 
-fn description(text: &str) -> Result<String, ApiError> {
-    text::paragraph("description", text, MAX_DESCRIPTION_BYTES)
+fn url(field: &str, text: &str) -> Result<String, ApiError> {
+    let url = outbound::base_url(text).map(String::from);
+    url.map_err(|problem| ApiError::invalid(format!("{field}: {problem}")))
 }
 
 fn method_prices(typed: BTreeMap<String, Usd>) -> Result<BTreeMap<String, Usd>, ApiError> {

@@ -1,10 +1,13 @@
-//! What is priced, and which wallet is paid. It calls `wallets`.
+//! What is priced, and which wallet is paid. It calls `wallets`, and reads the tools of
+//! publishers' MCP servers.
 
 mod api;
 mod edit;
 mod listing;
 mod sqlite;
 mod store;
+mod tools;
+mod view;
 
 use std::sync::Arc;
 
@@ -15,7 +18,8 @@ use farebox_kit::{
     operation::{self, Spec},
 };
 use farebox_plane::{
-    FindUpstreamReply, FindUpstreamRequest, Marketplace, PriceReply, PriceRequest, Unavailable,
+    FindToolReply, FindToolRequest, FindUpstreamReply, FindUpstreamRequest, Marketplace,
+    PriceReply, PriceRequest, SearchReply, SearchRequest, Unavailable,
 };
 
 use self::store::Store;
@@ -25,6 +29,9 @@ pub struct MarketplaceApp;
 
 struct Catalogue {
     store: Box<dyn Store>,
+    mcp: farebox_mcp::Client,
+    /// Held while an import is stored, so that two at once list no tool twice.
+    importing: tokio::sync::Mutex<()>,
     context: Context,
 }
 
@@ -36,7 +43,8 @@ impl App for MarketplaceApp {
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Box::new(sqlite::Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
-        let catalogue = Arc::new(Catalogue { store, context: context.clone() });
+        let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
+        let catalogue = Arc::new(Catalogue { store, mcp, importing, context: context.clone() });
         Ok(Started::new(
             operation::routes(&catalogue, api::operations()),
             Some(Provides::Marketplace(catalogue)),
@@ -56,6 +64,27 @@ impl Marketplace for Catalogue {
         request: FindUpstreamRequest,
     ) -> Result<FindUpstreamReply, Unavailable> {
         let listing = self.store.get(&request.listing).await?;
-        Ok(FindUpstreamReply { upstream: listing.and_then(|listing| listing.upstream()) })
+        // A tool is reached only over MCP, where its arguments are checked.
+        let route = listing.filter(|listing| listing.terms.tool.is_none());
+        Ok(FindUpstreamReply { upstream: route.and_then(|listing| listing.terms.upstream()) })
+    }
+
+    async fn find_tool(&self, request: FindToolRequest) -> Result<FindToolReply, Unavailable> {
+        let Some(listing) = self.store.tool(&request.name).await? else {
+            return Ok(FindToolReply::default());
+        };
+        Ok(FindToolReply {
+            entry: Some(listing.entry(&self.context.public_url)),
+            upstream: listing.terms.upstream(),
+            upstream_tool: listing.terms.tool.and_then(|tool| tool.upstream_name),
+            deleted: listing.deleted,
+        })
+    }
+
+    async fn search(&self, mut request: SearchRequest) -> Result<SearchReply, Unavailable> {
+        request.words.iter_mut().for_each(|word| *word = word.to_lowercase());
+        let (listings, total) = self.store.search(request).await?;
+        let entries = listings.iter().map(|listing| listing.entry(&self.context.public_url));
+        Ok(SearchReply { entries: entries.collect(), total })
     }
 }

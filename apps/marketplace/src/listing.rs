@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use farebox_plane::{Empty, Offer, Upstream, price_reply::Price};
+use farebox_plane::{Empty, Entry, MCP_PATH, Offer, Upstream, listing_path, price_reply::Price};
 use farebox_wire::Usd;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 #[derive(Clone)]
@@ -33,6 +34,21 @@ pub struct Terms {
     pub secret_header: Option<SecretHeader>,
     pub rails: Vec<String>,
     pub flow: Flow,
+    pub private: bool,
+    /// Where buyers reach routes behind the publisher's own `Enforce`.
+    pub service_url: Option<String>,
+    pub tool: Option<Tool>,
+}
+
+/// The terms that only a tool has.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tool {
+    /// What buyers call. It never changes.
+    pub name: String,
+    /// Its name on the upstream MCP server. An HTTP endpoint has none.
+    pub upstream_name: Option<String>,
+    pub input_schema: Value,
 }
 
 /// What a listing sells.
@@ -42,6 +58,16 @@ pub struct Terms {
 pub enum Kind {
     #[default]
     Route,
+    Tool,
+}
+
+impl Kind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Route => "route",
+            Self::Tool => "tool",
+        }
+    }
 }
 
 /// Whether money moves before the resource is served.
@@ -66,20 +92,59 @@ impl Listing {
         let method = if method == "HEAD" { "GET" } else { &method };
         match *self.terms.method_prices.get(method).unwrap_or(&self.terms.price) {
             Usd::ZERO => Price::Free(Empty {}),
-            amount => Price::Priced(Offer {
-                amount_micros: amount.micros(),
-                org: self.org.clone(),
-                wallet: self.terms.wallet.clone(),
-                description: self.terms.description.clone(),
-                rails: self.terms.rails.clone(),
-            }),
+            amount => Price::Priced(self.offer(amount)),
         }
     }
 
+    fn offer(&self, amount: Usd) -> Offer {
+        Offer {
+            amount_micros: amount.micros(),
+            org: self.org.clone(),
+            wallet: self.terms.wallet.clone(),
+            description: self.terms.description.clone(),
+            rails: self.terms.rails.clone(),
+        }
+    }
+
+    /// Where buyers reach it.
+    pub fn url(&self, public_url: &str) -> String {
+        match (&self.terms.tool, &self.terms.service_url) {
+            (Some(_), _) => [public_url, MCP_PATH].concat(),
+            (None, Some(own)) => own.clone(),
+            (None, None) => [public_url, &listing_path(&self.id)].concat(),
+        }
+    }
+
+    /// What a search looks in. A listing that is hidden, or has no known URL, has nothing.
+    pub fn words(&self) -> Option<String> {
+        let Terms { name, description, private, upstream, service_url, .. } = &self.terms;
+        let public = !self.deleted && !private && (upstream.is_some() || service_url.is_some());
+        public.then(|| format!("{name}\n{}", description.as_deref().unwrap_or("")).to_lowercase())
+    }
+
+    pub fn entry(&self, public_url: &str) -> Entry {
+        let terms = &self.terms;
+        let prices = terms.method_prices.iter();
+        Entry {
+            listing: self.id.clone(),
+            name: terms.name.clone(),
+            offer: Some(self.offer(terms.price)),
+            method_prices: prices.map(|(method, price)| (method.clone(), price.micros())).collect(),
+            url: self.url(public_url),
+            tool: terms.tool.as_ref().map(|tool| farebox_plane::Tool {
+                name: tool.name.clone(),
+                input_schema: tool.input_schema.to_string(),
+            }),
+            updated_ms: self.updated_ms,
+        }
+    }
+}
+
+impl Terms {
     pub fn upstream(&self) -> Option<Upstream> {
-        let secret = self.terms.secret_header.clone();
+        let secret = self.secret_header.clone();
         Some(Upstream {
-            url: self.terms.upstream.clone()?,
+            url: self.upstream.clone()?,
             secret_header: secret
                 .map(|SecretHeader { name, value }| farebox_plane::SecretHeader { name, value }),
         })

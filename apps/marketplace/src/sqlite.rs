@@ -5,14 +5,15 @@ use farebox_kit::{
     db::{Db, Schema, Sql, StoreError},
     page::Page,
 };
+use farebox_plane::SearchRequest;
 use rusqlite::{
-    Row, ToSql, params,
+    Connection, Row, ToSql, params, params_from_iter,
     types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef},
 };
 
 use crate::{
     listing::{Listing, Terms},
-    store::Store,
+    store::{Added, Store},
 };
 
 pub const SCHEMA: Schema =
@@ -44,29 +45,63 @@ fn listing(row: &Row<'_>) -> rusqlite::Result<Listing> {
     })
 }
 
+fn add(db: &Connection, new: &Listing, max_per_org: u32) -> rusqlite::Result<Added> {
+    let tool = new.terms.tool.as_ref().map(|tool| &tool.name);
+    let taken = "SELECT 1 FROM listings WHERE tool = ? AND (org != ? OR NOT deleted)";
+    if db.one(taken, params![tool, new.org], |_| Ok(()))?.is_some() {
+        return Ok(Added::NameTaken);
+    }
+    let sql = "INSERT INTO listings SELECT NULL, ?1, ?2, ?3, FALSE, ?4, ?4, ?5, ?6, ?7, ?8
+               WHERE (SELECT count(*) FROM listings WHERE org = ?2 AND NOT deleted) < ?9";
+    let Listing { id, org, version, created_ms, terms, .. } = new;
+    let (kind, words) = (terms.kind.as_str(), new.words());
+    let values = params![id, org, version, created_ms, terms, kind, tool, words, max_per_org];
+    Ok(if db.run(sql, values)? == 1 { Added::Listing } else { Added::TooMany })
+}
+
+fn search(db: &Connection, search: SearchRequest) -> rusqlite::Result<(Vec<Listing>, u32)> {
+    let SearchRequest { words, kind, limit, offset } = search;
+    let matching =
+        "FROM listings INDEXED BY catalogue WHERE words IS NOT NULL AND kind = coalesce(?, kind)"
+            .to_owned()
+            + &" AND instr(words, ?)".repeat(words.len());
+    let values = || params_from_iter([kind.as_ref()].into_iter().chain(words.iter().map(Some)));
+    let total = db.query_row(&format!("SELECT count(*) {matching}"), values(), |row| row.get(0))?;
+    let mut page =
+        db.prepare(&format!("SELECT * {matching} ORDER BY seq LIMIT {limit} OFFSET {offset}"))?;
+    Ok((page.query_map(values(), listing)?.collect::<Result<_, _>>()?, total))
+}
+
 #[async_trait]
 impl Store for Sqlite {
-    async fn add(&self, new: Listing, max_per_org: u32) -> Result<bool, StoreError> {
-        let sql = "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms)
-                   SELECT ?1, ?2, ?3, FALSE, ?4, ?4, ?5
-                   WHERE (SELECT count(*) FROM listings WHERE org = ?2 AND NOT deleted) < ?6";
-        let Listing { id, org, version, created_ms, terms, .. } = new;
-        Ok(self
-            .0
-            .write(move |db| db.run(sql, params![id, org, version, created_ms, terms, max_per_org]))
-            .await?
-            == 1)
+    async fn add(&self, new: Listing, max_per_org: u32) -> Result<Added, StoreError> {
+        self.0.write(move |db| add(db, &new, max_per_org)).await
     }
 
     async fn replace(&self, new: Listing) -> Result<bool, StoreError> {
-        let sql = "UPDATE listings SET version = ?2, deleted = ?3, updated_ms = ?4, terms = ?5
+        let sql = "UPDATE listings SET version = ?2, deleted = ?3, updated_ms = ?4, terms = ?5, words = ?6
                    WHERE id = ?1 AND version = ?2 - 1";
-        let Listing { id, version, deleted, updated_ms, terms, .. } = new;
-        Ok(self
-            .0
-            .write(move |db| db.run(sql, params![id, version, deleted, updated_ms, terms]))
-            .await?
-            == 1)
+        let replace = move |db: &Connection| {
+            db.run(
+                sql,
+                params![new.id, new.version, new.deleted, new.updated_ms, new.terms, new.words()],
+            )
+        };
+        Ok(self.0.write(replace).await? == 1)
+    }
+
+    async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError> {
+        let sql = "SELECT * FROM listings WHERE tool = ? ORDER BY seq DESC";
+        self.0.read(|db| db.one(sql, [name], listing))
+    }
+
+    async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError> {
+        let sql = "SELECT * FROM listings WHERE org = ? AND NOT deleted AND kind = 'tool'";
+        self.0.scan(move |db| db.all(sql, [org], listing)).await
+    }
+
+    async fn search(&self, request: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError> {
+        self.0.scan(move |db| search(db, request)).await
     }
 
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError> {

@@ -2,16 +2,31 @@
 
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
+use farebox_plane::SearchRequest;
 
 use crate::listing::Listing;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Added {
+    Listing,
+    TooMany,
+    /// A live listing has the tool's name, or another org once had it. Agents remember names, so
+    /// one never passes to another publisher.
+    NameTaken,
+}
+
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// False if the org has `max_per_org` listings already.
-    async fn add(&self, listing: Listing, max_per_org: u32) -> Result<bool, StoreError>;
+    async fn add(&self, listing: Listing, max_per_org: u32) -> Result<Added, StoreError>;
     /// Replaces the version before `listing.version`. False if that is no longer the stored one.
     async fn replace(&self, listing: Listing) -> Result<bool, StoreError>;
     /// Finds deleted listings too.
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError>;
+    /// The newest listing with this tool name, deleted or not.
+    async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError>;
+    /// An org's live tools.
+    async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError>;
+    /// A page of the public listings that match, and how many do. The words are in lower case.
+    async fn search(&self, search: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError>;
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Listing)>, StoreError>;
 }

@@ -23,10 +23,9 @@ const MAX_WALLETS: u32 = 10_000;
 
 pub fn operations() -> Vec<Operation<Registry>> {
     vec![
-        Operation::new(Method::POST, "/v1/wallets", create).command(
-            "wallets create",
-            "Add an address to receive at, or with a proof, to pay from",
-        ),
+        Operation::new(Method::POST, "/v1/wallets", create)
+            .command("wallets create", "Add an address to receive at, or with a proof, to pay from")
+            .fails(409, "Another org has linked the address, or this one has 10,000 wallets."),
         Operation::new(Method::GET, "/v1/wallets", list)
             .command("wallets list", "List your wallets"),
         Operation::new(Method::DELETE, "/v1/wallets/{id}", delete).command(
@@ -38,7 +37,8 @@ pub fn operations() -> Vec<Operation<Registry>> {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewWallet {
+#[schema(example = json!({"address": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C"}))]
+struct WalletInput {
     /// An EVM address.
     address: String,
     /// The address's EIP-191 signature of `farebox:link:<org id>:<lower-case address>`.
@@ -47,6 +47,10 @@ struct NewWallet {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({
+    "id": "wal_5d1c0b7e2f9a48c3b6e1", "address": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C",
+    "linked": false, "createdAt": "2026-01-15T09:30:00Z",
+}))]
 struct Wallet {
     id: String,
     address: String,
@@ -67,7 +71,7 @@ farebox_kit::page_of!(WalletPage { wallets: Wallet });
 async fn create(
     app: Arc<Registry>,
     caller: Principal,
-    input: NewWallet,
+    input: WalletInput,
 ) -> Result<Wallet, ApiError> {
     let org = caller.scope();
     let address = evm::typed_address(&input.address)

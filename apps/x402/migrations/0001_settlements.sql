@@ -34,6 +34,8 @@ CREATE TABLE settlements (
     settled_ms INTEGER,
     tx_hash TEXT,
     reason TEXT,
+    call INTEGER NOT NULL,
+    served_key BLOB,
     open INTEGER NOT NULL
 ) STRICT;
 

@@ -12,6 +12,7 @@ use farebox_wire::{
     x402::{self, Malformed, PaymentPayload, Reason},
 };
 use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
 
 use crate::{state::Server, stop::Stop};
 
@@ -27,6 +28,10 @@ pub struct Ask {
     /// The URL that a challenge names.
     pub url: String,
     pub server: Server,
+    /// When the request arrived, on the steady clock.
+    pub arrived_ms: i64,
+    /// Cancelled once the caller has stopped waiting.
+    pub gone: CancellationToken,
     pub payment: Option<Presented>,
 }
 
@@ -51,7 +56,9 @@ impl Ask {
         context: &Context,
         caller: Caller,
         mut request: SettleRequest,
+        gone: CancellationToken,
     ) -> Result<Self, Stop> {
+        let arrived_ms = context.clock.steady_ms();
         let principal = match caller {
             Caller::Anonymous => None,
             Caller::Known(principal) => Some(principal),
@@ -72,10 +79,10 @@ impl Ask {
             .as_deref()
             .map(|header| Presented::read(header, &request))
             .transpose()?;
-        let server = if request.will_complete {
-            Server::Reporting(request.host_run)
-        } else {
-            Server::Silent
+        let server = Server {
+            reporter: request.will_complete.then_some(request.host_run),
+            call: request.call_id,
+            key: payment.as_ref().and_then(|payment| payment.idempotency_key),
         };
         Ok(Self {
             principal,
@@ -83,6 +90,8 @@ impl Ask {
             method: request.method,
             url,
             server,
+            arrived_ms,
+            gone,
             payment,
         })
     }
@@ -125,6 +134,11 @@ impl Presented {
             _ => Stop::invalid(Reason::InvalidScheme, "only the exact scheme is offered"),
         })
     }
+}
+
+/// The id of the payment in a `PAYMENT-SIGNATURE` value.
+pub fn settlement_id_in(header: &str) -> Option<SettlementId> {
+    Some(Presented::read(header, &SettleRequest::default()).ok()?.proof?.id)
 }
 
 pub fn without_query(url: &str) -> &str {

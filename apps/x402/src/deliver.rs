@@ -7,7 +7,7 @@ use farebox_plane::{
 use prost::Message;
 
 use crate::{
-    ask::Ask,
+    ask::{Ask, settlement_id_in},
     claim::Claim,
     flow::{Flow, MAX_RACES},
     state::{Delivery, Event, Payment},
@@ -29,10 +29,8 @@ impl Flow {
             payment_response: claim.payment_response(),
             attempt: claim.progress.attempts,
             timeout_ms: self.context.config.x402.handler_timeout_ms.0,
-            keep_answer: ask
-                .payment
-                .as_ref()
-                .is_some_and(|payment| payment.idempotency_key.is_some()),
+            keep_answer: ask.server.key.is_some(),
+            lease_ms: (claim.progress.lease_until_ms - ask.arrived_ms).max(0) as u64,
         };
         if claim.progress.delivery == Delivery::Delivered {
             // Reconcile closes it if this fails.
@@ -59,12 +57,18 @@ impl Flow {
     }
 
     async fn record_report(&self, report: &CompleteRequest) -> Result<Option<Claim>, Stop> {
-        let Ok(id) = report.settlement_id.parse() else { return Ok(None) };
+        let unheard = report.unheard.as_ref();
+        let id = unheard
+            .map_or(report.settlement_id.parse().ok(), |call| settlement_id_in(&call.payment));
+        let Some(id) = id else { return Ok(None) };
         let Some(claim) = self.store.get(id).await? else { return Ok(None) };
-        let (attempt, now) = (report.attempt, self.now());
+        if let Some(unheard) = unheard {
+            return self.release(self.root(claim).await?, unheard.call_id).await;
+        }
+        let now = self.now();
         let event = match report.delivered {
-            true => Event::Deliver { attempt },
-            false => Event::Fail { attempt, voidable: self.backend(&claim.network)?.can_void() },
+            true => Event::Deliver { attempt: report.attempt },
+            false => self.failure(&claim, report.attempt)?,
         };
         let answer = report.answer.as_ref().filter(|answer| {
             report.delivered
@@ -82,5 +86,22 @@ impl Flow {
             tracing::warn!(settlement = %id, "a delivery was reported too late to be paid for");
         }
         Ok(Some(claim))
+    }
+
+    /// Ends the lease of a call whose caller never heard of it.
+    async fn release(&self, claim: Claim, call: i64) -> Result<Option<Claim>, Stop> {
+        let event = match (claim.progress.payment, claim.progress.delivery) {
+            _ if claim.progress.call != call => return Ok(None),
+            (Payment::Dispatched, Delivery::Leased) => Event::Doubt,
+            (Payment::Settled, Delivery::Leased | Delivery::Lapsed) => {
+                self.failure(&claim, claim.progress.attempts)?
+            }
+            _ => return Ok(None),
+        };
+        self.advance(claim, event).await.map(Some)
+    }
+
+    fn failure(&self, claim: &Claim, attempt: u32) -> Result<Event, Unavailable> {
+        Ok(Event::Fail { attempt, voidable: self.backend(&claim.network)?.can_void() })
     }
 }

@@ -14,6 +14,8 @@ use farebox_plane::{
     rail::{Caller, Free, Outcome, SettleRequest},
 };
 
+use tokio_util::sync::CancellationToken;
+
 use crate::{
     ask::Ask,
     backend::Backend,
@@ -44,15 +46,20 @@ impl Flow {
             return Ok(outcome);
         }
         self.check_funds(&claim).await?;
-        let claim = self.claim(claim).await?;
-        let claim = self.move_money(claim, &ask.server).await?;
+        let claim = self.claim(ask, claim).await?;
+        let claim = self.move_money(ask, claim).await?;
         Ok(self.grant(ask, claim).await)
     }
 
     /// Runs the flow to an outcome. Whatever goes wrong ends in a refusal, never in "free".
-    pub async fn answer(&self, caller: Caller, request: SettleRequest) -> Outcome {
+    pub async fn answer(
+        &self,
+        caller: Caller,
+        request: SettleRequest,
+        gone: CancellationToken,
+    ) -> Outcome {
         let outcome = async {
-            self.run_until_decided(&Ask::read(&self.context, caller, request).await?).await
+            self.run_until_decided(&Ask::read(&self.context, caller, request, gone).await?).await
         };
         outcome.await.unwrap_or_else(|stop| Outcome::Refusal(stop.into_refusal()))
     }
@@ -92,8 +99,9 @@ impl Flow {
     }
 
     /// Stores a verified payment, already marked as dispatched. Its id can be taken only once.
-    async fn claim(&self, claim: Claim) -> Result<Claim, Stop> {
-        let progress = claim.progress.after(Event::Dispatch, self.now()).ok_or(Stop::Raced)?;
+    async fn claim(&self, ask: &Ask, claim: Claim) -> Result<Claim, Stop> {
+        let dispatch = Event::Dispatch { call: ask.server.call };
+        let progress = claim.progress.after(dispatch, self.now()).ok_or(Stop::Raced)?;
         let claim = Claim { progress, ..claim };
         self.write(Change { insert: Some(claim.clone()), ..Change::default() }).await?;
         Ok(claim)

@@ -8,6 +8,7 @@ mod ask;
 pub mod backend;
 pub mod claim;
 mod deliver;
+mod discovery;
 mod flow;
 mod money;
 mod quote;
@@ -27,7 +28,7 @@ use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
     db::Db,
-    operation::{self, Spec},
+    operation::{self, Operation, Spec},
 };
 
 pub use self::service::RailService;
@@ -36,17 +37,21 @@ use self::{backend::LedgerBackend, sqlite::Sqlite};
 /// The `x402` app.
 pub struct X402App;
 
+fn operations() -> Vec<Operation<flow::Flow>> {
+    receipts::operations().into_iter().chain([discovery::operation()]).collect()
+}
+
 #[async_trait]
 impl App for X402App {
     fn operations(&self) -> Vec<Spec> {
-        operation::specs(receipts::operations())
+        operation::specs(operations())
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Arc::new(Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
         let ledger = Arc::new(LedgerBackend::new(&context.peers));
         let rail = RailService::start(store, vec![ledger], context).await?;
-        let routes = operation::routes(&rail.flow, receipts::operations());
+        let routes = operation::routes(&rail.flow, operations());
         Ok(Started::new(routes, Some(Provides::Rail(Arc::new(rail)))))
     }
 }

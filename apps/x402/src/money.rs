@@ -3,6 +3,7 @@
 use farebox_plane::Unavailable;
 
 use crate::{
+    ask::Ask,
     backend::Movement,
     claim::Claim,
     flow::Flow,
@@ -11,12 +12,14 @@ use crate::{
 };
 
 impl Flow {
-    /// Settles a claim whose dispatch is on record, and marks it settled and leased to `server`.
-    pub async fn move_money(&self, claim: Claim, server: &Server) -> Result<Claim, Stop> {
+    /// Settles a claim whose dispatch is on record, and marks it settled and leased to the caller.
+    pub async fn move_money(&self, ask: &Ask, claim: Claim) -> Result<Claim, Stop> {
         let movement = self.backend(&claim.network)?.settle(&claim).await;
-        let claim = self.record(claim, movement, Some(server.clone())).await?;
+        // A caller who has gone serves nobody, so the payment stays redeemable.
+        let server = Some(ask.server.clone()).filter(|_| !ask.gone.is_cancelled());
+        let claim = self.record(claim, movement, server).await?;
         match claim.progress.payment {
-            Payment::Settled => Ok(claim),
+            Payment::Settled if claim.progress.attempts > 0 => Ok(claim),
             Payment::Refused => {
                 Err(Stop::declined(&claim, claim.progress.reason.as_deref().unwrap_or_default()))
             }

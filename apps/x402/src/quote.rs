@@ -1,13 +1,13 @@
 //! The price, the payee and the terms of a 402.
 
 use farebox_plane::{
-    FindWalletRequest, PriceRequest, Wallet,
+    FindWalletRequest, Offer, PriceRequest, Wallet,
     price_reply::Price,
     rail::{Challenge, Outcome},
 };
 use farebox_wire::{
     LEDGER_NETWORK, Usd,
-    x402::{self, PaymentRequired, Resource, identifier},
+    x402::{self, PaymentRequired, Requirements, Resource, identifier},
 };
 
 use crate::{
@@ -32,24 +32,8 @@ impl Flow {
             Some(Price::Free(_)) => return Ok(None),
             None => return Err(Stop::refused(404, "not_found", "no such listing")),
         };
-        let wallet =
-            peers.wallets.find_wallet(FindWalletRequest { id: offer.wallet }).await?.wallet;
-        let payee = wallet.filter(|wallet| wallet.org == offer.org);
-        let payee = payee.ok_or_else(|| unpayable("the listing's wallet no longer exists"))?;
-
+        let (payee, accepts) = self.accepts(&offer, ask.principal.is_some()).await?;
         let amount = Usd::from_micros(offer.amount_micros);
-        let mut accepts = Vec::new();
-        for backend in &self.backends {
-            if offer.rails.is_empty() || offer.rails.iter().any(|rail| rail == backend.network()) {
-                accepts.push(backend.terms(amount, &payee).await?);
-            }
-        }
-        if accepts.is_empty() {
-            return Err(unpayable("none of the listing's rails is set up"));
-        }
-        // Clients take the first entry that they can pay, and the ledger suits those with a key.
-        accepts.sort_by_key(|terms| (terms.network == LEDGER_NETWORK) != ask.principal.is_some());
-
         let required = PaymentRequired {
             x402_version: x402::VERSION,
             error: None,
@@ -60,6 +44,30 @@ impl Flow {
                 .collect(),
         };
         Ok(Some(Quote { amount, payee, required }))
+    }
+
+    /// An offer's payee, and the ways to pay it.
+    pub async fn accepts(
+        &self,
+        offer: &Offer,
+        keyed: bool,
+    ) -> Result<(Wallet, Vec<Requirements>), Stop> {
+        let request = FindWalletRequest { id: offer.wallet.clone() };
+        let wallet = self.context.peers.wallets.find_wallet(request).await?.wallet;
+        let payee = wallet.filter(|wallet| wallet.org == offer.org);
+        let payee = payee.ok_or_else(|| unpayable("the listing's wallet no longer exists"))?;
+        let mut accepts = Vec::new();
+        for backend in &self.backends {
+            if offer.rails.is_empty() || offer.rails.iter().any(|rail| rail == backend.network()) {
+                accepts.push(backend.terms(Usd::from_micros(offer.amount_micros), &payee).await?);
+            }
+        }
+        if accepts.is_empty() {
+            return Err(unpayable("none of the listing's rails is set up"));
+        }
+        // Clients take the first entry that they can pay, and the ledger suits those with a key.
+        accepts.sort_by_key(|terms| (terms.network == LEDGER_NETWORK) != keyed);
+        Ok((payee, accepts))
     }
 }
 

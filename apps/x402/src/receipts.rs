@@ -23,16 +23,28 @@ use crate::{
 pub fn operations() -> Vec<Operation<Flow>> {
     vec![
         Operation::new(Method::GET, "/v1/x402/settlements/{id}", get)
-            .command("x402 settlements get", "Show a receipt that you paid or were paid"),
+            .command("x402 settlements get", "Show a receipt that you paid or were paid")
+            .alias("get_x402_settlement")
+            .for_agents(),
         Operation::new(Method::GET, "/v1/x402/settlements", list)
             .command("x402 settlements list", "List your receipts")
-            .columns(&["id", "amount", "status", "listing", "settledAt"]),
+            .columns(&["id", "amount", "status", "listing", "settledAt"])
+            .for_agents(),
     ]
 }
 
 /// The record of a payment whose money moved.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(example = json!({
+    "id": "x402_6b1f0c5e9a7d4382b0e4c19f7a25d86e3c90b7a41f5e28d6c3a9f0174be85d2c",
+    "resource": "https://pay.example.com/r/lst_8f3a61c2d04b97e5a1f0", "listing": "lst_8f3a61c2d04b97e5a1f0",
+    "payer": "org_2c7e9b04a1d35f68e7b2", "from": "0x857b06519E91e3A54538791bDbb0E22373e36b66",
+    "payee": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C", "payeeOrg": "org_91d4f07a3be6c2580f4d",
+    "amount": "0.01", "nonce": "0x1e7c4b92d05a3f68b7e1c40d9a2f5836e0b4d71c93a85f26d0e7b3149c6a82f5",
+    "network": "eip155:36963", "settledVia": "ledger", "status": "settled", "delivery": "delivered",
+    "settledAt": "2026-01-15T09:30:00Z",
+}))]
 pub struct Receipt {
     id: String,
     /// The URL that was paid for, without its query.

@@ -59,10 +59,13 @@ impl Flow {
         let claim = match claim.progress.standing(now_ms) {
             Standing::InDoubt => self.resolve_doubt(claim).await?,
             Standing::Unsent if overdue => self.advance(claim, Event::Abandon).await?,
-            Standing::Redeemable if overdue => self.give_up(claim).await?,
-            Standing::Redeemable if claim.progress.delivery == Delivery::Leased => {
+            // No refund in the same pass: after a pause of ours, the report may be about to arrive.
+            Standing::Redeemable | Standing::Exhausted
+                if claim.progress.delivery == Delivery::Leased =>
+            {
                 self.advance(claim, Event::Lapse).await?
             }
+            Standing::Redeemable if overdue => self.give_up(claim).await?,
             Standing::Exhausted => self.give_up(claim).await?,
             Standing::Delivered | Standing::Voiding => self.close(claim).await?,
             _ => return Ok(()),

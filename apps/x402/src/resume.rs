@@ -55,15 +55,16 @@ impl Flow {
             _ if !(same_request && same_buyer) => Err(Stop::spent(root.id)),
             Standing::InFlight => Err(Stop::in_flight().naming(root.id)),
             Standing::Unsent => {
-                let claim = self
-                    .move_money(self.advance(root, Event::Dispatch).await?, &ask.server)
-                    .await?;
+                let claim = self.advance(root, Event::Dispatch { call: ask.server.call }).await?;
+                let claim = self.move_money(ask, claim).await?;
                 Ok(self.grant(ask, claim).await)
             }
             Standing::Redeemable => Ok(self
                 .grant(ask, self.advance(root, Event::Redeem(ask.server.clone())).await?)
                 .await),
-            Standing::Delivered if keyed => self.replay(root).await,
+            Standing::Delivered if keyed && root.progress.served_key == ask.server.key => {
+                self.replay(root).await
+            }
             Standing::Delivered => Err(Stop::spent(root.id)),
             Standing::Owed => Err(Stop::refused(
                 402,
@@ -133,7 +134,9 @@ impl Flow {
                     self.advance_with(earlier, Event::Redeem(ask.server.clone()), spend).await?;
                 Ok(Some(self.grant(ask, redeemed).await))
             }
-            // These two are reached only through an idempotency key.
+            // The next three are reached only through an idempotency key. If a request with
+            // another key was served from this payment, this one is still to be bought.
+            Standing::Delivered if earlier.progress.served_key != new.idempotency_key => Ok(None),
             Standing::InFlight => Err(Stop::in_flight().naming(earlier.id)),
             Standing::Delivered => {
                 self.write(spend).await?;

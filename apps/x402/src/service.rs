@@ -9,6 +9,7 @@ use farebox_plane::{
     rail::{Caller, CompleteReply, CompleteRequest, Outcome, SettleRequest},
 };
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use crate::{backend::Backend, flow::Flow, store::Store};
 
@@ -34,21 +35,20 @@ impl RailService {
 #[async_trait]
 impl Rail for RailService {
     async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable> {
+        let gone = CancellationToken::new();
         if request.payment.is_none() {
-            return Ok(self.flow.answer(caller, request).await);
+            return Ok(self.flow.answer(caller, request, gone).await);
         }
+        let _waiting = gone.clone().drop_guard();
         let (flow, (reply, outcome)) = (self.flow.clone(), oneshot::channel());
         // In a task of its own, so that a caller who goes away cannot cancel it halfway.
         self.flow.context.tasks.spawn(async move {
-            if let Err(Outcome::Receipt(unheard)) = reply.send(flow.answer(caller, request).await) {
+            if let Err(Outcome::Receipt(unheard)) =
+                reply.send(flow.answer(caller, request, gone).await)
+            {
                 let (settlement_id, attempt) = (unheard.settlement_id, unheard.attempt);
                 let _ = flow
-                    .complete(CompleteRequest {
-                        settlement_id,
-                        attempt,
-                        delivered: false,
-                        answer: None,
-                    })
+                    .complete(CompleteRequest { settlement_id, attempt, ..Default::default() })
                     .await;
             }
         });

@@ -55,13 +55,15 @@ fn claim(row: &Row<'_>) -> rusqlite::Result<Claim> {
             settled_ms: row.get(26)?,
             tx_hash: row.get(27)?,
             reason: row.get(28)?,
+            call: row.get(29)?,
+            served_key: row.get(30)?,
         },
     })
 }
 
 fn insert(db: &Connection, c: &Claim) -> rusqlite::Result<bool> {
     let sql = "INSERT INTO settlements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-               ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+               ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
     let p = &c.progress;
     #[rustfmt::skip]
     let values = params![
@@ -69,19 +71,20 @@ fn insert(db: &Connection, c: &Claim) -> rusqlite::Result<bool> {
         c.payee_org, c.amount.micros(), c.network, c.backend, c.listing, c.resource,
         c.idempotency_key, c.key_turn, c.covered_by.map(|id| id.0), c.created_ms,
         p.version, p.payment, p.delivery, p.attempts, p.holder, p.lease_until_ms, p.refund_at_ms,
-        p.settled_ms, p.tx_hash, p.reason, p.is_open(),
+        p.settled_ms, p.tx_hash, p.reason, p.call, p.served_key, p.is_open(),
     ];
     Ok(db.run(sql, values)? == 1)
 }
 
 fn update(db: &Connection, id: SettlementId, p: &Progress) -> rusqlite::Result<bool> {
     let sql = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5, holder = ?6,
-               lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11, open = ?12
+               lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
+               call = ?12, served_key = ?13, open = ?14
                WHERE id = ?1 AND version = ?2 - 1";
     #[rustfmt::skip]
     let values = params![
         id.0, p.version, p.payment, p.delivery, p.attempts, p.holder, p.lease_until_ms,
-        p.refund_at_ms, p.settled_ms, p.tx_hash, p.reason, p.is_open(),
+        p.refund_at_ms, p.settled_ms, p.tx_hash, p.reason, p.call, p.served_key, p.is_open(),
     ];
     Ok(db.run(sql, values)? == 1)
 }

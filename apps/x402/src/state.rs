@@ -52,6 +52,10 @@ pub struct Progress {
     pub attempts: u32,
     /// The run of the host that holds the lease; empty for a caller outside it.
     pub holder: String,
+    /// The id of the call that took the last lease.
+    pub call: i64,
+    /// The idempotency key that came with that call. Only it may fetch the answer again.
+    pub served_key: Option<[u8; 32]>,
     pub lease_until_ms: i64,
     pub refund_at_ms: i64,
     pub settled_ms: Option<i64>,
@@ -78,19 +82,22 @@ pub enum Standing {
     Owed,
 }
 
-/// Who serves a payment.
-#[derive(Clone, Debug)]
-pub enum Server {
-    /// A caller who will report, with the run of its host.
-    Reporting(String),
-    /// A caller who will not, so the payment counts as delivered at once.
-    Silent,
+/// The call that serves a payment.
+#[derive(Clone, Debug, Default)]
+pub struct Server {
+    /// The run of the caller's host, if it will report. If not, the payment counts as delivered
+    /// at once.
+    pub reporter: Option<String>,
+    pub call: i64,
+    pub key: Option<[u8; 32]>,
 }
 
 /// Something that happens to a claim.
 #[derive(Clone, Debug)]
 pub enum Event {
-    Dispatch,
+    Dispatch {
+        call: i64,
+    },
     /// The money moved. Reconcile, having nobody to serve, gives no `server`.
     Settle {
         tx_hash: Option<String>,
@@ -138,6 +145,8 @@ impl Progress {
             delivery: Delivery::Waiting,
             attempts: 0,
             holder: String::new(),
+            call: 0,
+            served_key: None,
             lease_until_ms: 0,
             refund_at_ms: now.steady_ms + now.timers.refund_window_ms.0 as i64,
             settled_ms: None,
@@ -186,7 +195,9 @@ impl Progress {
             ..self.clone()
         };
         Some(match (event, self.payment, self.delivery) {
-            (Event::Dispatch, P::Unsent, _) => to(P::Dispatched, D::Waiting).leased(now),
+            (Event::Dispatch { call }, P::Unsent, _) => {
+                Self { call, ..to(P::Dispatched, D::Waiting).leased(now) }
+            }
             (Event::Abandon, P::Unsent, _) => to(P::Refused, D::Waiting),
 
             (Event::Settle { tx_hash, server }, P::Dispatched, _) => {
@@ -247,10 +258,11 @@ impl Progress {
     }
 
     fn served_by(self, server: Server, now: Moment<'_>) -> Self {
-        let attempts = self.attempts + 1;
-        match server {
-            Server::Reporting(holder) => Self { attempts, holder, ..self.leased(now) },
-            Server::Silent => Self { attempts, delivery: Delivery::Delivered, ..self },
+        let Server { reporter, call, key: served_key } = server;
+        let served = Self { attempts: self.attempts + 1, call, served_key, ..self };
+        match reporter {
+            Some(holder) => Self { holder, ..served.leased(now) },
+            None => Self { delivery: Delivery::Delivered, ..served },
         }
     }
 }
@@ -263,10 +275,10 @@ mod tests {
 
     fn any_event(rng: &mut StdRng) -> Event {
         let server =
-            if rng.random_bool(0.9) { Server::Reporting("run".into()) } else { Server::Silent };
+            Server { reporter: rng.random_bool(0.9).then(String::new), ..Server::default() };
         let (attempt, voidable) = (rng.random_range(0..5), rng.random_bool(0.3));
         match rng.random_range(0..16) {
-            0 | 1 => Event::Dispatch,
+            0 | 1 => Event::Dispatch { call: 0 },
             2..=4 => {
                 Event::Settle { tx_hash: None, server: rng.random_bool(0.8).then_some(server) }
             }

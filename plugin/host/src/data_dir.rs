@@ -44,6 +44,13 @@ pub fn config(data_dir: &Path, named: Option<&Path>) -> Result<(Config, String)>
     Ok((parse(&text).with_context(|| path.display().to_string())?, text))
 }
 
+/// Creates the folder of sockets and locks, which only the owner can enter.
+pub fn run_folder(data_dir: &Path) -> std::io::Result<PathBuf> {
+    let folder = data_dir.join("run");
+    fs::create_dir_all(&folder)?;
+    fs::set_permissions(&folder, Permissions::from_mode(0o700)).map(|()| folder)
+}
+
 /// Where the process called `name` listens.
 pub fn socket(data_dir: &Path, name: &str) -> PathBuf {
     data_dir.join(format!("run/{name}.sock"))
@@ -51,10 +58,9 @@ pub fn socket(data_dir: &Path, name: &str) -> PathBuf {
 
 /// Listens on [`socket`], which only the owner can open.
 pub fn listen(data_dir: &Path, name: &str) -> Result<UnixListener> {
-    let (folder, path) = (data_dir.join("run"), socket(data_dir, name));
+    let path = socket(data_dir, name);
     let bind = || {
-        fs::create_dir_all(&folder)?;
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        run_folder(data_dir)?;
         let _ = fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)

@@ -14,7 +14,7 @@ use farebox_kit::{
 use farebox_plane::{FindOrgRequest, Iam, ResolveRequest};
 use tower::ServiceExt;
 
-use crate::{mount::Apps, status};
+use crate::{mount::Apps, reference, status};
 
 const FORWARDED_FOR: &str = "x-forwarded-for";
 
@@ -39,7 +39,7 @@ impl Edge {
             .filter_map(|(name, value)| Some((name, value?.parse().ok()?)))
             .collect();
         Self {
-            own_routes: status::routes(&apps),
+            own_routes: status::routes(&apps).merge(reference::routes(&context.public_url)),
             apps,
             iam: context.peers.iam.clone(),
             config: context.config.clone(),

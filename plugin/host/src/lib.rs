@@ -8,15 +8,21 @@ mod door;
 mod edge;
 mod host;
 mod mount;
+mod openapi;
 mod processes;
+mod reference;
 mod status;
 
 use farebox_kit::operation::{self, Spec};
 
 pub use self::{
     host::{Host, Options},
+    openapi::openapi,
     processes::run_plugin,
 };
+
+/// Where `farebox serve` listens by default.
+pub const DEFAULT_URL: &str = "http://127.0.0.1:8402";
 
 /// Every operation: the apps' and the host's own.
 pub fn operations() -> Vec<Spec> {

@@ -8,7 +8,7 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use farebox_kit::{Context, Provides, Started};
+use farebox_kit::{Context, Provides, Started, operation::Operations};
 use farebox_manifest::{APPS, Row, start_order};
 use tower::ServiceExt;
 
@@ -28,33 +28,44 @@ pub enum Place {
     Child(Arc<Supervised>),
 }
 
+/// A running app, as the apps that call it see it.
+pub struct Peer {
+    pub row: Row,
+    pub service: Option<Provides>,
+    pub routes: Router,
+}
+
 impl Apps {
     /// Starts each app after its peers, as a child if there is a `brief` for one. Leaves every
     /// service in `context.peers`.
     pub async fn start(context: &mut Context, brief: Option<Brief>) -> Result<Self> {
-        let (mut apps, mut services) = (Vec::new(), Vec::<(&str, Provides)>::new());
+        let (mut apps, mut peers) = (Vec::new(), Vec::new());
         for row in start_order(APPS)? {
-            let (place, service) = match &brief {
+            let place = match &brief {
                 _ if !row.is_on(&context.config) => {
                     tracing::warn!(
                         app = row.name,
                         "this beta app is off; name it in `beta` to turn it on"
                     );
-                    (Place::Off, None)
+                    Place::Off
                 }
                 Some(brief) => {
-                    let child = Supervised::start(row.name, context, brief).await?;
-                    (Place::Child(child), processes::service(row.name, context)?)
+                    peers.push(processes::peer(row, context)?);
+                    Place::Child(Supervised::start(row.name, context, brief).await?)
                 }
                 None => {
-                    let started = start(&row, context, &services).await?;
-                    (Place::Here(started.routes.with_state(())), started.provides)
+                    let started = start(&row, context, &peers).await?;
+                    let routes = started.routes.with_state(());
+                    peers.push(Peer { row, service: started.provides, routes: routes.clone() });
+                    Place::Here(routes)
                 }
             };
             apps.push(Mounted { row, place });
-            services.extend(service.map(|service| (row.name, service)));
         }
-        services.into_iter().for_each(|(_, service)| service.join(&mut context.peers));
+        peers
+            .into_iter()
+            .filter_map(|peer| peer.service)
+            .for_each(|service| service.join(&mut context.peers));
         Ok(Self(apps))
     }
 
@@ -83,11 +94,15 @@ impl Mounted {
     }
 }
 
-/// Starts an app in this process. Of `services`, it reaches only the peers that its row names.
-pub async fn start(row: &Row, context: &Context, services: &[(&str, Provides)]) -> Result<Started> {
+/// Starts an app in this process. Of `peers`, it reaches only those that its row names.
+pub async fn start(row: &Row, context: &Context, peers: &[Peer]) -> Result<Started> {
     let mut context = context.clone();
-    for (_, service) in services.iter().filter(|(name, _)| row.peers.contains(name)) {
-        service.clone().join(&mut context.peers);
+    context.operations = Operations::new(crate::operations());
+    for peer in peers.iter().filter(|peer| row.peers.contains(&peer.row.name)) {
+        context.operations.join(&peer.row.app.operations(), peer.routes.clone());
+        if let Some(service) = peer.service.clone() {
+            service.join(&mut context.peers);
+        }
     }
     row.app.start(&context).await.map_err(|error| anyhow!("{} cannot start: {error}", row.name))
 }

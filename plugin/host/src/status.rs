@@ -35,6 +35,7 @@ pub fn routes(apps: &Arc<Apps>) -> Router {
 }
 
 #[derive(Serialize, ToSchema)]
+#[schema(example = json!({"name": "x402", "stage": "beta", "pid": 4242, "health": "up", "restarts": 0}))]
 struct AppStatus {
     name: &'static str,
     /// `stable` or `beta`.

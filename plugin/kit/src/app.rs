@@ -7,7 +7,10 @@ use axum::Router;
 use farebox_plane::{Iam, Ledger, Marketplace, Peers, Rail, Remote, Wallets, rail};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Clock, Config, operation::Spec};
+use crate::{
+    Clock, Config,
+    operation::{Operations, Spec},
+};
 
 /// Why an app could not start.
 pub type StartError = Box<dyn std::error::Error + Send + Sync>;
@@ -34,6 +37,7 @@ pub struct Context {
     /// Differs each time the host starts.
     pub host_run: String,
     pub peers: Peers,
+    pub operations: Operations,
     pub clock: Clock,
     /// Work that a clean shutdown waits for.
     pub tasks: TaskTracker,
@@ -50,6 +54,7 @@ impl Context {
             public_url,
             host_run,
             peers: Peers::default(),
+            operations: Operations::default(),
             clock: Clock::system(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

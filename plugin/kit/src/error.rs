@@ -7,13 +7,14 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use farebox_plane::Unavailable;
+use farebox_plane::{Unavailable, rail::Refusal};
 use serde::{Deserialize, Serialize};
 
 use crate::db::StoreError;
 
 /// Why a request failed.
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(example = json!({"error": "invalid_request", "message": "price: an amount cannot be negative"}))]
 #[non_exhaustive]
 pub struct ErrorBody {
     /// A stable code for programs.
@@ -78,6 +79,21 @@ impl From<Unavailable> for ApiError {
         tracing::warn!(app = outage.app, cause = outage.cause, "failing closed");
         Self::unavailable(format!("the {} app is off or not answering; try again", outage.app))
     }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let mut error = Self::new(status_of(refusal.status), refusal.reason, refusal.message);
+        (error.retry_after_secs, error.body.settlement) =
+            (refusal.retry_after_secs, refusal.settlement_id);
+        error
+    }
+}
+
+/// A status from the plane.
+pub(crate) fn status_of(code: u32) -> StatusCode {
+    let status = u16::try_from(code).ok().and_then(|code| StatusCode::from_u16(code).ok());
+    status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
 }
 
 impl From<StoreError> for ApiError {

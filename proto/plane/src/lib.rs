@@ -67,6 +67,14 @@ pub fn listing_path(listing: &str) -> String {
     format!("/r/{listing}")
 }
 
+/// The path of the MCP endpoint.
+pub const MCP_PATH: &str = "/v1/mcp";
+
+/// The resource that a challenge for a tool names.
+pub fn tool_url(name: &str) -> String {
+    format!("mcp://tool/{name}")
+}
+
 /// Gives messages that hold a secret a `Debug` that shows only their name.
 macro_rules! redacted {
     ($($message:ty),*) => {$(
@@ -77,4 +85,4 @@ macro_rules! redacted {
         }
     )*};
 }
-redacted!(rail::SettleRequest, ResolveRequest, SecretHeader);
+redacted!(rail::SettleRequest, rail::Unheard, ResolveRequest, SecretHeader);

@@ -8,26 +8,41 @@ use serde_json::{Map, Value};
 /// The deepest nesting of arrays and objects that [`parse`] reads.
 pub const MAX_DEPTH: usize = 16;
 
-/// Parses one JSON value. A repeated key is an error, and a null member is dropped, because some
+/// The deepest nesting that [`parse_document`] reads.
+pub const MAX_DOCUMENT_DEPTH: usize = 64;
+
+/// Parses one x402 message. A repeated key is an error, and a null member is dropped, because some
 /// clients echo an absent field as null.
 pub fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
-    let mut reader = serde_json::Deserializer::from_slice(bytes);
-    let value = Strict { depth: 0 }.deserialize(&mut reader)?;
-    reader.end()?;
-    Ok(value)
+    Strict { depth: 0, max_depth: MAX_DEPTH, keep_nulls: false }.parse(bytes)
+}
+
+/// Parses JSON that holds other people's data, in which null has a meaning. A repeated key is an
+/// error.
+pub fn parse_document(bytes: &[u8]) -> Result<Value, serde_json::Error> {
+    Strict { depth: 0, max_depth: MAX_DOCUMENT_DEPTH, keep_nulls: true }.parse(bytes)
 }
 
 #[derive(Clone, Copy)]
 struct Strict {
     depth: usize,
+    max_depth: usize,
+    keep_nulls: bool,
 }
 
 impl Strict {
+    fn parse(self, bytes: &[u8]) -> Result<Value, serde_json::Error> {
+        let mut reader = serde_json::Deserializer::from_slice(bytes);
+        let value = self.deserialize(&mut reader)?;
+        reader.end()?;
+        Ok(value)
+    }
+
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == MAX_DEPTH {
-            return Err(E::custom(format!("nested more than {MAX_DEPTH} deep")));
+        if self.depth == self.max_depth {
+            return Err(E::custom(format!("nested more than {} deep", self.max_depth)));
         }
-        Ok(Self { depth: self.depth + 1 })
+        Ok(Self { depth: self.depth + 1, ..self })
     }
 }
 
@@ -77,7 +92,7 @@ impl<'de> Visitor<'de> for Strict {
                 return Err(de::Error::custom("a key is repeated"));
             }
         }
-        object.retain(|_, value| !value.is_null());
+        object.retain(|_, value| self.keep_nulls || !value.is_null());
         Ok(Value::Object(object))
     }
 }
@@ -98,6 +113,7 @@ mod tests {
     #[test]
     fn null_equals_absent() {
         assert_eq!(parse(br#"{"a":null,"b":{"c":null}}"#).unwrap(), json!({"b": {}}));
+        assert_eq!(parse_document(br#"{"a":null}"#).unwrap(), json!({"a": null}));
     }
 
     #[test]

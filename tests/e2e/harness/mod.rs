@@ -1,6 +1,7 @@
 //! A running Farebox with a seller, a buyer and an upstream.
 
 mod http;
+mod mcp;
 mod payment;
 mod programs;
 mod server;

@@ -148,6 +148,14 @@ impl Marketplace for Link {
     ) -> Result<FindUpstreamReply, Unavailable> {
         self.reply(FindUpstreamReply::default()).await
     }
+
+    async fn find_tool(&self, _: FindToolRequest) -> Result<FindToolReply, Unavailable> {
+        self.reply(FindToolReply::default()).await
+    }
+
+    async fn search(&self, _: SearchRequest) -> Result<SearchReply, Unavailable> {
+        self.reply(SearchReply::default()).await
+    }
 }
 
 #[async_trait]
@@ -172,10 +180,10 @@ impl Rail for Link {
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
-        let (id, delivered) = (report.settlement_id.parse().unwrap(), report.delivered);
+        let (id, delivered) = (report.settlement_id.parse(), report.delivered);
         let reply = self.rail(async move |rail| rail.complete(report).await).await?;
         if delivered {
-            self.world.acknowledge(id, &self.life);
+            self.world.acknowledge(id.unwrap(), &self.life);
         }
         Ok(reply)
     }

@@ -18,7 +18,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(300);
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The server
-    #[arg(long, env = "FAREBOX_URL", default_value = "http://127.0.0.1:8402", value_parser = outbound::base_url)]
+    #[arg(long, env = "FAREBOX_URL", default_value = farebox::DEFAULT_URL, value_parser = outbound::base_url)]
     pub server: Url,
     /// For the SuperAdmin: the org to inspect
     #[arg(long, value_name = "ORG")]

@@ -11,7 +11,7 @@ mod signer;
 mod table;
 mod verify;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -39,13 +39,22 @@ enum Command {
     Signer(signer::SignerCommand),
     /// Audit a data folder, running or stopped, and exit 1 on a mismatch
     Verify(verify::Verify),
+    /// Print the OpenAPI document
+    Openapi,
+    /// Print the completion script for a shell
+    #[command(after_help = "For bash, add this to ~/.bashrc: source <(farebox completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// Run one app for `serve --processes`
     #[command(hide = true)]
     Plugin { app: String },
 }
 
+fn command() -> clap::Command {
+    operations::add_commands(Cli::command())
+}
+
 pub async fn run() -> ExitCode {
-    let matches = operations::add_commands(Cli::command()).get_matches();
+    let matches = command().get_matches();
     match dispatch(&matches).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => exit::report(&error),
@@ -63,6 +72,12 @@ async fn dispatch(matches: &ArgMatches) -> Result<()> {
         Command::Pay(pay) => pay.run().await,
         Command::Signer(command) => command.run().await,
         Command::Verify(verify) => verify.run(),
+        Command::Openapi => table::print(&farebox::openapi(farebox::DEFAULT_URL), &[], true),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "farebox", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
         Command::Plugin { app } => {
             serve::start_logging()?;
             farebox::run_plugin(&app).await

@@ -1,9 +1,9 @@
 //! Derives `farebox <app> <noun> <verb>` from each operation's definition.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 use farebox_kit::operation::{Field, Kind, Place, Spec};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::RequestBuilder;
 use serde_json::{Map, Value};
 
 use super::{
@@ -53,8 +53,7 @@ fn argument(field: &Field) -> Arg {
         .chars()
         .flat_map(|c| c.is_uppercase().then_some('-').into_iter().chain(c.to_lowercase()))
         .collect();
-    let help =
-        field.schema["description"].as_str().unwrap_or_default().trim_end_matches('.').to_owned();
+    let help = field.description().trim_end_matches('.').to_owned();
     let argument = Arg::new(field.name.clone())
         .required(field.required)
         .help(help)
@@ -62,7 +61,9 @@ fn argument(field: &Field) -> Arg {
     match (field.place, field.kind) {
         (Place::Path, _) => argument,
         (_, Kind::List) => argument.long(flag).action(ArgAction::Append).value_delimiter(','),
-        (_, Kind::Object) => argument.long(flag).action(ArgAction::Append).value_name("KEY=VALUE"),
+        (_, Kind::Object) => {
+            argument.long(flag).action(ArgAction::Append).value_name("KEY=VALUE|JSON|@FILE")
+        }
         (_, Kind::Boolean) => {
             argument.long(flag).num_args(0..=1).default_missing_value("true").value_name("BOOL")
         }
@@ -81,28 +82,17 @@ pub fn chosen(mut matches: &ArgMatches) -> Option<(Spec, &ArgMatches)> {
 }
 
 pub async fn run(client: &Client, spec: &Spec, arguments: &ArgMatches) -> Result<()> {
-    let (mut path, mut query, mut body) = (spec.path.to_owned(), Vec::new(), Map::new());
+    let mut input = Map::new();
     for field in spec.fields() {
-        let typed: Vec<&str> = arguments
-            .get_many::<String>(&field.name)
-            .into_iter()
-            .flatten()
-            .map(|text| text.trim())
-            .collect();
-        let Some(first) = typed.first().copied() else { continue };
-        match field.place {
-            Place::Path => {
-                path = path.replace(
-                    &format!("{{{}}}", field.name),
-                    &utf8_percent_encode(first, NON_ALPHANUMERIC).to_string(),
-                )
-            }
-            Place::Query => query.push((field.name, first)),
-            Place::Body => drop(body.insert(field.name.clone(), value(&field, &typed)?)),
+        if let Some(typed) = arguments.get_many::<String>(&field.name) {
+            let typed: Vec<&str> = typed.map(|text| text.trim()).collect();
+            input.insert(field.name.clone(), value(&field, &typed)?);
         }
     }
-    let request = client.request(spec.method.clone(), &path).query(&query);
-    let answer = client.send(if spec.has_body() { request.json(&body) } else { request }).await?;
+    let (target, body) =
+        spec.request(input).map_err(|error| Failure::new(400, error.to_string()))?;
+    let request = client.request(spec.method.clone(), &target);
+    let answer = client.send(body.iter().fold(request, RequestBuilder::json)).await?;
     table::print(&answer, spec.columns, arguments.get_flag("json"))
 }
 
@@ -110,7 +100,11 @@ fn value(field: &Field, typed: &[&str]) -> Result<Value, Failure> {
     let given = typed.iter().copied().filter(|text| !text.is_empty());
     match field.kind {
         Kind::List => Ok(given.collect()),
-        Kind::Object if typed.iter().all(|text| !text.starts_with('{')) => given
+        Kind::Object if typed.iter().any(|text| text.starts_with(['{', '@'])) => {
+            document(&typed.concat())
+                .map_err(|error| Failure::new(400, format!("{}: {error:#}", field.name)))
+        }
+        Kind::Object => given
             .map(|pair| {
                 pair.split_once('=')
                     .ok_or_else(|| Failure::new(400, format!("{}: write KEY=VALUE", field.name)))
@@ -118,4 +112,16 @@ fn value(field: &Field, typed: &[&str]) -> Result<Value, Failure> {
             .collect(),
         _ => Ok(field.value_of(&typed.concat())),
     }
+}
+
+/// JSON, typed or in `@FILE`.
+fn document(typed: &str) -> Result<Value> {
+    let text = match typed.strip_prefix('@') {
+        Some(file) => {
+            std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?
+        }
+        None => typed.to_owned(),
+    };
+    farebox_wire::json::parse_document(text.trim_start_matches('\u{feff}').as_bytes())
+        .context("not valid JSON")
 }

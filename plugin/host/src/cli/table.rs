@@ -22,6 +22,14 @@ pub fn print(answer: &Value, columns: &[&str], as_json: bool) -> Result<()> {
     if let Some(next) = answer.get("next") {
         eprintln!("For more, add --cursor {}", cell(next));
     }
+    let [limit, offset, total] =
+        ["limit", "offset", "total"].map(|name| answer["pagination"][name].as_u64().unwrap_or(0));
+    if offset + limit < total {
+        eprintln!("For more, add --offset {}", offset + limit);
+    }
+    for skipped in answer["skipped"].as_array().into_iter().flatten() {
+        eprintln!("Skipped: {}", cell(skipped));
+    }
     Ok(())
 }
 
@@ -37,13 +45,12 @@ fn rows(out: &mut impl Write, items: &[Value], columns: &[&str]) -> Result<()> {
             names.push(name);
         }
     }
-    writeln!(out, "{}", names.join("\t"))?;
+    // A column is a field, or a dotted path to one.
+    let headings: Vec<_> = names.iter().filter_map(|name| name.rsplit('.').next()).collect();
+    writeln!(out, "{}", headings.join("\t"))?;
     for item in items {
-        writeln!(
-            out,
-            "{}",
-            names.iter().map(|name| cell(&item[name])).collect::<Vec<_>>().join("\t")
-        )?;
+        let cells = names.iter().map(|name| cell(name.split('.').fold(item, |at, part| &at[part])));
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("\t"))?;
     }
     Ok(())
 }

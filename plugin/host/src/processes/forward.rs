@@ -1,4 +1,4 @@
-//! Carries an HTTP request, with its principal, from the edge to a child.
+//! Carries an HTTP request, with its principal, to a child.
 
 use std::{
     io,
@@ -15,9 +15,10 @@ use axum::{
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use farebox_kit::{
-    Principal,
+    ApiError, Principal,
     server::{MAX_HEAD_BYTES, MAX_WINDOW_BYTES},
 };
+use farebox_plane::Unavailable;
 use futures_util::future::BoxFuture;
 use hyper_util::{
     client::legacy::Client,
@@ -30,20 +31,29 @@ use tokio::net::UnixStream;
 const PRINCIPAL: &str = "x-farebox-principal";
 const STREAM_WINDOW_BYTES: u32 = 128 * 1024;
 
-pub struct Forwarder(Client<Socket, Body>);
+#[derive(Clone)]
+pub struct Forwarder {
+    app: &'static str,
+    client: Client<Socket, Body>,
+}
 
 impl Forwarder {
-    pub fn new(socket: PathBuf) -> Self {
+    pub fn new(app: &'static str, socket: PathBuf) -> Self {
         let mut client = Client::builder(TokioExecutor::new());
         client.http2_only(true).http2_max_header_list_size(MAX_HEAD_BYTES);
         // Every buyer shares the connection, so slow readers must not use up its window.
         client
             .http2_initial_connection_window_size(MAX_WINDOW_BYTES)
             .http2_initial_stream_window_size(STREAM_WINDOW_BYTES);
-        Self(client.build(Socket(socket.into())))
+        Self { app, client: client.build(Socket(socket.into())) }
     }
 
-    pub async fn send(&self, mut request: Request) -> anyhow::Result<Response> {
+    pub async fn send(&self, request: Request) -> Result<Response, ApiError> {
+        let sent = self.try_send(request).await;
+        Ok(sent.map_err(|error| Unavailable::new(self.app, error.root_cause()))?)
+    }
+
+    async fn try_send(&self, mut request: Request) -> anyhow::Result<Response> {
         if let Some(principal) = request.extensions_mut().remove::<Principal>() {
             request.headers_mut().insert(
                 PRINCIPAL,
@@ -54,7 +64,7 @@ impl Forwarder {
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
         *request.uri_mut() = format!("http://app{target}").parse()?;
         *request.version_mut() = Version::HTTP_2;
-        let mut response = self.0.request(request).await?.map(Body::new);
+        let mut response = self.client.request(request).await?.map(Body::new);
         *response.version_mut() = Version::HTTP_11;
         Ok(response)
     }

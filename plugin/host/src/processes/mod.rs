@@ -8,12 +8,15 @@ mod supervisor;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use axum::Router;
 use farebox_kit::{Context, Provides};
+use farebox_manifest::Row;
 use farebox_plane::Remote;
 use serde::{Deserialize, Serialize};
 
+use self::forward::Forwarder;
 pub use self::{plugin::run_plugin, supervisor::Supervised};
-use crate::data_dir;
+use crate::{data_dir, mount::Peer};
 
 /// The line that asks a child to drain and exit. The end of its input means that the host is gone.
 const STOP: &str = "stop";
@@ -40,13 +43,16 @@ fn remote(app: &'static str, context: &Context) -> Result<Remote> {
     Ok(remote.named(app).deadline(context.config.plane.deadline_ms.duration()))
 }
 
-/// The plane service of the child `app`, if it has one.
-pub fn service(app: &'static str, context: &Context) -> Result<Option<Provides>> {
+/// The plane service and the routes of a child.
+pub fn peer(row: Row, context: &Context) -> Result<Peer> {
+    let app = row.name;
     let mut remote = remote(app, context)?;
     if app == "x402" {
         // Long enough for the rail to give up on a peer of its own, and say so.
         remote = remote
             .deadline(context.config.plane.deadline_ms.duration() * 2 + Duration::from_secs(1));
     }
-    Ok(Provides::remote(app, remote))
+    let forwarder = Forwarder::new(app, data_dir::socket(&context.data_dir, app));
+    let routes = Router::new().fallback(async move |request| forwarder.send(request).await);
+    Ok(Peer { row, service: Provides::remote(app, remote), routes })
 }

@@ -25,7 +25,7 @@ pub async fn run_plugin(name: &str) -> Result<()> {
     let (brief, closing) =
         attach_to_host().context("only `farebox serve --processes` starts a plugin")?;
     // The last process of this app may still be dying.
-    let lock = File::create(brief.data_dir.join(format!("{name}.lock")))?;
+    let lock = File::create(data_dir::run_folder(&brief.data_dir)?.join(format!("{name}.lock")))?;
     lock.lock()?;
     let context = Context::new(
         brief.data_dir,
@@ -34,12 +34,9 @@ pub async fn run_plugin(name: &str) -> Result<()> {
         brief.host_run,
     );
 
-    let mut peers = Vec::new();
-    for peer in
-        APPS.iter().filter(|peer| row.peers.contains(&peer.name) && peer.is_on(&context.config))
-    {
-        peers.extend(super::service(peer.name, &context)?.map(|service| (peer.name, service)));
-    }
+    let peers =
+        APPS.iter().filter(|peer| row.peers.contains(&peer.name) && peer.is_on(&context.config));
+    let peers = peers.map(|peer| super::peer(*peer, &context)).collect::<Result<Vec<_>>>()?;
     let started = mount::start(row, &context, &peers).await?;
     let (service, grpc) = started.provides.map(Provides::grpc).unzip();
     let routes = started

@@ -49,7 +49,7 @@ impl Supervised {
             app,
             brief: serde_json::to_string(brief)? + "\n",
             remote: super::remote(app, context)?,
-            forwarder: Forwarder::new(data_dir::socket(&context.data_dir, app)),
+            forwarder: Forwarder::new(app, data_dir::socket(&context.data_dir, app)),
             restart_after: context.config.plane.restart_after_ms.duration(),
             state: watch::Sender::default(),
             stopping: CancellationToken::new(),
@@ -80,11 +80,7 @@ impl Supervised {
         if !self.state().healthy {
             return Err(Unavailable::new(self.app, "it is down").into());
         }
-        Ok(self
-            .forwarder
-            .send(request)
-            .await
-            .map_err(|error| Unavailable::new(self.app, error.root_cause()))?)
+        self.forwarder.send(request).await
     }
 
     async fn supervise(self: Arc<Self>) {

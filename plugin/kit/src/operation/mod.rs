@@ -1,5 +1,8 @@
-//! An operation is defined once. Its HTTP route and its command are derived from that definition.
+//! An operation is defined once. Its HTTP route, OpenAPI entry, MCP description and command are
+//! derived from that definition.
 
+mod call;
+mod describe;
 mod route;
 mod schema;
 
@@ -11,6 +14,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub use self::{
+    call::Operations,
     route::routes,
     schema::{Field, Kind, Place, Shape},
 };
@@ -41,6 +45,12 @@ pub struct Spec {
     pub output: Shape,
     /// The fields that a table of its items shows. Empty means all.
     pub columns: &'static [&'static str],
+    /// A second name for it over MCP.
+    pub alias: Option<&'static str>,
+    /// Whether it is also an MCP tool.
+    pub for_agents: bool,
+    /// The statuses that only it answers, and when.
+    own_errors: Vec<(u16, &'static str)>,
 }
 
 /// The input of an operation that takes none.
@@ -94,6 +104,9 @@ impl<S: Send + Sync + 'static> Operation<S> {
             input,
             output,
             columns: &[],
+            alias: None,
+            for_agents: false,
+            own_errors: Vec::new(),
         };
         Self { spec, handler }
     }
@@ -111,6 +124,23 @@ impl<S: Send + Sync + 'static> Operation<S> {
 
     pub fn access(mut self, access: Access) -> Self {
         self.spec.access = access;
+        self
+    }
+
+    /// Offers the operation as an MCP tool too.
+    pub fn for_agents(mut self) -> Self {
+        self.spec.for_agents = true;
+        self
+    }
+
+    pub fn alias(mut self, alias: &'static str) -> Self {
+        self.spec.alias = Some(alias);
+        self
+    }
+
+    /// Documents an error beyond those that its access, path and body imply.
+    pub fn fails(mut self, status: u16, when: &'static str) -> Self {
+        self.spec.own_errors.push((status, when));
         self
     }
 

@@ -78,7 +78,9 @@ fn object(body: &[u8]) -> Result<Map<String, Value>, ApiError> {
     if body.is_empty() {
         return Ok(Map::new());
     }
-    match farebox_wire::json::parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)) {
+    match farebox_wire::json::parse_document(
+        body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body),
+    ) {
         Ok(Value::Object(members)) => Ok(members),
         Ok(_) => Err(ApiError::invalid("the body must be a JSON object")),
         Err(error) => Err(ApiError::invalid(format!("the body is not valid JSON: {error}"))),

@@ -86,6 +86,10 @@ pub struct Field {
 }
 
 impl Field {
+    pub fn description(&self) -> &str {
+        self.schema["description"].as_str().unwrap_or_default()
+    }
+
     /// Reads the field from a URL or a command line. Bad text stays text, for the input's own
     /// type to refuse by name.
     pub fn value_of(&self, text: &str) -> Value {

@@ -2,6 +2,7 @@
 
 mod guard;
 mod idle;
+mod vouch;
 
 use std::{error::Error, time::Duration};
 
@@ -18,11 +19,26 @@ use hyper_util::{
 };
 use url::Url;
 
-pub use self::guard::{Forbidden, Guard};
 use self::idle::IdleLimited;
-use crate::{ApiError, Config};
+pub use self::{
+    guard::{Forbidden, Guard},
+    vouch::vouch,
+};
+use crate::{ApiError, Config, Paid};
+
+/// The upstream that is a small handler inside Farebox.
+pub const HELLO: &str = "builtin:hello";
+
+/// Shorter than the 5 seconds after which common servers close an idle connection.
+pub const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 const MAX_URL_BYTES: usize = 1024;
+
+/// What [`HELLO`] answers.
+pub fn hello(paid: Option<&Paid>) -> serde_json::Value {
+    let settlement = paid.map_or("", |paid| &paid.settlement_id);
+    serde_json::json!({"message": "hello", "settlement": settlement})
+}
 
 /// Reads an `http` or `https` URL that other paths are appended to.
 pub fn base_url(text: &str) -> Result<Url, String> {
@@ -82,8 +98,7 @@ impl Outbound {
             HttpsConnectorBuilder::new().with_tls_config(crate::tls::client()?).https_or_http();
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            // Shorter than the 5 seconds after which common servers close an idle connection.
-            .pool_idle_timeout(Duration::from_secs(4))
+            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
             .build(connector.enable_http1().wrap_connector(tcp));
         let head_timeout = config.x402.handler_timeout_ms.duration();
         Ok(Self {
@@ -113,7 +128,8 @@ impl Outbound {
     }
 }
 
-pub(crate) fn timed_out() -> ApiError {
+/// The answer when an upstream took too long.
+pub fn timed_out() -> ApiError {
     ApiError::new(
         StatusCode::GATEWAY_TIMEOUT,
         "upstream_timeout",
@@ -121,7 +137,8 @@ pub(crate) fn timed_out() -> ApiError {
     )
 }
 
-pub(crate) fn failed() -> ApiError {
+/// The answer when an upstream gave none.
+pub fn failed() -> ApiError {
     ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", "the upstream gave no usable answer")
 }
 

@@ -1,10 +1,6 @@
 //! Serves a paid HTTP request, and decides when it counts as delivered.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{pin::pin, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
@@ -13,17 +9,23 @@ use axum::{
 };
 use farebox_plane::rail::{Answer, Header, MAX_ANSWER_BYTES};
 use futures_util::future::BoxFuture;
-use http_body::{Body as _, Frame, SizeHint};
-use http_body_util::{BodyExt, channel::Channel};
-use tokio::{sync::oneshot, time::timeout};
+use http_body::Body as _;
+use http_body_util::{
+    BodyExt,
+    channel::{Channel, Sender},
+};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
 
-use super::{Lease, headers};
+use super::{HandOver, Lease, headers};
 use crate::{ApiError, outbound};
 
-/// A buyer who will not take the answer cannot hold back the report for longer than this.
-const HAND_OVER_LIMIT: Duration = Duration::from_millis(250);
 /// How long a stream is read for keeping after its buyer has gone.
 const ABANDONED_STREAM_LIMIT: Duration = Duration::from_secs(60);
+
+type Sink = Sender<Bytes, axum::Error>;
 
 enum Served {
     Failure(Response),
@@ -73,39 +75,50 @@ async fn sort(response: Response, keep: bool) -> Result<Served, ApiError> {
 
 /// Sends the answer, and only then records it, so that a crash in between favours the buyer.
 async fn hand_over(lease: &Lease, response: Response, buyer: oneshot::Sender<Response>) {
-    let (signal, taken) = oneshot::channel();
-    let response = response.map(|body| Body::new(Watched { body, untaken: Some(signal) }));
-    let _ = buyer.send(paid(lease, response));
-    let _ = timeout(HAND_OVER_LIMIT, taken).await;
+    let hand_over = HandOver::default();
+    let _ = buyer.send(paid(lease, hand_over.watch(response)));
+    hand_over.taken().await;
     lease.delivered(None).await;
 }
 
-/// Streams the answer while copying it, and keeps the copy before the buyer sees the end.
+/// Streams the answer while copying it, and keeps the copy before the buyer sees the end. The
+/// lease is held until then if it lasts, so that a retry waits for the copy.
 async fn relay_and_keep(lease: &Lease, response: Response, buyer: oneshot::Sender<Response>) {
-    let (head, mut source) = response.into_parts();
-    let mut kept = Some(answer(&head, Vec::new()));
-    let (mut sink, body) = Channel::<Bytes, axum::Error>::new(4);
-    hand_over(lease, Response::from_parts(head, Body::new(body)), buyer).await;
-    let mut gone_since = None;
+    let (head, source) = response.into_parts();
+    let kept = answer(&head, Vec::new());
+    let (sink, body) = Channel::<Bytes, axum::Error>::new(4);
+    let _ = buyer.send(paid(lease, Response::from_parts(head, Body::new(body))));
+    let mut relay = pin!(relay(source, sink, kept));
+    let (kept, _open) = match timeout_at(lease.ends(), &mut relay).await {
+        Ok(ended) => ended,
+        Err(_) => tokio::join!(relay, lease.delivered(None)).0,
+    };
+    lease.delivered(kept).await;
+}
+
+/// Returns the copy if it is whole, and the sink, which ends the buyer's stream when it is dropped.
+async fn relay(mut source: Body, mut sink: Sink, kept: Answer) -> (Option<Answer>, Option<Sink>) {
+    let (mut kept, mut gone_since) = (Some(kept), None);
     while let Some(frame) = source.frame().await {
         let frame = match frame {
             Ok(frame) => frame,
-            Err(error) => return sink.abort(error),
+            Err(error) => {
+                sink.abort(error);
+                return (None, None);
+            }
         };
         if let (Some(answer), Some(data)) = (&mut kept, frame.data_ref()) {
             answer.body.extend_from_slice(data);
         }
         kept.take_if(|answer| answer.body.len() > MAX_ANSWER_BYTES);
         if sink.send(frame).await.is_err() {
-            let gone = gone_since.get_or_insert_with(tokio::time::Instant::now).elapsed();
+            let gone = gone_since.get_or_insert_with(Instant::now).elapsed();
             if kept.is_none() || gone > ABANDONED_STREAM_LIMIT {
-                return;
+                return (None, None);
             }
         }
     }
-    if kept.is_some() {
-        lease.delivered(kept).await;
-    }
+    (kept, Some(sink))
 }
 
 fn paid(lease: &Lease, mut response: Response) -> Response {
@@ -119,31 +132,4 @@ fn answer(head: &Parts, body: Vec<u8>) -> Answer {
     let headers = headers
         .map(|(name, value)| Header { name: name.to_string(), value: value.as_bytes().into() });
     Answer { status: head.status.as_u16().into(), headers: headers.collect(), body }
-}
-
-/// A body that signals, by dropping a sender, once the server starts to write it or discards it.
-struct Watched {
-    body: Body,
-    untaken: Option<oneshot::Sender<()>>,
-}
-
-impl http_body::Body for Watched {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        self.untaken = None;
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

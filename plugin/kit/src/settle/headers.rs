@@ -7,7 +7,7 @@ use axum::{
 use farebox_plane::rail::{Caller, Challenge, Refusal, Replay};
 use farebox_wire::x402::{self, Reason, encode_header};
 
-use crate::{ApiError, Principal, identity};
+use crate::{ApiError, Principal, error::status_of, identity};
 
 const PAYMENT_REQUIRED: HeaderName = HeaderName::from_static(x402::PAYMENT_REQUIRED);
 const PAYMENT_RESPONSE: HeaderName = HeaderName::from_static(x402::PAYMENT_RESPONSE);
@@ -57,11 +57,9 @@ pub fn challenge(challenge: Challenge) -> Response {
 }
 
 pub fn refusal(refusal: Refusal) -> Response {
-    let mut error = ApiError::new(status(refusal.status), refusal.reason, refusal.message);
-    error.retry_after_secs = refusal.retry_after_secs;
-    error.body.settlement.clone_from(&refusal.settlement_id);
-    let mut response = error.into_response();
-    if let Some(id) = refusal.settlement_id {
+    let settlement_id = refusal.settlement_id.clone();
+    let mut response = ApiError::from(refusal).into_response();
+    if let Some(id) = settlement_id {
         set(response.headers_mut(), identity::SETTLEMENT, id);
     }
     response
@@ -77,7 +75,7 @@ pub fn replay(replay: Replay) -> Response {
                 ))
             });
             let body = axum::body::Body::from(answer.body);
-            (status(answer.status), headers.collect::<HeaderMap>(), [(REPLAYED, "answer")], body)
+            (status_of(answer.status), headers.collect::<HeaderMap>(), [(REPLAYED, "answer")], body)
                 .into_response()
         }
         None => {
@@ -118,9 +116,4 @@ fn set(headers: &mut HeaderMap, name: HeaderName, value: String) {
     if let Ok(value) = HeaderValue::try_from(value) {
         headers.insert(name, value);
     }
-}
-
-fn status(code: u32) -> StatusCode {
-    let status = u16::try_from(code).ok().and_then(|code| StatusCode::from_u16(code).ok());
-    status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
 }

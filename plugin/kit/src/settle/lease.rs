@@ -9,7 +9,7 @@ use farebox_plane::{
 };
 use farebox_wire::Usd;
 use futures_util::FutureExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use super::Settle;
@@ -36,11 +36,19 @@ pub struct Lease {
     rail: Arc<dyn Rail>,
     tasks: TaskTracker,
     receipt: Receipt,
+    /// After this, another request may be serving the same payment.
+    ends: Instant,
 }
 
 impl Lease {
-    pub(super) fn new(settle: &Settle, receipt: Receipt) -> Self {
-        Self { rail: settle.rail.clone(), tasks: settle.tasks.clone(), receipt }
+    pub(super) fn new(settle: &Settle, receipt: Receipt, asked: Instant) -> Self {
+        // A tenth is left for the report to travel in.
+        let ends = asked + Duration::from_millis(receipt.lease_ms) * 9 / 10;
+        Self { rail: settle.rail.clone(), tasks: settle.tasks.clone(), receipt, ends }
+    }
+
+    pub(super) fn ends(&self) -> Instant {
+        self.ends
     }
 
     pub fn receipt(&self) -> &Receipt {
@@ -58,15 +66,20 @@ impl Lease {
 
     /// Runs the handler, and stops it before the lease can lapse. A panic is an error.
     pub async fn run<T>(&self, handler: impl Future<Output = T>) -> Result<T, ApiError> {
-        let limit = Duration::from_millis(self.receipt.timeout_ms);
-        match timeout(limit, AssertUnwindSafe(handler).catch_unwind()).await {
-            Ok(Ok(output)) => Ok(output),
+        let in_time = || Instant::now() < self.ends;
+        if !in_time() {
+            return Err(outbound::timed_out());
+        }
+        let limit = self.ends.min(Instant::now() + Duration::from_millis(self.receipt.timeout_ms));
+        match timeout_at(limit, AssertUnwindSafe(handler).catch_unwind()).await {
+            // A process that was frozen finds its handler finished before it looks at the clock.
+            Ok(Ok(output)) if in_time() => Ok(output),
             Ok(Err(_)) => Err(ApiError::new(
                 StatusCode::BAD_GATEWAY,
                 "upstream_failed",
                 "the handler panicked",
             )),
-            Err(_) => Err(outbound::timed_out()),
+            _ => Err(outbound::timed_out()),
         }
     }
 
@@ -82,7 +95,7 @@ impl Lease {
 
     async fn report(&self, delivered: bool, answer: Option<Answer>) {
         let (settlement_id, attempt) = (self.receipt.settlement_id.clone(), self.receipt.attempt);
-        let report = CompleteRequest { settlement_id, attempt, delivered, answer };
+        let report = CompleteRequest { settlement_id, attempt, delivered, answer, unheard: None };
         let Err(outage) = self.rail.complete(report.clone()).await else { return };
         tracing::warn!(
             settlement = report.settlement_id,
@@ -98,5 +111,19 @@ impl Lease {
                 }
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_receipt_that_arrives_after_its_lease_runs_no_handler() {
+        let settle = Settle::new(Arc::new(farebox_plane::Absent), "");
+        let receipt = Receipt { timeout_ms: 60_000, lease_ms: 1_000, ..Receipt::default() };
+        let lease = Lease::new(&settle, receipt, Instant::now() - Duration::from_secs(1));
+        let mut ran = false;
+        assert!(lease.run(async { ran = true }).await.is_err() && !ran);
     }
 }

@@ -3,10 +3,11 @@
 
 mod deliver;
 mod enforce;
+mod hand_over;
 mod headers;
 mod lease;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Bytes,
@@ -16,17 +17,26 @@ use axum::{
 };
 use farebox_plane::{
     Rail, Unavailable,
-    rail::{Caller, Challenge, Outcome, Refusal, Replay, SettleRequest},
+    rail::{Caller, Challenge, CompleteRequest, Outcome, Refusal, Replay, SettleRequest, Unheard},
 };
 use sha2::{Digest, Sha256};
-use tokio::sync::oneshot;
+use tokio::{
+    sync::{Semaphore, oneshot},
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::task::TaskTracker;
 
 pub use self::{
     enforce::{Enforce, Enforced},
+    hand_over::HandOver,
     lease::{Lease, Paid},
 };
 use crate::{ApiError, Context, config::DEFAULT_MAX_BODY_BYTES, server::read_body};
+
+/// The first calls of an outage are the ones that can hold a lease. Any other ends by itself.
+const MAX_RELEASES: usize = 1024;
+const RELEASE_EVERY: Duration = Duration::from_millis(100);
+const RELEASE_FOR: Duration = Duration::from_secs(60);
 
 /// A request whose body has been read, so that a payment can be tied to it.
 pub struct Purchase {
@@ -67,6 +77,7 @@ pub struct Settle {
     host_run: Arc<str>,
     max_body_bytes: usize,
     tasks: TaskTracker,
+    releases: Arc<Semaphore>,
 }
 
 impl Settle {
@@ -78,6 +89,7 @@ impl Settle {
             host_run: "".into(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
             tasks: TaskTracker::new(),
+            releases: Arc::new(Semaphore::new(MAX_RELEASES)),
         }
     }
 
@@ -114,15 +126,39 @@ impl Settle {
         caller: Caller,
         request: SettleRequest,
     ) -> Result<Admission, Unavailable> {
-        let request =
-            SettleRequest { will_complete: true, host_run: self.host_run.to_string(), ..request };
-        Ok(match self.rail.settle(caller, request).await? {
+        let (call_id, host_run) = (rand::random(), self.host_run.to_string());
+        let unheard = request.payment.clone().map(|payment| Unheard { payment, call_id });
+        let (request, asked) =
+            (SettleRequest { will_complete: true, host_run, call_id, ..request }, Instant::now());
+        let outcome = self.rail.settle(caller, request).await;
+        let unknown = match &outcome {
+            Ok(Outcome::Refusal(refusal)) => refusal.reason == "unavailable",
+            other => other.is_err(),
+        };
+        if let Some(unheard) = unheard.filter(|_| unknown) {
+            self.release(unheard);
+        }
+        Ok(match outcome? {
             Outcome::Free(_) => Admission::Free,
-            Outcome::Receipt(receipt) => Admission::Paid(Lease::new(self, receipt)),
+            Outcome::Receipt(receipt) => Admission::Paid(Lease::new(self, receipt, asked)),
             Outcome::Replay(replay) => Admission::Replay(replay),
             Outcome::Challenge(challenge) => Admission::Challenge(challenge),
             Outcome::Refusal(refusal) => Admission::Refused(refusal),
         })
+    }
+
+    /// Tells the rail that nobody holds the lease that a failed call may have taken. Until it
+    /// knows, it would charge the buyer's next payment as a second sale.
+    fn release(&self, unheard: Unheard) {
+        let Ok(place) = self.releases.clone().try_acquire_owned() else { return };
+        let report = CompleteRequest { unheard: Some(unheard), ..CompleteRequest::default() };
+        let rail = self.rail.clone();
+        tokio::spawn(timeout(RELEASE_FOR, async move {
+            while rail.complete(report.clone()).await.is_err() {
+                sleep(RELEASE_EVERY).await;
+            }
+            drop(place);
+        }));
     }
 
     /// Runs `handler` once `purchase` has paid the price of `listing`, or if the listing is free.

@@ -1,0 +1,158 @@
+//! Listing MCP tools: their names, and what is read from the publisher's server.
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use farebox_kit::{ApiError, Principal, outbound};
+use farebox_wire::Usd;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::{
+    Catalogue,
+    edit::ListingEdit,
+    listing::{Flow, Kind, Listing, Terms, Tool},
+    view::View,
+};
+
+/// With a suffix it stays within the 64 characters that model APIs allow.
+const MAX_NAME_CHARS: usize = 55;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(example = json!({
+    "upstream": "http://127.0.0.1:3000/mcp", "price": "0.01", "wallet": "wal_5d1c0b7e2f9a48c3b6e1",
+}))]
+pub struct ImportInput {
+    /// The URL of your MCP server. Importing it again updates its tools, and adds new ones.
+    upstream: String,
+    /// US dollars for each call; 0 is free.
+    price: Usd,
+    /// The id of one of your wallets.
+    wallet: String,
+    /// `Name: value`, added to each request to the server.
+    secret_header: Option<String>,
+    /// The networks that the tools can be paid on; all by default.
+    rails: Option<Vec<String>>,
+    /// When money moves; `upfront` by default.
+    flow: Option<Flow>,
+    /// Keeps the tools out of discovery and `tools/list`.
+    private: Option<bool>,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub struct Import {
+    listings: Vec<View>,
+    /// The server's tools that could not be listed.
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(example = json!({"tool": "tree", "reason": "inputSchema: is over the limit of 32768 bytes"}))]
+struct Skipped {
+    tool: String,
+    reason: String,
+}
+
+/// A tool of a publisher's server, as an edit to a listing.
+struct Offered {
+    name: String,
+    edit: ListingEdit,
+}
+
+impl Catalogue {
+    /// The names to try for a new listing's tool.
+    pub fn tool_names(&self, listing: &Listing) -> Vec<String> {
+        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let own: String = listing.terms.name.chars().map(plain).take(MAX_NAME_CHARS).collect();
+        let suffixed = format!("{own}_{}", &listing.id[listing.id.len() - 8..]);
+        let reserved = own == farebox_mcp::DESCRIBE || self.context.operations.find(&own).is_some();
+        if reserved { vec![suffixed] } else { vec![own, suffixed] }
+    }
+
+    /// Fills in a tool's schema, and its description if it has none, from its MCP server.
+    pub async fn read_missing_schema(&self, terms: &mut Terms) -> Result<(), ApiError> {
+        let tool = terms.tool.as_ref().filter(|tool| tool.input_schema.is_null());
+        let Some(wanted) = tool.and_then(|tool| tool.upstream_name.clone()) else { return Ok(()) };
+        let offered = self.offered(terms).await?;
+        let Some(tool) = offered.iter().find(|tool| tool.name == wanted) else {
+            let names: Vec<_> = offered.iter().take(20).map(|tool| tool.name.as_str()).collect();
+            return Err(ApiError::invalid(format!(
+                "upstreamTool: the server has no tool named {wanted:?}; it has: {}",
+                names.join(", ")
+            )));
+        };
+        let description = terms.description.clone().or_else(|| tool.edit.description.clone());
+        ListingEdit { description, ..tool.edit.clone() }.apply(terms)
+    }
+
+    async fn offered(&self, terms: &Terms) -> Result<Vec<Offered>, ApiError> {
+        let (upstream, mut headers) = (terms.upstream().unwrap_or_default(), HeaderMap::new());
+        outbound::vouch(&mut headers, &upstream, None)?;
+        let tools = self.mcp.tools(&upstream.url, headers).await.map_err(|error| {
+            ApiError::invalid(format!(
+                "upstream: cannot read its tools over MCP (for a plain HTTP endpoint, list it with protocol `http`): {error}"
+            ))
+        })?;
+        let offered = tools.into_iter().map(|tool| Offered {
+            name: tool.name.into(),
+            edit: ListingEdit {
+                description: tool.description.map(String::from),
+                input_schema: Some(Value::Object(Arc::unwrap_or_clone(tool.input_schema))),
+                ..ListingEdit::default()
+            },
+        });
+        Ok(offered.collect())
+    }
+}
+
+pub async fn import(
+    app: Arc<Catalogue>,
+    caller: Principal,
+    input: ImportInput,
+) -> Result<Import, ApiError> {
+    let ImportInput { upstream, price, wallet, secret_header, rails, flow, private } = input;
+    let (upstream, price, wallet) = (Some(upstream), Some(price), Some(wallet));
+    let shared = ListingEdit {
+        upstream,
+        price,
+        wallet,
+        secret_header,
+        rails,
+        flow,
+        private,
+        ..ListingEdit::default()
+    };
+    let mut common = Terms { kind: Kind::Tool, tool: Some(Tool::default()), ..Terms::default() };
+    shared.clone().apply(&mut common)?;
+    app.check_wallet(caller.scope(), &common).await?;
+    let offered = app.offered(&common).await?;
+
+    let _alone = app.importing.lock().await;
+    let mut listed = app.store.tools(caller.scope().to_owned()).await?;
+    listed.retain(|listing| listing.terms.upstream == common.upstream);
+    let mut import = Import::default();
+    for Offered { name, edit } in offered {
+        let upstream_name = Some(name.clone());
+        let known = listed.iter().find(|listing| {
+            listing.terms.tool.as_ref().is_some_and(|tool| tool.upstream_name == upstream_name)
+        });
+        let mut terms =
+            Terms { tool: Some(Tool { upstream_name, ..Tool::default() }), ..common.clone() };
+        if let Err(error) =
+            (ListingEdit { name: Some(name.clone()), ..edit.clone() }).apply(&mut terms)
+        {
+            import.skipped.push(Skipped { tool: name, reason: error.to_string() });
+            continue;
+        }
+        let update = |listing: &mut Listing| {
+            [&shared, &edit].into_iter().try_for_each(|edit| edit.clone().apply(&mut listing.terms))
+        };
+        import.listings.push(match known {
+            Some(known) => app.revise(&caller, &known.id, update).await?,
+            None => app.publish(caller.scope(), terms).await?,
+        });
+    }
+    Ok(import)
+}

@@ -1,0 +1,82 @@
+//! A listing, as its publisher sees it.
+
+use std::collections::BTreeMap;
+
+use farebox_kit::clock::rfc3339;
+use farebox_wire::Usd;
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::listing::{Flow, Kind, Listing};
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Listing, example = json!({
+    "id": "lst_8f3a61c2d04b97e5a1f0", "name": "Forecasts", "price": "0.01",
+    "url": "https://pay.example.com/r/lst_8f3a61c2d04b97e5a1f0", "kind": "route",
+    "wallet": "wal_5d1c0b7e2f9a48c3b6e1", "upstream": "http://127.0.0.1:3000/",
+    "methodPrices": {}, "rails": [], "flow": "upfront", "private": false,
+    "createdAt": "2026-01-15T09:30:00Z", "updatedAt": "2026-01-15T09:30:00Z",
+}))]
+pub struct View {
+    id: String,
+    name: String,
+    price: Usd,
+    /// Where buyers reach it.
+    url: String,
+    /// `route` or `tool`.
+    #[schema(value_type = String)]
+    kind: Kind,
+    /// The name that buyers call a tool by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool: Option<String>,
+    wallet: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upstream: Option<String>,
+    /// A tool's name on the upstream MCP server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upstream_tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    input_schema: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
+    method_prices: BTreeMap<String, Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    secret_header_name: Option<String>,
+    /// Empty means every network that is set up.
+    rails: Vec<String>,
+    /// When money moves.
+    #[schema(value_type = String)]
+    flow: Flow,
+    private: bool,
+    created_at: String,
+    updated_at: String,
+}
+
+impl View {
+    pub fn of(listing: Listing, public_url: &str) -> Self {
+        let (url, terms) = (listing.url(public_url), listing.terms);
+        Self {
+            id: listing.id,
+            name: terms.name,
+            price: terms.price,
+            url,
+            kind: terms.kind,
+            tool: terms.tool.as_ref().map(|tool| tool.name.clone()),
+            wallet: terms.wallet,
+            upstream: terms.upstream,
+            upstream_tool: terms.tool.as_ref().and_then(|tool| tool.upstream_name.clone()),
+            input_schema: terms.tool.map(|tool| tool.input_schema),
+            description: terms.description,
+            method_prices: terms.method_prices,
+            secret_header_name: terms.secret_header.map(|header| header.name),
+            rails: terms.rails,
+            flow: terms.flow,
+            private: terms.private,
+            created_at: rfc3339(listing.created_ms),
+            updated_at: rfc3339(listing.updated_ms),
+        }
+    }
+}

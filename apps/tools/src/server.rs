@@ -1,0 +1,107 @@
+//! The MCP methods.
+
+use std::sync::Arc;
+
+use axum::http::request::Parts;
+use farebox_kit::{ApiError, Principal};
+use farebox_plane::{Entry, FindToolRequest, SearchRequest};
+use farebox_wire::Usd;
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
+        MetaObject, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    },
+    service::RequestContext,
+};
+use serde_json::{Map, json};
+
+use crate::{Tools, paid::Call};
+
+const PAGE: u32 = 50;
+const PRICE: &str = "farebox/price";
+const INSTRUCTIONS: &str = "A marketplace of tools, paid for by the call with x402. Each tool's \
+    description starts with its price. `get_discovery_resources` searches them, and `describe` \
+    gives the schema of any tool or API operation.";
+
+#[derive(Clone)]
+pub struct Server(pub Arc<Tools>);
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("farebox", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        request: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let offset =
+            request.and_then(|request| request.cursor).map_or(Ok(0), |cursor| cursor.parse());
+        let offset: u32 =
+            offset.map_err(|_| ErrorData::invalid_params("cursor: must be a nextCursor", None))?;
+        let search =
+            SearchRequest { kind: Some("tool".into()), limit: PAGE, offset, words: Vec::new() };
+        let found = self.0.context.peers.marketplace.search(search).await;
+        let found = found.map_err(|outage| {
+            ErrorData::internal_error(ApiError::from(outage).to_string(), None)
+        })?;
+        let mut tools = if offset == 0 { self.0.builtin_tools() } else { Vec::new() };
+        tools.extend(found.entries.into_iter().map(listed));
+        let next = Some(offset.saturating_add(PAGE)).filter(|next| *next < found.total);
+        Ok(ListToolsResult {
+            next_cursor: next.map(|next| next.to_string()),
+            ..ListToolsResult::with_all_items(tools)
+        })
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        mut context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let head = context.extensions.remove::<Parts>();
+        let head = head.ok_or_else(|| ErrorData::internal_error("no HTTP request", None))?;
+        let (name, arguments) = (&*request.name, request.arguments.unwrap_or_default());
+        let caller = head.extensions.get::<Principal>().cloned();
+        if let Some(answer) = self.0.call_builtin(name, caller, &arguments).await {
+            return Ok(answer.map_or_else(failure, CallToolResult::structured).into());
+        }
+        let found =
+            self.0.context.peers.marketplace.find_tool(FindToolRequest { name: name.into() });
+        let result = match found.await {
+            Ok(tool) if tool.entry.is_none() => {
+                return Err(ErrorData::invalid_params("no such tool; tools/list names them", None));
+            }
+            Ok(tool) => self.0.sell(Call { tool, arguments, meta: context.meta.0, head }).await,
+            Err(outage) => Err(outage.into()),
+        };
+        Ok(result.unwrap_or_else(failure).into())
+    }
+}
+
+/// A failed call, with the body that HTTP would give.
+pub fn failure(error: ApiError) -> CallToolResult {
+    let mut body = json!(error.body);
+    if let Some(seconds) = error.retry_after_secs {
+        body["retryAfterSeconds"] = seconds.into();
+    }
+    CallToolResult::structured_error(body)
+}
+
+/// A listing as a tool. It has no output schema, since clients would hold a challenge to it.
+pub fn listed(entry: Entry) -> Tool {
+    let (offer, tool) = (entry.offer.unwrap_or_default(), entry.tool.unwrap_or_default());
+    let price = Usd::from_micros(offer.amount_micros);
+    let cost =
+        if price == Usd::ZERO { "Free.".into() } else { format!("Costs {price} USD a call.") };
+    let description = format!("{cost} {}", offer.description.unwrap_or_default());
+    let schema: Map<_, _> = serde_json::from_str(&tool.input_schema).unwrap_or_default();
+    let meta = [(PRICE.into(), json!({"amount": price, "currency": "USD"}))];
+    Tool::new(tool.name, description.trim_end().to_owned(), schema)
+        .with_title(entry.name)
+        .with_meta(MetaObject(meta.into_iter().collect()))
+}

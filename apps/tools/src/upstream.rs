@@ -1,0 +1,86 @@
+//! Runs a tool on its publisher's MCP server or HTTP endpoint.
+
+use axum::{
+    body::Body,
+    extract::Request,
+    http::{HeaderMap, HeaderValue, Method, header},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use farebox_kit::{
+    ApiError, Paid,
+    outbound::{self, HELLO},
+};
+use farebox_mcp::MAX_RESULT_BYTES;
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
+use serde_json::Value;
+
+use crate::{Tools, paid::Call};
+
+impl Tools {
+    pub async fn run(&self, call: Call, paid: Option<Paid>) -> Result<CallToolResult, ApiError> {
+        let upstream = call.tool.upstream.unwrap_or_default();
+        if upstream.url == HELLO {
+            return Ok(CallToolResult::structured(outbound::hello(paid.as_ref())));
+        }
+        // None of the buyer's other headers, and none of its `_meta`, go further.
+        let passed = call
+            .head
+            .headers
+            .iter()
+            .filter(|(name, _)| *name == header::VIA || *name == "x-forwarded-for");
+        let mut headers: HeaderMap =
+            passed.map(|(name, value)| (name.clone(), value.clone())).collect();
+        outbound::vouch(&mut headers, &upstream, paid.as_ref())?;
+        match call.tool.upstream_tool {
+            Some(tool) => {
+                self.mcp.call(&upstream.url, headers, tool, call.arguments).await.map(relayed)
+            }
+            None => self.post(&upstream.url, headers, call.arguments.into()).await,
+        }
+    }
+
+    async fn post(
+        &self,
+        url: &str,
+        mut headers: HeaderMap,
+        arguments: Value,
+    ) -> Result<CallToolResult, ApiError> {
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let mut request = Request::new(Body::from(arguments.to_string()));
+        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
+        *request.uri_mut() = url.parse().map_err(|_| outbound::failed())?;
+        let (head, body) = self.outbound.send(request).await?.into_parts();
+        let body =
+            axum::body::to_bytes(body, MAX_RESULT_BYTES).await.map_err(|_| outbound::failed())?;
+        let kind = head.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let content = content(kind.unwrap_or("application/octet-stream"), &body);
+        if !head.status.is_success() {
+            let status = ContentBlock::text(format!("the upstream answered {}", head.status));
+            return Ok(CallToolResult::error(vec![status, content]));
+        }
+        let mut result = CallToolResult::success(vec![content]);
+        result.structured_content = serde_json::from_slice(&body).ok().filter(Value::is_object);
+        Ok(result)
+    }
+}
+
+fn content(kind: &str, body: &[u8]) -> ContentBlock {
+    match str::from_utf8(body) {
+        Ok(text) => ContentBlock::text(text),
+        Err(_) if kind.starts_with("image/") => ContentBlock::image(STANDARD.encode(body), kind),
+        Err(_) => ContentBlock::resource(
+            ResourceContents::blob(STANDARD.encode(body), "farebox:answer").with_mime_type(kind),
+        ),
+    }
+}
+
+/// An upstream's result, without what only Farebox may say.
+fn relayed(theirs: CallToolResult) -> CallToolResult {
+    let mut ours = CallToolResult::success(theirs.content).with_meta(theirs.meta);
+    (ours.structured_content, ours.is_error) = (theirs.structured_content, theirs.is_error);
+    if let Some(meta) = &mut ours.meta {
+        let owners = ["x402/", "farebox/", "io.modelcontextprotocol/"];
+        meta.0.retain(|key, _| !owners.iter().any(|owner| key.starts_with(owner)));
+    }
+    ours
+}

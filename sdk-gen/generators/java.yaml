@@ -1,0 +1,10 @@
+generatorName: java
+library: native
+additionalProperties:
+  groupId: farebox
+  artifactId: farebox
+  invokerPackage: farebox
+  apiPackage: farebox.api
+  modelPackage: farebox.model
+  openApiNullable: false
+  hideGenerationTimestamp: true

@@ -1,0 +1,4 @@
+generatorName: python
+additionalProperties:
+  packageName: farebox
+  projectName: farebox

@@ -1,0 +1,4 @@
+generatorName: rust
+additionalProperties:
+  packageName: farebox-sdk
+  useSingleRequestParameter: true

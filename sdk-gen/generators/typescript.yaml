@@ -1,0 +1,5 @@
+generatorName: typescript-axios
+additionalProperties:
+  npmName: farebox
+  useSingleRequestParameter: true
+  supportsES6: true
