@@ -190,3 +190,30 @@ async fn a_tool_reaches_no_private_address_that_is_not_allowed() {
     assert_eq!(m.upstream.count(), 0);
     m.has_sold(0).await;
 }
+
+#[tokio::test]
+async fn a_buyer_who_hangs_up_before_the_tool_starts_is_not_charged() {
+    let m = Market::open().await;
+    m.list_tool("one", json!({})).await;
+    let payment = m.buyer.sign_for_tool("one", json!({})).await;
+    let ledger = m.farebox.stall("ledger");
+    tokio::select! {
+        _ = m.buyer.api.tool_paying("one", json!({}), &payment) => panic!("the ledger is held"),
+        () = until("the claim", || m.farebox.count("x402", "settlements") == 1) => {}
+    }
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    drop(ledger);
+    until("the void", || m.farebox.count("x402", "settlements WHERE payment = 'voided'") == 1)
+        .await;
+    assert_eq!(m.upstream.count(), 0);
+}
+
+#[tokio::test]
+async fn an_upstream_that_echoes_its_secret_does_not_put_it_in_the_log() {
+    let m = Market::open().await;
+    for (header, value) in [("x-set-x-echo", "hunter2"), ("x-status", "403")] {
+        let import = json!({"upstream": m.upstream.url.clone() + "/hunter2", "price": PRICE, "wallet": m.wallet, "secretHeader": format!("{header}: {value}")});
+        m.seller.api.post("/v1/marketplace/imports", import).await.fails(400, "invalid_request");
+    }
+    assert!(!m.farebox.log().contains("hunter2") && !m.farebox.log().contains("call 1"));
+}

@@ -9,7 +9,7 @@ use farebox_kit::{
 };
 use farebox_plane::{
     FindToolReply,
-    rail::{Answer, Caller, Challenge, Replay, SettleRequest},
+    rail::{Answer, Caller, Challenge, MAX_ANSWER_BYTES, Replay, SettleRequest},
     tool_url,
 };
 use farebox_wire::x402::encode_header;
@@ -94,9 +94,9 @@ impl Tools {
         }
         let receipt = lease.receipt();
         let paid = |result| marked(result, &receipt.settlement_id, &receipt.payment_response);
-        if receipt.keep_answer {
+        let kept = receipt.keep_answer.then(|| serde_json::to_vec(&result).ok()).flatten();
+        if let Some(body) = kept.filter(|body| body.len() <= MAX_ANSWER_BYTES) {
             // Recorded before it is sent: if it is lost, the payment's identifier fetches it again.
-            let body = serde_json::to_vec(&result).unwrap_or_default();
             lease.delivered(Some(Answer { status: 200, body, ..Answer::default() })).await;
             let _ = buyer.send(paid(result));
         } else {

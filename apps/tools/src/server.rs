@@ -76,7 +76,15 @@ impl ServerHandler for Server {
             Ok(tool) if tool.entry.is_none() => {
                 return Err(ErrorData::invalid_params("no such tool; tools/list names them", None));
             }
-            Ok(tool) => self.0.sell(Call { tool, arguments, meta: context.meta.0, head }).await,
+            Ok(tool) => {
+                // The SDK keeps running this after a hang-up, and the sale must learn of one.
+                let sale = self.0.sell(Call { tool, arguments, meta: context.meta.0, head });
+                context
+                    .ct
+                    .run_until_cancelled(sale)
+                    .await
+                    .unwrap_or_else(|| Err(ApiError::invalid("the call was cancelled")))
+            }
             Err(outage) => Err(outage.into()),
         };
         Ok(result.unwrap_or_else(failure).into())

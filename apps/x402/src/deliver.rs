@@ -91,7 +91,7 @@ impl Flow {
     /// Ends the lease of a call whose caller never heard of it.
     async fn release(&self, claim: Claim, call: i64) -> Result<Option<Claim>, Stop> {
         let event = match (claim.progress.payment, claim.progress.delivery) {
-            _ if claim.progress.call != call => return Ok(None),
+            _ if call == 0 || claim.progress.call != call => return Ok(None),
             (Payment::Dispatched, Delivery::Leased) => Event::Doubt,
             (Payment::Settled, Delivery::Leased | Delivery::Lapsed) => {
                 self.failure(&claim, claim.progress.attempts)?

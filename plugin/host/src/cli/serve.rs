@@ -31,9 +31,12 @@ pub async fn run(options: Options) -> Result<()> {
 pub fn start_logging() -> Result<()> {
     let level = std::env::var("FAREBOX_LOG").unwrap_or_else(|_| "info".into());
     let level: LevelFilter = level.trim().parse().context("FAREBOX_LOG")?;
-    // Libraries stay at warnings, since their debug output can hold headers.
-    let targets =
-        Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("farebox", level);
+    // Libraries stay at warnings, since their debug output can hold headers. The MCP SDK quotes
+    // upstreams' answers even in its errors.
+    let targets = Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("farebox", level)
+        .with_target("rmcp", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false);
     let lines = if stderr().is_terminal() {
         lines.boxed()
