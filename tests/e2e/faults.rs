@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 use rustix::process::Signal;
 use tokio::{process::Command, time::sleep};
 
@@ -146,10 +146,16 @@ async fn the_books_survive_200_random_kills_under_load() {
                 m.farebox.kill().await;
                 m.farebox.restart().await;
             } else {
-                let app =
-                    ["gateway", "iam", "ledger", "marketplace", "wallets", "x402"].choose(&mut rng);
-                assert!(signal(m.farebox.pids().await[*app.unwrap()], Signal::KILL));
-                load.gets(1, 503).await;
+                let mut pids = m.farebox.pids().await;
+                pids.remove("tools");
+                let (app, pid) = pids.into_iter().choose(&mut rng).unwrap();
+                assert!(signal(pid, Signal::KILL));
+                let gone = async || {
+                    (m.farebox.pids().await.get(&app) != Some(&pid))
+                        .then_some(())
+                        .ok_or(format!("{app} lives"))
+                };
+                eventually(gone).await;
             }
             if kill % 50 == 0 {
                 m.farebox.books_balance().await;

@@ -21,6 +21,8 @@ use rmcp::{
 };
 use serde_json::{Map, Value};
 
+use crate::transport::OnlyAnswers;
+
 /// The largest message that is read from an upstream.
 pub const MAX_RESULT_BYTES: usize = 8 * 1024 * 1024;
 const MAX_TOOLS: usize = 1000;
@@ -120,10 +122,9 @@ impl Client {
         let mut config = StreamableHttpClientTransportConfig::with_uri(url);
         config.custom_headers =
             headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-        (config.max_json_response_size, config.max_sse_event_size) =
-            (MAX_RESULT_BYTES, MAX_RESULT_BYTES);
         config.reinit_on_expired_session = false;
-        let transport = StreamableHttpClientTransport::with_client(self.http.clone(), config);
+        let transport =
+            StreamableHttpClientTransport::with_client(OnlyAnswers(self.http.clone()), config);
         let lifecycle = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),

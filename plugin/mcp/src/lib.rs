@@ -3,6 +3,7 @@
 
 mod client;
 pub mod schema;
+mod transport;
 
 pub use self::client::{Client, MAX_RESULT_BYTES};
 
