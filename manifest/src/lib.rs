@@ -35,6 +35,14 @@ pub struct Row {
 /// Every app.
 pub const APPS: &[Row] = &[
     Row {
+        name: "facilitator",
+        prefixes: &["/facilitator"],
+        stage: Stage::Stable,
+        price: Price::Free,
+        peers: &["wallets"],
+        app: &farebox_facilitator::FacilitatorApp,
+    },
+    Row {
         name: "gateway",
         prefixes: &["/r"],
         stage: Stage::Stable,
@@ -87,7 +95,7 @@ pub const APPS: &[Row] = &[
         prefixes: &["/v1/x402", "/discovery"],
         stage: Stage::Beta,
         price: Price::Free,
-        peers: &["iam", "ledger", "marketplace", "wallets"],
+        peers: &["facilitator", "iam", "ledger", "marketplace", "wallets"],
         app: &farebox_x402::X402App,
     },
 ];

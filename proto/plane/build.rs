@@ -61,6 +61,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             ".Unheard",
             ".farebox.ResolveRequest",
             ".farebox.SecretHeader",
+            ".farebox.FacilitatorCall",
         ])
         .compile_fds(files)?;
     Ok(())

@@ -4,10 +4,11 @@ import { privateKeyToAccount } from "viem/accounts";
 
 import { asset, privateKey, report, request, url } from "./order.js";
 
-const network = "eip155:36963";
+// With no ASSET, this is a client with its default settings.
+const ledger = { allowedAssets: [{ network: "eip155:36963", asset, maxAmountPerPayment: "10000" }] };
 const pay = wrapFetchWithPaymentFromConfig(fetch, {
-  schemes: [{ network, client: new ExactEvmScheme(privateKeyToAccount(privateKey)) }],
-  spendControls: { allowedAssets: [{ network, asset, maxAmountPerPayment: "10000" }] },
+  schemes: [{ network: "eip155:*", client: new ExactEvmScheme(privateKeyToAccount(privateKey)) }],
+  ...(asset && { spendControls: ledger }),
 });
 
 await report(await pay(url, request));

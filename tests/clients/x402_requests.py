@@ -9,12 +9,13 @@ from x402 import x402ClientSync
 from x402.http.clients import x402_requests
 from x402.mechanisms.evm.exact import ExactEvmScheme
 
-asset, private_key = os.environ["ASSET"], os.environ["PRIVATE_KEY"]
-
-network = "eip155:36963"
-client = x402ClientSync().register(network, ExactEvmScheme(Account.from_key(private_key)))
-allowed = {"network": network, "asset": asset, "max_amount_per_payment": "10000"}
-session = x402_requests(client.set_spend_controls({"allowed_assets": [allowed]}))
+account = Account.from_key(os.environ["PRIVATE_KEY"])
+client = x402ClientSync().register("eip155:*", ExactEvmScheme(account))
+# With no ASSET, this is a client with its default settings.
+if asset := os.environ.get("ASSET"):
+    allowed = {"network": "eip155:36963", "asset": asset, "max_amount_per_payment": "10000"}
+    client.set_spend_controls({"allowed_assets": [allowed]})
+session = x402_requests(client)
 
 if api_key := os.environ.get("API_KEY"):
     session.headers["Authorization"] = f"Bearer {api_key}"

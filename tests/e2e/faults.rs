@@ -147,7 +147,7 @@ async fn the_books_survive_200_random_kills_under_load() {
                 m.farebox.restart().await;
             } else {
                 let mut pids = m.farebox.pids().await;
-                pids.remove("tools");
+                pids.retain(|app, _| app != "tools" && app != "facilitator");
                 let (app, pid) = pids.into_iter().choose(&mut rng).unwrap();
                 assert!(signal(pid, Signal::KILL));
                 let gone = async || {

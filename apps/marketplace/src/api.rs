@@ -9,6 +9,7 @@ use farebox_kit::{
     page::PageQuery,
 };
 use farebox_plane::FindWalletRequest;
+use farebox_wire::{LEDGER_NETWORK, networks::Family};
 
 use crate::{
     Catalogue,
@@ -103,11 +104,28 @@ impl Catalogue {
             .find_wallet(FindWalletRequest { id: terms.wallet.clone() })
             .await?;
         match found.wallet {
-            Some(wallet) if wallet.org == org => Ok(()),
+            Some(wallet) if wallet.org == org => self.check_rails(&terms.rails, &wallet.address),
             _ => Err(ApiError::invalid(
                 "wallet: must be the id of one of your own wallets, from POST /v1/wallets",
             )),
         }
+    }
+
+    fn check_rails(&self, rails: &[String], address: &str) -> Result<(), ApiError> {
+        let chains = self
+            .context
+            .config
+            .networks
+            .iter()
+            .filter(|chain| chain.family == Family::of_address(address));
+        let choice: Vec<_> =
+            [LEDGER_NETWORK].into_iter().chain(chains.map(|chain| chain.id.as_str())).collect();
+        rails.iter().find(|rail| !choice.contains(&rail.as_str())).map_or(Ok(()), |rail| {
+            Err(ApiError::invalid(format!(
+                "rails: {rail} is not set up here, or the wallet cannot receive on it; the choice is {}",
+                choice.join(", ")
+            )))
+        })
     }
 
     /// Applies `change` to the current version of a listing, again if another edit wins the race.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::http::{HeaderName, HeaderValue};
 use farebox_kit::{ApiError, identity, outbound, text};
-use farebox_wire::{LEDGER_NETWORK, Usd};
+use farebox_wire::{Usd, networks};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -16,7 +16,7 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_DESCRIPTION_BYTES: usize = 500;
 /// A tool's description is for a model to read, and its challenge travels in a body.
 const MAX_TOOL_DESCRIPTION_BYTES: usize = 8192;
-const MAX_RAILS: usize = 8;
+const MAX_RAILS: usize = 16;
 const MAX_SECRET_BYTES: usize = 4096;
 const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -53,7 +53,7 @@ pub struct ListingInput {
     secret_header: Option<String>,
     /// The networks that it can be paid on; all by default.
     rails: Option<Vec<String>>,
-    /// When money moves; `upfront` by default.
+    /// When money moves: `upfront` (the default), or after the handler with `authorization`.
     flow: Option<Flow>,
     /// Keeps it out of discovery and `tools/list`. It is still priced.
     private: Option<bool>,
@@ -252,15 +252,8 @@ fn rails(typed: Vec<String>) -> Result<Vec<String>, ApiError> {
     }
     let mut rails = Vec::new();
     for rail in &typed {
-        let rail = match rail.trim() {
-            "ledger" | LEDGER_NETWORK => LEDGER_NETWORK.to_owned(),
-            other => {
-                let message = format!(
-                    "rails: {other:?} is not set up here; the choice is {LEDGER_NETWORK} (ledger)"
-                );
-                return Err(ApiError::invalid(message));
-            }
-        };
+        let rail = networks::typed_id(rail)
+            .map_err(|problem| ApiError::invalid(format!("rails: {problem}")))?;
         if !rails.contains(&rail) {
             rails.push(rail);
         }

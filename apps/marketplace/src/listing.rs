@@ -76,6 +76,7 @@ impl Kind {
 pub enum Flow {
     #[default]
     Upfront,
+    Authorization,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -103,6 +104,7 @@ impl Listing {
             wallet: self.terms.wallet.clone(),
             description: self.terms.description.clone(),
             rails: self.terms.rails.clone(),
+            serve_first: self.terms.flow == Flow::Authorization,
         }
     }
 

@@ -8,7 +8,7 @@ use farebox_kit::{
     settle::{Admission, HandOver, Lease},
 };
 use farebox_plane::{
-    FindToolReply,
+    FindToolReply, Unavailable,
     rail::{Answer, Caller, Challenge, MAX_ANSWER_BYTES, Replay, SettleRequest},
     tool_url,
 };
@@ -71,11 +71,7 @@ impl Tools {
         let result = match self.settle.admit(caller, request).await {
             Ok(Admission::Paid(lease)) => return self.deliver(call, lease, buyer).await,
             Ok(Admission::Free) => self.run(call, None).await.unwrap_or_else(failure),
-            Ok(Admission::Challenge(challenge)) => challenged(challenge),
-            Ok(Admission::Replay(replay)) => replayed(replay),
-            Ok(Admission::Refused(refusal)) => failure(refusal.into()),
-            Ok(_) => failure(ApiError::unavailable("the rail gave an unknown answer")),
-            Err(outage) => failure(outage.into()),
+            other => turned_away(other),
         };
         let _ = buyer.send(result);
     }
@@ -92,6 +88,10 @@ impl Tools {
             let _ = buyer.send(result);
             return;
         }
+        let lease = match lease.collect().await {
+            Ok(Admission::Paid(lease)) => lease,
+            withheld => return drop(buyer.send(turned_away(withheld))),
+        };
         let receipt = lease.receipt();
         let paid = |result| marked(result, &receipt.settlement_id, &receipt.payment_response);
         let kept = receipt.keep_answer.then(|| serde_json::to_vec(&result).ok()).flatten();
@@ -104,6 +104,16 @@ impl Tools {
             hand_over.taken().await;
             lease.delivered(None).await;
         }
+    }
+}
+
+fn turned_away(admission: Result<Admission, Unavailable>) -> CallToolResult {
+    match admission {
+        Ok(Admission::Challenge(challenge)) => challenged(challenge),
+        Ok(Admission::Replay(replay)) => replayed(replay),
+        Ok(Admission::Refused(refusal)) => failure(refusal.into()),
+        Ok(_) => failure(ApiError::unavailable("the rail changed its answer")),
+        Err(outage) => failure(outage.into()),
     }
 }
 
@@ -131,7 +141,9 @@ fn marked(
     settlement_id: &str,
     payment_response: &str,
 ) -> CallToolResult {
-    set_meta(&mut result, PAYMENT_RESPONSE, payment_response.parse().unwrap_or_default());
+    if let Ok(settled) = payment_response.parse() {
+        set_meta(&mut result, PAYMENT_RESPONSE, settled);
+    }
     set_meta(&mut result, SETTLEMENT, settlement_id.into());
     result
 }

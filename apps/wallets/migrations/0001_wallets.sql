@@ -8,5 +8,7 @@ CREATE TABLE wallets (
     UNIQUE (org, address)
 ) STRICT;
 
+CREATE INDEX by_address ON wallets (address);
+
 -- Any org may receive at an address, but the address pays for only one.
 CREATE UNIQUE INDEX one_link ON wallets (address) WHERE linked;

@@ -10,7 +10,7 @@ use farebox_kit::{
     operation::{ById, Operation},
     page::PageQuery,
 };
-use farebox_wire::{Address, evm};
+use farebox_wire::{Address, evm, networks::Family};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -39,7 +39,7 @@ pub fn operations() -> Vec<Operation<Registry>> {
 #[serde(deny_unknown_fields)]
 #[schema(example = json!({"address": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C"}))]
 struct WalletInput {
-    /// An EVM address.
+    /// An EVM or Solana address.
     address: String,
     /// The address's EIP-191 signature of `farebox:link:<org id>:<lower-case address>`.
     proof: Option<String>,
@@ -74,18 +74,17 @@ async fn create(
     input: WalletInput,
 ) -> Result<Wallet, ApiError> {
     let org = caller.scope();
-    let address = evm::typed_address(&input.address)
-        .map_err(|error| ApiError::invalid(format!("address: {error}")))?;
-    if address.is_zero() {
-        return Err(ApiError::invalid("address: the zero address cannot receive money"));
-    }
+    let address = address(&input.address)?;
     if let Some(proof) = &input.proof {
-        check_proof(org, address, proof)?;
+        let signer = address
+            .parse()
+            .map_err(|_| ApiError::invalid("proof: only an EVM address can be linked"))?;
+        check_proof(org, signer, proof)?;
     }
     let wallet = store::Wallet {
         id: ids::new_id("wal"),
         org: org.to_owned(),
-        address: address.to_string(),
+        address,
         linked: input.proof.is_some(),
         created_ms: app.clock.wall_ms(),
     };
@@ -95,6 +94,20 @@ async fn create(
             "another org has linked this address, and must delete its wallet first",
         )),
         Added::TooMany => Err(ApiError::conflict(format!("an org can hold {MAX_WALLETS} wallets"))),
+    }
+}
+
+fn address(typed: &str) -> Result<String, ApiError> {
+    // Hex digits alone are a mistyped EVM address, even if they also read as base58.
+    let digits = typed.trim().trim_start_matches("0x").trim_start_matches("0X");
+    let is_hex =
+        digits.len() < typed.trim().len() || digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let address = if is_hex { Family::Evm } else { Family::Solana }.address(typed);
+    match address.map_err(|problem| ApiError::invalid(format!("address: {problem}")))? {
+        zero if zero.parse() == Ok(Address::ZERO) => {
+            Err(ApiError::invalid("address: the zero address cannot receive money"))
+        }
+        address => Ok(address),
     }
 }
 

@@ -13,8 +13,8 @@ use farebox_kit::{
     operation::{self, Spec},
 };
 use farebox_plane::{
-    FindLinkReply, FindLinkRequest, FindWalletReply, FindWalletRequest, Unavailable, Wallet,
-    Wallets,
+    FindLinkReply, FindLinkRequest, FindPayeeReply, FindWalletReply, FindWalletRequest,
+    Unavailable, Wallet, Wallets,
 };
 
 use self::store::Store;
@@ -53,6 +53,10 @@ impl Wallets for Registry {
         Ok(FindWalletReply {
             wallet: wallet.map(|wallet| Wallet { org: wallet.org, address: wallet.address }),
         })
+    }
+
+    async fn find_payee(&self, request: FindLinkRequest) -> Result<FindPayeeReply, Unavailable> {
+        Ok(FindPayeeReply { known: self.store.has_address(&request.address).await? })
     }
 
     async fn find_link(&self, request: FindLinkRequest) -> Result<FindLinkReply, Unavailable> {

@@ -54,6 +54,13 @@ impl Store for Sqlite {
         self.0.read(|db| linked_org(db, address))
     }
 
+    async fn has_address(&self, address: &str) -> Result<bool, StoreError> {
+        Ok(self
+            .0
+            .read(|db| db.one("SELECT 1 FROM wallets WHERE address = ?", [address], |_| Ok(())))?
+            .is_some())
+    }
+
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError> {
         let sql = "SELECT * FROM wallets WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
         self.0.page(sql, page, Some(org), wallet).await

@@ -6,7 +6,7 @@ use farebox_kit::{db::StoreError, page::Page};
 pub struct Wallet {
     pub id: String,
     pub org: String,
-    /// In EIP-55 form.
+    /// In EIP-55 form, or in base58 for Solana.
     pub address: String,
     /// The org has proved that it holds the address's key.
     pub linked: bool,
@@ -25,6 +25,7 @@ pub trait Store: Send + Sync {
     async fn add(&self, wallet: Wallet, max_per_org: u32) -> Result<Added, StoreError>;
     async fn get(&self, id: &str) -> Result<Option<Wallet>, StoreError>;
     async fn linked_org(&self, address: &str) -> Result<Option<String>, StoreError>;
+    async fn has_address(&self, address: &str) -> Result<bool, StoreError>;
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError>;
     async fn remove(&self, org: String, id: String) -> Result<Option<Wallet>, StoreError>;
 }

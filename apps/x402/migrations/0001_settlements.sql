@@ -36,10 +36,19 @@ CREATE TABLE settlements (
     reason TEXT,
     call INTEGER NOT NULL,
     served_key BLOB,
-    open INTEGER NOT NULL
+    on_credit INTEGER NOT NULL,
+    response TEXT,
+    open INTEGER NOT NULL,
+
+    -- What a chain's backend needs to finish the payment. It is erased when the claim closes.
+    evidence TEXT
 ) STRICT;
 
 CREATE INDEX open_claims ON settlements (signer, fingerprint) WHERE open;
+CREATE INDEX unpaid ON settlements (signer) WHERE on_credit AND settled_ms IS NULL;
+CREATE INDEX doubts ON settlements (seq)
+    WHERE payment = 'owed' OR (payment = 'dispatched' AND delivery != 'leased')
+        OR (delivery = 'delivered' AND settled_ms IS NULL);
 CREATE INDEX by_payer ON settlements (payer);
 CREATE INDEX by_payee ON settlements (payee_org);
 

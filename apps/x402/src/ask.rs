@@ -3,12 +3,11 @@
 use farebox_kit::{ApiError, Context, Principal, identity};
 use farebox_plane::{
     ResolveRequest, listing_path,
-    rail::{Caller, SettleRequest},
+    rail::{Caller, SettleRequest, Stage},
 };
 use farebox_wire::{
     SettlementId,
-    eip3009::SignedTransfer,
-    evm,
+    transfer::Transfer,
     x402::{self, Malformed, PaymentPayload, Reason},
 };
 use sha2::{Digest, Sha256};
@@ -28,6 +27,7 @@ pub struct Ask {
     /// The URL that a challenge names.
     pub url: String,
     pub server: Server,
+    pub stage: Stage,
     /// When the request arrived, on the steady clock.
     pub arrived_ms: i64,
     /// Cancelled once the caller has stopped waiting.
@@ -48,7 +48,7 @@ pub struct Presented {
 pub struct Proof {
     pub id: SettlementId,
     pub digest: [u8; 32],
-    pub transfer: SignedTransfer,
+    pub transfer: Transfer,
 }
 
 impl Ask {
@@ -79,6 +79,7 @@ impl Ask {
             .as_deref()
             .map(|header| Presented::read(header, &request))
             .transpose()?;
+        let stage = if request.will_complete { request.stage() } else { Stage::Upfront };
         let server = Server {
             reporter: request.will_complete.then_some(request.host_run),
             call: request.call_id,
@@ -90,6 +91,7 @@ impl Ask {
             method: request.method,
             url,
             server,
+            stage,
             arrived_ms,
             gone,
             payment,
@@ -109,10 +111,7 @@ impl Ask {
 impl Presented {
     fn read(header: &str, request: &SettleRequest) -> Result<Self, Malformed> {
         let envelope = PaymentPayload::from_json(&x402::decode_header(header.as_bytes())?)?;
-        let readable = envelope.accepted.scheme == x402::EXACT
-            && evm::chain_id(&envelope.accepted.network).is_some();
-        let transfer =
-            readable.then(|| SignedTransfer::from_payload(&envelope.payload)).transpose()?;
+        let transfer = Transfer::read(&envelope)?;
         Ok(Self {
             proof: transfer.map(|transfer| Proof {
                 id: transfer.settlement_id(),

@@ -5,10 +5,10 @@ use farebox_wire::{SettlementId, Usd, x402::SettleResponse};
 use crate::state::Progress;
 
 /// A row of the store. Only `progress` ever changes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Claim {
     pub id: SettlementId,
-    /// A hash of the signed credential, which is not itself kept.
+    /// A hash of the signed credential.
     pub credential: [u8; 32],
     /// A hash of the request that it pays for.
     pub fingerprint: [u8; 32],
@@ -34,12 +34,18 @@ pub struct Claim {
     /// The earlier payment that was served in place of charging this one.
     pub covered_by: Option<SettlementId>,
     pub created_ms: i64,
+    /// What the backend needs to move the money, in a form of its own. It can hold the signature,
+    /// and is kept only while the claim is open.
+    pub evidence: Option<String>,
     pub progress: Progress,
 }
 
 impl Claim {
-    /// The JSON for `PAYMENT-RESPONSE`, once the money has moved.
+    /// The JSON for `PAYMENT-RESPONSE`, or nothing until the money has moved.
     pub(crate) fn payment_response(&self) -> String {
+        if self.progress.response.is_some() || self.progress.settled_ms.is_none() {
+            return self.progress.response.clone().unwrap_or_default();
+        }
         let transaction = self.progress.tx_hash.clone().unwrap_or_else(|| self.id.to_string());
         let amount = Some(self.amount.micros().to_string());
         self.response(SettleResponse {

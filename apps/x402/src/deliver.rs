@@ -2,7 +2,7 @@
 
 use farebox_plane::{
     Unavailable,
-    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt},
+    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Stage},
 };
 use prost::Message;
 
@@ -30,6 +30,7 @@ impl Flow {
             attempt: claim.progress.attempts,
             timeout_ms: self.context.config.x402.handler_timeout_ms.0,
             keep_answer: ask.server.key.is_some(),
+            collect: claim.progress.settled_ms.is_none() && ask.stage != Stage::Collect,
             lease_ms: (claim.progress.lease_until_ms - ask.arrived_ms).max(0) as u64,
         };
         if claim.progress.delivery == Delivery::Delivered {
@@ -93,7 +94,7 @@ impl Flow {
         let event = match (claim.progress.payment, claim.progress.delivery) {
             _ if call == 0 || claim.progress.call != call => return Ok(None),
             (Payment::Dispatched, Delivery::Leased) => Event::Doubt,
-            (Payment::Settled, Delivery::Leased | Delivery::Lapsed) => {
+            (Payment::Settled | Payment::Unsent, Delivery::Leased | Delivery::Lapsed) => {
                 self.failure(&claim, claim.progress.attempts)?
             }
             _ => return Ok(None),

@@ -5,13 +5,15 @@
 //! a known payment:  resume its claim
 //! a new payment:    price ─ payee ─ verify ─ claim ─ move money ─ mark settled ─ lease to serve
 //! ```
+//!
+//! A listing that serves first leases at the claim, and moves the money in `credit.rs`.
 
 use std::sync::Arc;
 
 use farebox_kit::Context;
 use farebox_plane::{
     Unavailable,
-    rail::{Caller, Free, Outcome, SettleRequest},
+    rail::{Caller, Free, Outcome, SettleRequest, Stage},
 };
 
 use tokio_util::sync::CancellationToken;
@@ -31,22 +33,29 @@ pub const MAX_RACES: usize = 16;
 pub struct Flow {
     pub store: Arc<dyn Store>,
     pub backends: Vec<Arc<dyn Backend>>,
+    /// Held from a look at what is unpaid until the claim that adds to it is stored.
+    pub lending: tokio::sync::Mutex<()>,
     pub context: Context,
 }
 
 impl Flow {
     async fn run(&self, ask: &Ask) -> Result<Outcome, Stop> {
-        if let Some(claim) = self.known_claim(ask).await? {
-            return self.resume(ask, claim).await;
+        match (ask.stage, self.known_claim(ask).await?) {
+            (Stage::Collect, claim) => return self.collect(ask, claim).await,
+            (_, Some(claim)) => return self.resume(ask, claim).await,
+            (_, None) => {}
         }
         let Some(quote) = self.quote(ask).await? else { return Ok(Outcome::Free(Free {})) };
         let Some(payment) = &ask.payment else { return Ok(quote.challenge(None)) };
-        let mut claim = self.verify(ask, payment, &quote).await?;
+        let (mut claim, short) = self.verify(ask, payment, &quote).await?;
         if let Some(outcome) = self.serve_from_earlier(ask, &mut claim).await? {
             return Ok(outcome);
         }
-        self.check_funds(&claim).await?;
-        let claim = self.claim(ask, claim).await?;
+        self.check_funds(&claim, short).await?;
+        if quote.serve_first && ask.stage == Stage::MayCollect {
+            return Ok(self.grant(ask, self.lend(ask, claim).await?).await);
+        }
+        let claim = self.claim(claim, Event::Dispatch { call: ask.server.call }).await?;
         let claim = self.move_money(ask, claim).await?;
         Ok(self.grant(ask, claim).await)
     }
@@ -98,10 +107,9 @@ impl Flow {
             && self.standing(&self.root(claim).await?) != Standing::Void)
     }
 
-    /// Stores a verified payment, already marked as dispatched. Its id can be taken only once.
-    async fn claim(&self, ask: &Ask, claim: Claim) -> Result<Claim, Stop> {
-        let dispatch = Event::Dispatch { call: ask.server.call };
-        let progress = claim.progress.after(dispatch, self.now()).ok_or(Stop::Raced)?;
+    /// Stores a verified payment, as it stands after its `first` event. Its id can be taken only once.
+    pub async fn claim(&self, claim: Claim, first: Event) -> Result<Claim, Stop> {
+        let progress = claim.progress.after(first, self.now()).ok_or(Stop::Raced)?;
         let claim = Claim { progress, ..claim };
         self.write(Change { insert: Some(claim.clone()), ..Change::default() }).await?;
         Ok(claim)

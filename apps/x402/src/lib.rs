@@ -1,14 +1,16 @@
 //! The rail: quote, verify, claim, settle, deliver and reconcile, and the receipts.
 //!
-//! Start reading at `flow.rs`; every change of state is in `state.rs`. The rail calls
+//! Start reading at `flow.rs`; every change of state is in `state`. The rail calls
 //! `marketplace` for the price, `wallets` for the payee, `iam` for a key that the edge has not
 //! resolved, and its backends to move money.
 
 mod ask;
 pub mod backend;
 pub mod claim;
+mod credit;
 mod deliver;
 mod discovery;
+mod doubts;
 mod flow;
 mod money;
 mod quote;
@@ -32,13 +34,20 @@ use farebox_kit::{
 };
 
 pub use self::service::RailService;
-use self::{backend::LedgerBackend, sqlite::Sqlite};
+use self::{
+    backend::{Backend, ChainBackend, LedgerBackend},
+    sqlite::Sqlite,
+};
 
 /// The `x402` app.
 pub struct X402App;
 
 fn operations() -> Vec<Operation<flow::Flow>> {
-    receipts::operations().into_iter().chain([discovery::operation()]).collect()
+    receipts::operations()
+        .into_iter()
+        .chain(doubts::operations())
+        .chain([discovery::operation()])
+        .collect()
 }
 
 #[async_trait]
@@ -49,8 +58,12 @@ impl App for X402App {
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Arc::new(Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
-        let ledger = Arc::new(LedgerBackend::new(&context.peers));
-        let rail = RailService::start(store, vec![ledger], context).await?;
+        let mut backends: Vec<Arc<dyn Backend>> =
+            vec![Arc::new(LedgerBackend::new(&context.peers))];
+        for network in &context.config.networks {
+            backends.push(ChainBackend::start(network, context).await?);
+        }
+        let rail = RailService::start(store, backends, context).await?;
         let routes = operation::routes(&rail.flow, operations());
         Ok(Started::new(routes, Some(Provides::Rail(Arc::new(rail)))))
     }

@@ -1,5 +1,7 @@
 //! Moves a claim's money through its backend, and records what the backend says.
 
+use std::time::Duration;
+
 use farebox_plane::Unavailable;
 
 use crate::{
@@ -14,38 +16,50 @@ use crate::{
 impl Flow {
     /// Settles a claim whose dispatch is on record, and marks it settled and leased to the caller.
     pub async fn move_money(&self, ask: &Ask, claim: Claim) -> Result<Claim, Stop> {
-        let movement = self.backend(&claim.network)?.settle(&claim).await;
+        let spent = Duration::from_millis((self.now().steady_ms - ask.arrived_ms).max(0) as u64);
+        let movement = self.backend(&claim.network)?.settle(&claim, spent).await;
+        self.record_for(ask, claim, movement).await
+    }
+
+    /// Records a movement, and goes on only if the caller may serve.
+    pub async fn record_for(
+        &self,
+        ask: &Ask,
+        claim: Claim,
+        movement: Movement,
+    ) -> Result<Claim, Stop> {
         // A caller who has gone serves nobody, so the payment stays redeemable.
         let server = Some(ask.server.clone()).filter(|_| !ask.gone.is_cancelled());
         let claim = self.record(claim, movement, server).await?;
         match claim.progress.payment {
-            Payment::Settled if claim.progress.attempts > 0 => Ok(claim),
+            Payment::Settled if claim.progress.delivery != Delivery::Waiting => Ok(claim),
             Payment::Refused => {
                 Err(Stop::declined(&claim, claim.progress.reason.as_deref().unwrap_or_default()))
             }
             Payment::Unsent => {
-                Err(Unavailable::new("x402", format!("{} was not reached", claim.network)).into())
+                Err(Unavailable::new("facilitator", format!("{} was not reached", claim.network))
+                    .into())
             }
             _ => Err(Stop::in_doubt(claim.id)),
         }
     }
 
     /// Asks the backend what became of a claim that is in doubt.
-    pub async fn resolve_doubt(&self, claim: Claim) -> Result<Claim, Stop> {
-        match self.backend(&claim.network)?.inquire(&claim).await {
+    pub async fn resolve_doubt(&self, claim: Claim, wanted: bool) -> Result<Claim, Stop> {
+        match self.backend(&claim.network)?.inquire(&claim, wanted).await {
             Movement::InDoubt => Err(Stop::in_doubt(claim.id)),
             known => self.record(claim, known, None).await,
         }
     }
 
-    async fn record(
+    pub async fn record(
         &self,
         claim: Claim,
         movement: Movement,
         server: Option<Server>,
     ) -> Result<Claim, Stop> {
         let event = match movement {
-            Movement::Settled { tx_hash } => Event::Settle { tx_hash, server },
+            Movement::Settled { tx_hash, response } => Event::Settle { tx_hash, response, server },
             Movement::Refused { reason } => Event::Refuse(reason),
             Movement::NotSent => Event::NotSent,
             Movement::InDoubt => Event::Doubt,

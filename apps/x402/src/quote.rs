@@ -19,6 +19,7 @@ use crate::{
 pub struct Quote {
     pub amount: Usd,
     pub payee: Wallet,
+    pub serve_first: bool,
     pub required: PaymentRequired,
 }
 
@@ -43,7 +44,7 @@ impl Flow {
                 .into_iter()
                 .collect(),
         };
-        Ok(Some(Quote { amount, payee, required }))
+        Ok(Some(Quote { amount, payee, serve_first: offer.serve_first, required }))
     }
 
     /// An offer's payee, and the ways to pay it.
@@ -56,14 +57,24 @@ impl Flow {
         let wallet = self.context.peers.wallets.find_wallet(request).await?.wallet;
         let payee = wallet.filter(|wallet| wallet.org == offer.org);
         let payee = payee.ok_or_else(|| unpayable("the listing's wallet no longer exists"))?;
-        let mut accepts = Vec::new();
+        let (mut accepts, mut why_none) = (Vec::new(), None);
+        let flow = if offer.serve_first { "authorization" } else { "upfront" };
         for backend in &self.backends {
             if offer.rails.is_empty() || offer.rails.iter().any(|rail| rail == backend.network()) {
-                accepts.push(backend.terms(Usd::from_micros(offer.amount_micros), &payee).await?);
+                match backend.terms(Usd::from_micros(offer.amount_micros), &payee).await {
+                    Ok(terms) => accepts.extend(terms),
+                    // One rail's outage leaves the others open.
+                    Err(outage) => why_none = Some(outage.into()),
+                }
             }
         }
         if accepts.is_empty() {
-            return Err(unpayable("none of the listing's rails is set up"));
+            return Err(
+                why_none.unwrap_or_else(|| unpayable("none of the listing's rails is set up"))
+            );
+        }
+        for terms in &mut accepts {
+            terms.extra.insert("paymentFlow".into(), flow.into());
         }
         // Clients take the first entry that they can pay, and the ledger suits those with a key.
         accepts.sort_by_key(|terms| (terms.network == LEDGER_NETWORK) != keyed);

@@ -91,6 +91,7 @@ impl From<Claim> for Receipt {
                 (Payment::Voided, Delivery::Failed) => "voided",
                 (Payment::Voided, _) => "refunded",
                 (Payment::Owed, _) => "owed",
+                _ if progress.settled_ms.is_none() => "unpaid",
                 _ => "settled",
             },
             delivery: match progress.delivery {

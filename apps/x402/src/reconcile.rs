@@ -23,7 +23,7 @@ impl Flow {
             if progress.delivery != Delivery::Leased {
                 return Ok(());
             }
-            let survives = progress.payment == Payment::Settled
+            let survives = (progress.payment == Payment::Settled || progress.on_credit)
                 && (progress.holder.is_empty() || progress.holder == self.context.host_run);
             self.advance(claim, if survives { Event::Renew } else { Event::Lapse }).await.map(drop)
         })
@@ -57,7 +57,10 @@ impl Flow {
         let (before, now_ms) = (claim.progress.payment, self.now().steady_ms);
         let overdue = now_ms >= claim.progress.refund_at_ms;
         let claim = match claim.progress.standing(now_ms) {
-            Standing::InDoubt => self.resolve_doubt(claim).await?,
+            Standing::InDoubt => self.resolve_doubt(claim, false).await?,
+            Standing::Unsent if claim.progress.delivery == Delivery::Leased => {
+                self.advance(claim, Event::Lapse).await?
+            }
             Standing::Unsent if overdue => self.advance(claim, Event::Abandon).await?,
             // No refund in the same pass: after a pause of ours, the report may be about to arrive.
             Standing::Redeemable | Standing::Exhausted
@@ -67,7 +70,8 @@ impl Flow {
             }
             Standing::Redeemable if overdue => self.give_up(claim).await?,
             Standing::Exhausted => self.give_up(claim).await?,
-            Standing::Delivered | Standing::Voiding => self.close(claim).await?,
+            Standing::Delivered => self.collect_debt(claim).await?,
+            Standing::Voiding => self.close(claim).await?,
             _ => return Ok(()),
         };
         let (payment, delivery) =

@@ -124,6 +124,7 @@ impl Flow {
         let earlier = self.resolve(earlier).await?;
         let spent = Claim {
             covered_by: Some(earlier.id),
+            evidence: None,
             progress: Progress::covered(self.now()),
             ..new.clone()
         };
@@ -180,7 +181,7 @@ impl Flow {
     /// Finishes what a claim is waiting on, so that the buyer need not wait for reconcile.
     async fn resolve(&self, claim: Claim) -> Result<Claim, Stop> {
         match self.standing(&claim) {
-            Standing::InDoubt => self.resolve_doubt(claim).await,
+            Standing::InDoubt => self.resolve_doubt(claim, true).await,
             Standing::Exhausted => self.give_up(claim).await,
             Standing::Voiding => self.close(claim).await,
             _ => Ok(claim),

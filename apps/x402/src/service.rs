@@ -25,7 +25,12 @@ impl RailService {
         backends: Vec<Arc<dyn Backend>>,
         context: &Context,
     ) -> Result<Self, Unavailable> {
-        let flow = Arc::new(Flow { store, backends, context: context.clone() });
+        let flow = Arc::new(Flow {
+            store,
+            backends,
+            lending: Default::default(),
+            context: context.clone(),
+        });
         flow.take_over().await?;
         context.tasks.spawn(flow.clone().reconcile_until_stopped());
         Ok(Self { flow })

@@ -13,7 +13,7 @@ use rusqlite::{Connection, Row, params, types::FromSqlError};
 use crate::{
     claim::Claim,
     state::Progress,
-    store::{Change, Role, Store},
+    store::{Change, Role, Store, Unpaid},
 };
 
 /// The rail's database.
@@ -44,6 +44,7 @@ fn claim(row: &Row<'_>) -> rusqlite::Result<Claim> {
         key_turn: row.get(16)?,
         covered_by: row.get::<_, Option<_>>(17)?.map(SettlementId),
         created_ms: row.get(18)?,
+        evidence: row.get(34)?,
         progress: Progress {
             version: row.get(19)?,
             payment: row.get(20)?,
@@ -57,13 +58,15 @@ fn claim(row: &Row<'_>) -> rusqlite::Result<Claim> {
             reason: row.get(28)?,
             call: row.get(29)?,
             served_key: row.get(30)?,
+            on_credit: row.get(31)?,
+            response: row.get(32)?,
         },
     })
 }
 
 fn insert(db: &Connection, c: &Claim) -> rusqlite::Result<bool> {
     let sql = "INSERT INTO settlements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-               ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+               ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
     let p = &c.progress;
     #[rustfmt::skip]
     let values = params![
@@ -71,7 +74,8 @@ fn insert(db: &Connection, c: &Claim) -> rusqlite::Result<bool> {
         c.payee_org, c.amount.micros(), c.network, c.backend, c.listing, c.resource,
         c.idempotency_key, c.key_turn, c.covered_by.map(|id| id.0), c.created_ms,
         p.version, p.payment, p.delivery, p.attempts, p.holder, p.lease_until_ms, p.refund_at_ms,
-        p.settled_ms, p.tx_hash, p.reason, p.call, p.served_key, p.is_open(),
+        p.settled_ms, p.tx_hash, p.reason, p.call, p.served_key, p.on_credit, p.response,
+        p.is_open(), c.evidence,
     ];
     Ok(db.run(sql, values)? == 1)
 }
@@ -79,12 +83,14 @@ fn insert(db: &Connection, c: &Claim) -> rusqlite::Result<bool> {
 fn update(db: &Connection, id: SettlementId, p: &Progress) -> rusqlite::Result<bool> {
     let sql = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5, holder = ?6,
                lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
-               call = ?12, served_key = ?13, open = ?14
+               call = ?12, served_key = ?13, on_credit = ?14, response = ?15, open = ?16,
+               evidence = CASE WHEN ?16 THEN evidence END
                WHERE id = ?1 AND version = ?2 - 1";
     #[rustfmt::skip]
     let values = params![
         id.0, p.version, p.payment, p.delivery, p.attempts, p.holder, p.lease_until_ms,
-        p.refund_at_ms, p.settled_ms, p.tx_hash, p.reason, p.call, p.served_key, p.is_open(),
+        p.refund_at_ms, p.settled_ms, p.tx_hash, p.reason, p.call, p.served_key, p.on_credit,
+        p.response, p.is_open(),
     ];
     Ok(db.run(sql, values)? == 1)
 }
@@ -170,6 +176,24 @@ impl Store for Sqlite {
             }
         };
         self.0.page(sql, page, Some(org), claim).await
+    }
+
+    async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {
+        let sql =
+            "SELECT coalesce(sum(amount) FILTER (WHERE signer = ?), 0), coalesce(sum(amount), 0)
+                   FROM settlements INDEXED BY unpaid
+                   WHERE on_credit AND settled_ms IS NULL AND (open OR created_ms > ?)";
+        let read =
+            |row: &Row<'_>| Ok(Unpaid { payer_micros: row.get(0)?, total_micros: row.get(1)? });
+        Ok(self.0.read(|db| db.one(sql, params![signer, since_ms], read))?.unwrap_or_default())
+    }
+
+    async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
+        let sql = "SELECT * FROM settlements INDEXED BY doubts
+                   WHERE (payment = 'owed' OR (payment = 'dispatched' AND delivery != 'leased')
+                       OR (delivery = 'delivered' AND settled_ms IS NULL))
+                   AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        self.0.page(sql, page, None, claim).await
     }
 
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError> {

@@ -4,6 +4,7 @@ use farebox_kit::{ApiError, db::StoreError};
 use farebox_plane::{Unavailable, rail::Refusal};
 use farebox_wire::{
     SettlementId,
+    transfer::Broken,
     x402::{Malformed, Reason},
 };
 
@@ -32,11 +33,12 @@ pub struct Invalid {
 
 impl Stop {
     pub fn invalid(reason: Reason, message: &'static str) -> Self {
-        Self::Invalid(Invalid {
-            reason: reason.as_str().to_owned(),
-            message,
-            payment_response: None,
-        })
+        Self::rejected(reason.as_str(), message)
+    }
+
+    /// Like [`Self::invalid`], for a reason that a facilitator or a scheme has of its own.
+    pub(crate) fn rejected(reason: &str, message: &'static str) -> Self {
+        Self::Invalid(Invalid { reason: reason.to_owned(), message, payment_response: None })
     }
 
     /// The backend will not move this claim's money.
@@ -124,6 +126,12 @@ impl From<Unavailable> for Stop {
 impl From<StoreError> for Stop {
     fn from(error: StoreError) -> Self {
         Self::Down(error.into())
+    }
+}
+
+impl From<Broken> for Stop {
+    fn from(broken: Broken) -> Self {
+        Self::rejected(broken.reason, broken.message)
     }
 }
 

@@ -8,7 +8,7 @@ use farebox_wire::SettlementId;
 use crate::{claim::Claim, state::Progress};
 
 /// Writes that happen together or not at all.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Change {
     /// Loses if its id, or its turn at an idempotency key, is taken.
     pub insert: Option<Claim>,
@@ -25,6 +25,13 @@ pub enum Role {
     #[default]
     Payer,
     Payee,
+}
+
+/// What has been served, or is being served, ahead of its payment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unpaid {
+    pub payer_micros: u64,
+    pub total_micros: u64,
 }
 
 #[async_trait]
@@ -52,6 +59,10 @@ pub trait Store: Send + Sync {
         role: Role,
         page: Page,
     ) -> Result<Vec<(i64, Claim)>, StoreError>;
+    /// Sums the unsettled claims on credit that are open, or were made after `since_ms`.
+    async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError>;
+    /// The claims that are in doubt, delivered and unsettled, or owed.
+    async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError>;
     /// Deletes up to `limit` answers that have expired, and returns how many.
     async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError>;

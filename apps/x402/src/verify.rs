@@ -1,13 +1,10 @@
 //! Checks a new payment against the terms that we stated. Nothing here writes.
 
-use farebox_wire::{
-    Address, U256,
-    eip3009::{self, SignedTransfer},
-    x402::{PaymentPayload, PaymentRequired, Reason, Requirements},
-};
+use farebox_wire::x402::{PaymentPayload, PaymentRequired, Reason, Requirements};
 
 use crate::{
     ask::{Ask, Presented, without_query},
+    backend::Offered,
     claim::Claim,
     flow::Flow,
     quote::Quote,
@@ -16,25 +13,38 @@ use crate::{
 };
 
 impl Flow {
-    /// The claim that a valid payment would make.
+    /// The claim that a valid payment would make, and whether its payer is known to lack the funds.
     pub async fn verify(
         &self,
         ask: &Ask,
         payment: &Presented,
         quote: &Quote,
-    ) -> Result<Claim, Stop> {
+    ) -> Result<(Claim, bool), Stop> {
         let (proof, now) = (payment.proof()?, self.now());
+        let network = &payment.envelope.accepted.network;
+        if let Ok(backend) = self.backend(network)
+            && !quote.required.accepts.iter().any(|terms| terms.network == *network)
+        {
+            // If it is missing because it is down, the buyer must not be told to pay another way.
+            backend.terms(quote.amount, &quote.payee).await?;
+        }
         let terms = chosen_terms(&payment.envelope, &quote.required)?;
-        check_transfer(&proof.transfer, terms, now.wall_ms.max(0) as u64 / 1000)?;
-        let signer = proof.transfer.authorization.from.to_string();
-        let backend = self.backend(&terms.network)?;
-        Ok(Claim {
+        let transfer = &proof.transfer;
+        transfer.check_terms(terms)?;
+        transfer.check_time(now.wall_ms.max(0) as u64 / 1000, 0)?;
+        let (signer, signed_by_key) = (transfer.payer(), transfer.is_signed_by_key(terms));
+        let (backend, envelope, caller) =
+            (self.backend(&terms.network)?, &payment.envelope, ask.principal.as_ref());
+        let verified = backend
+            .verify(Offered { envelope, transfer, terms, signer: &signer, signed_by_key, caller })
+            .await?;
+        let claim = Claim {
             id: proof.id,
             credential: proof.digest,
             fingerprint: payment.fingerprint,
-            payer: backend.payer(&signer, ask.principal.as_ref()).await?,
+            payer: verified.payer,
             signer,
-            nonce: proof.transfer.authorization.nonce.to_string(),
+            nonce: transfer.nonce(),
             api_key_id: ask.api_key_id().map(str::to_owned),
             payee: quote.payee.address.clone(),
             payee_org: quote.payee.org.clone(),
@@ -47,13 +57,15 @@ impl Flow {
             key_turn: None,
             covered_by: None,
             created_ms: now.wall_ms,
+            evidence: verified.evidence,
             progress: Progress::claimed(now),
-        })
+        };
+        Ok((claim, verified.short))
     }
 
     /// Turns away a payer who cannot pay, before that costs a write.
-    pub async fn check_funds(&self, claim: &Claim) -> Result<(), Stop> {
-        match self.backend(&claim.network)?.has_funds(claim).await? {
+    pub async fn check_funds(&self, claim: &Claim, short: bool) -> Result<(), Stop> {
+        match !short && self.backend(&claim.network)?.has_funds(claim).await? {
             true => Ok(()),
             false => Err(Stop::declined(claim, Reason::InsufficientFunds.as_str())),
         }
@@ -81,29 +93,4 @@ fn chosen_terms<'a>(
         ));
     }
     Ok(terms)
-}
-
-fn check_transfer(
-    transfer: &SignedTransfer,
-    terms: &Requirements,
-    now_secs: u64,
-) -> Result<(), Stop> {
-    let require = |holds: bool, reason, message| {
-        holds.then_some(()).ok_or_else(|| Stop::invalid(reason, message))
-    };
-    let (signed, now) = (&transfer.authorization, U256::from(now_secs));
-    require(
-        terms.pay_to.parse::<Address>() == Ok(signed.to),
-        Reason::RecipientMismatch,
-        "`to` is not the payee",
-    )?;
-    require(
-        terms.amount.parse::<U256>() == Ok(signed.value),
-        Reason::ValueMismatch,
-        "`value` is not the price",
-    )?;
-    require(signed.validAfter <= now, Reason::NotYetValid, "the authorization is not valid yet")?;
-    require(now < signed.validBefore, Reason::Expired, "the authorization has expired")?;
-    let signer = eip3009::domain(terms).and_then(|domain| transfer.recover(&domain));
-    require(signer == Some(signed.from), Reason::BadSignature, "`from` did not sign these terms")
 }

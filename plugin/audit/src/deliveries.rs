@@ -21,7 +21,8 @@ pub fn check_deliveries(
     deliveries: &[Delivery],
     report: &mut Report,
 ) -> Result<u64> {
-    // For each id: deliveries in all, those that no crash excuses, and whether it was paid for.
+    // For each id: deliveries in all, those that no crash excuses, and whether it was paid for, or
+    // is on record as a debt.
     let mut tally = BTreeMap::<[u8; 32], (u64, u64, bool)>::new();
     for delivery in deliveries {
         let (all, unexcused, _) = tally.entry(delivery.id).or_default();
@@ -29,7 +30,7 @@ pub fn check_deliveries(
         *unexcused += u64::from(!delivery.cut_off_by_crash);
     }
     for id in rail
-        .prepare("SELECT id FROM settlements WHERE payment = 'cleared'")?
+        .prepare("SELECT id FROM settlements WHERE payment = 'cleared' OR (on_credit AND delivery = 'delivered')")?
         .query_map([], |row| row.get(0))?
     {
         tally.entry(id?).or_default().2 = true;

@@ -11,13 +11,15 @@ type Terms = (Option<String>, String, i64);
 fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> {
     Some(match (payment, delivery, attempts) {
         (_, _, 4..) => return None,
-        ("refused", "waiting", 0) => "refused",
+        ("refused", "waiting", 0 | 1) => "refused",
         ("covered", "waiting", 0) => "covered",
         ("cleared", "delivered", 1..) => "delivered",
         ("settled", "waiting" | "failed" | "lapsed", 0..=2) => "redeemable",
         ("voided", "waiting" | "failed" | "lapsed", _) => "refunded",
         ("owed", "waiting" | "failed" | "lapsed", _) => "owed",
-        ("unsent", "waiting", 0) | ("dispatched", "waiting" | "leased", 0) => "open",
+        ("refused", "delivered", 1) => "uncollectable",
+        ("unsent" | "dispatched", "waiting" | "leased", 0 | 1)
+        | ("unsent" | "dispatched", "delivered", 1) => "open",
         ("settled", ..) | ("voiding", "waiting" | "failed" | "lapsed", _) => "open",
         _ => return None,
     })
@@ -67,6 +69,9 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
             ));
         }
     }
+    let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements
+               WHERE delivery = 'delivered' AND settled_ms IS NULL AND NOT on_credit";
+    report.none_of(rail, "it was delivered unpaid, and not on credit", sql)?;
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements AS spent WHERE payment = 'covered' AND NOT EXISTS (
                    SELECT 1 FROM settlements AS paid WHERE paid.id = spent.covered_by AND paid.settled_ms IS NOT NULL
                    AND paid.signer = spent.signer AND paid.fingerprint = spent.fingerprint)";

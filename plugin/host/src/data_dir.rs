@@ -70,7 +70,7 @@ pub fn listen(data_dir: &Path, name: &str) -> Result<UnixListener> {
     })
 }
 
-fn parse(text: &str) -> Result<Config, ConfigError> {
+pub fn parse(text: &str) -> Result<Config, ConfigError> {
     let config = Config::parse(text)?;
     match config.beta.iter().find(|name| !APPS.iter().any(|app| app.name == *name)) {
         Some(name) => Err(ConfigError::at_key(

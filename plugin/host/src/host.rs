@@ -39,11 +39,20 @@ pub struct Options {
     /// Run each app as a supervised process of its own
     #[arg(long)]
     processes: bool,
+    /// The text of a config, in place of any file.
+    #[arg(skip)]
+    pub config_text: Option<String>,
 }
 
 impl Options {
     pub fn new(data_dir: impl Into<PathBuf>, listen: impl Into<String>) -> Self {
-        Self { data_dir: data_dir.into(), listen: listen.into(), config: None, processes: false }
+        Self {
+            data_dir: data_dir.into(),
+            listen: listen.into(),
+            config: None,
+            processes: false,
+            config_text: None,
+        }
     }
 }
 
@@ -67,7 +76,10 @@ impl Host {
     /// Returns once every app has started and the edge is listening.
     pub async fn start(options: Options) -> Result<Self> {
         let lock = data_dir::lock(&options.data_dir)?;
-        let (config, config_text) = data_dir::config(&options.data_dir, options.config.as_deref())?;
+        let (config, config_text) = match options.config_text {
+            Some(text) => (data_dir::parse(&text)?, text),
+            None => data_dir::config(&options.data_dir, options.config.as_deref())?,
+        };
         let listener = bind(&options.listen).await?;
         let address = listener.local_addr()?;
         let public_url = config.public_url.clone().unwrap_or_else(|| local_url(address));
@@ -104,7 +116,9 @@ impl Host {
     /// Stops accepting, and waits for open requests and their payments to finish.
     pub async fn stop(self) {
         tracing::info!("draining");
-        let limit = self.context.config.x402.handler_timeout_ms.duration() + DRAIN_MARGIN;
+        let config = &self.context.config;
+        let limit =
+            config.x402.handler_timeout_ms.duration() + config.time_on_chain() + DRAIN_MARGIN;
         let drain = async {
             self.listeners.closing.cancel();
             self.listeners.tasks.close();

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use axum::Router;
-use farebox_plane::{Iam, Ledger, Marketplace, Peers, Rail, Remote, Wallets, rail};
+use farebox_plane::{Facilitator, Iam, Ledger, Marketplace, Peers, Rail, Remote, Wallets, rail};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -90,6 +90,7 @@ pub enum Provides {
     Wallets(Arc<dyn Wallets>),
     Marketplace(Arc<dyn Marketplace>),
     Ledger(Arc<dyn Ledger>),
+    Facilitator(Arc<dyn Facilitator>),
     Rail(Arc<dyn Rail>),
 }
 
@@ -102,6 +103,7 @@ impl Provides {
             "wallets" => Self::Wallets(remote),
             "marketplace" => Self::Marketplace(remote),
             "ledger" => Self::Ledger(remote),
+            "facilitator" => Self::Facilitator(remote),
             "x402" => Self::Rail(remote),
             _ => return None,
         })
@@ -116,6 +118,9 @@ impl Provides {
                 ("farebox.Marketplace", farebox_plane::marketplace_routes(service))
             }
             Self::Ledger(service) => ("farebox.Ledger", farebox_plane::ledger_routes(service)),
+            Self::Facilitator(service) => {
+                ("farebox.Facilitator", farebox_plane::facilitator_routes(service))
+            }
             Self::Rail(service) => ("x402", rail::rail_routes(service, rail::Callers::Apps)),
         }
     }
@@ -127,6 +132,7 @@ impl Provides {
             Self::Wallets(service) => peers.wallets = service,
             Self::Marketplace(service) => peers.marketplace = service,
             Self::Ledger(service) => peers.ledger = service,
+            Self::Facilitator(service) => peers.facilitator = service,
             Self::Rail(service) => peers.rail = service,
         }
     }

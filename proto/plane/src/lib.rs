@@ -46,6 +46,7 @@ pub struct Peers {
     pub wallets: Arc<dyn Wallets>,
     pub marketplace: Arc<dyn Marketplace>,
     pub ledger: Arc<dyn Ledger>,
+    pub facilitator: Arc<dyn Facilitator>,
     pub rail: Arc<dyn Rail>,
 }
 
@@ -57,6 +58,7 @@ impl Default for Peers {
             wallets: absent.clone(),
             marketplace: absent.clone(),
             ledger: absent.clone(),
+            facilitator: absent.clone(),
             rail: absent,
         }
     }
@@ -85,4 +87,4 @@ macro_rules! redacted {
         }
     )*};
 }
-redacted!(rail::SettleRequest, rail::Unheard, ResolveRequest, SecretHeader);
+redacted!(rail::SettleRequest, rail::Unheard, ResolveRequest, SecretHeader, FacilitatorCall);

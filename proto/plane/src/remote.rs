@@ -16,7 +16,10 @@ use tonic_prost::ProstCodec;
 
 use crate::{Unavailable, serve::TOKEN};
 
-const DEFAULT_DEADLINE: Duration = Duration::from_secs(5);
+/// Long enough for a payment to settle on a chain.
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const PING_EVERY: Duration = Duration::from_secs(10);
 
 /// A gRPC client that implements every service's trait. It connects on first use, and again after
 /// a failure. Every call has a deadline, and no call is retried.
@@ -50,9 +53,8 @@ impl Remote {
 
     fn new(endpoint: Endpoint) -> Self {
         // Pings find a connection that has died silently, which deadlines alone would keep using.
-        let endpoint = endpoint
-            .connect_timeout(DEFAULT_DEADLINE)
-            .http2_keep_alive_interval(DEFAULT_DEADLINE * 2);
+        let endpoint =
+            endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(PING_EVERY);
         Self {
             app: "x402",
             channel: endpoint.connect_lazy(),
@@ -66,7 +68,7 @@ impl Remote {
         Self { app, ..self }
     }
 
-    /// Changes the deadline of each call from 5 seconds.
+    /// Changes the deadline of each call from 30 seconds.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::{
     SettlementId,
     evm::{self, Signer},
-    x402::{Malformed, Requirements},
+    transfer::Broken,
+    x402::{Malformed, Reason, Requirements},
 };
 
 sol! {
@@ -113,6 +114,22 @@ impl SignedTransfer {
         })
     }
 
+    pub(crate) fn check_terms(&self, terms: &Requirements) -> Result<(), Broken> {
+        let signed = &self.authorization;
+        let (to, value) =
+            (terms.pay_to.parse() == Ok(signed.to), decimal(&terms.amount) == Some(signed.value));
+        Broken::unless(to, Reason::RecipientMismatch.as_str(), "`to` is not the payee")?;
+        Broken::unless(value, Reason::ValueMismatch.as_str(), "`value` is not the price")
+    }
+
+    pub(crate) fn check_time(&self, now_secs: u64, margin_secs: u64) -> Result<(), Broken> {
+        let (signed, now) = (&self.authorization, U256::from(now_secs));
+        let (begun, lasts) =
+            (signed.validAfter <= now, now + U256::from(margin_secs) < signed.validBefore);
+        Broken::unless(begun, Reason::NotYetValid.as_str(), "the authorization is not valid yet")?;
+        Broken::unless(lasts, Reason::Expired.as_str(), "the authorization has expired")
+    }
+
     /// Who signed this under `domain`.
     pub fn recover(&self, domain: &Eip712Domain) -> Option<Address> {
         evm::recover(self.authorization.eip712_signing_hash(domain), &self.signature)
@@ -135,6 +152,18 @@ impl SignedTransfer {
 fn decimal(text: &str) -> Option<U256> {
     let digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     digits.then(|| U256::from_str_radix(text, 10).ok())?
+}
+
+impl serde::Serialize for SignedTransfer {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_payload().serialize(serializer)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for SignedTransfer {
+    fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        Self::from_payload(&Value::deserialize(reader)?).map_err(serde::de::Error::custom)
+    }
 }
 
 impl fmt::Debug for SignedTransfer {

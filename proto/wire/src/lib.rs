@@ -1,12 +1,16 @@
-//! Pure types and codecs: money, EVM signatures and the x402 version 2 messages.
+//! Pure types and codecs: money, EVM and Solana payments, and the x402 version 2 messages.
 //!
 //! Nothing here does I/O or reads a clock, and it calls no other Farebox crate.
 
+pub mod eip1559;
 pub mod eip3009;
 pub mod evm;
 pub mod json;
 pub mod money;
+pub mod networks;
 pub mod settlement_id;
+pub mod solana;
+pub mod transfer;
 pub mod x402;
 
 pub use alloy_primitives::{Address, B256, U256};

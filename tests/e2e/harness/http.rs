@@ -52,6 +52,15 @@ impl Api {
         self.request(Method::POST, path).json(&body).answer().await
     }
 
+    /// Calls a node.
+    pub async fn node(&self, method: &str, params: Value) -> Value {
+        let call =
+            serde_json::json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        let mut answer = self.post("/", call).await.ok();
+        assert!(answer.get("error").is_none(), "{method}: {answer}");
+        answer["result"].take()
+    }
+
     pub async fn delete(&self, path: &str) -> Answer {
         self.request(Method::DELETE, path).answer().await
     }

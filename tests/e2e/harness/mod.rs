@@ -1,23 +1,28 @@
 //! A running Farebox with a seller, a buyer and an upstream.
 
+mod anvil;
 mod http;
 mod mcp;
 mod payment;
 mod programs;
+mod relay;
 mod server;
 mod upstream;
 
 use std::time::Duration;
 
-use farebox_wire::{B256, evm::Signer};
+pub use farebox_wire::B256;
+use farebox_wire::evm::Signer;
 pub use reqwest::{Method, RequestBuilder};
 pub use serde_json::{Value, json};
 
 pub use self::{
+    anvil::*,
     http::{Answer, Api, Exchange, raw},
     payment::Payment,
     programs::*,
-    server::{Farebox, Mode, Process, signal},
+    relay::{Reaction, Relay},
+    server::{Farebox, Mode, Process, next_port, signal},
     upstream::Upstream,
 };
 
@@ -170,6 +175,10 @@ impl Market {
         self.buyer.has(&usd(100 - sales), "0.00").await;
         self.seller.has(&usd(sales), "0.00").await;
     }
+}
+
+pub fn new_signer() -> Signer {
+    Signer::from_secret(rand::random()).unwrap()
 }
 
 pub fn text(value: &Value) -> String {

@@ -39,6 +39,11 @@ impl Payment {
         encode_header(&self.0.to_string())
     }
 
+    /// The body for a facilitator.
+    pub fn order(&self) -> Value {
+        serde_json::json!({"x402Version": 2, "paymentPayload": self.0, "paymentRequirements": self.0["accepted"]})
+    }
+
     pub fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
         let mut edited = self.clone();
         edit(&mut edited.0);

@@ -62,13 +62,10 @@ impl Farebox {
     pub async fn start(config: &str, mode: Mode) -> Self {
         let processes =
             mode == Mode::Processes || std::env::var_os("FAREBOX_TEST_PROCESSES").is_some();
-        // Below the range that the system hands out, so that a restart finds its port still free.
-        static STARTED: AtomicU32 = AtomicU32::new(0);
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("config.toml"), config).unwrap();
         for _ in 0..5 {
-            let port = 10_000
-                + (std::process::id() * 97 + STARTED.fetch_add(1, Ordering::Relaxed)) % 20_000;
+            let port = next_port();
             let mut command = if mode == Mode::SmallDisk { on_a_small_disk() } else { farebox() };
             if let Some(process) = Process::start(serve(
                 &mut command,
@@ -183,6 +180,12 @@ impl Drop for Farebox {
                 .for_each(|line| eprintln!("{line}"));
         }
     }
+}
+
+/// Below the range that the system hands out, so that a restart finds its port still free.
+pub fn next_port() -> u32 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    10_000 + (std::process::id() * 97 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000
 }
 
 /// Signals a process that a test's server started. False if it is gone.

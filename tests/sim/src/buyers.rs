@@ -17,13 +17,13 @@ use farebox_wire::{
 };
 use tokio::task::JoinSet;
 
-use crate::{chain::CHAIN, chaos::Life, world::World};
+use crate::{chain::CHAIN, chaos::Life, links::SERVES_FIRST, world::World};
 
 #[derive(Clone)]
 struct Order {
     world: Arc<World>,
     signer: Signer,
-    listing: &'static str,
+    listing: String,
     path: String,
     idempotency_key: Option<String>,
 }
@@ -34,7 +34,8 @@ pub async fn shop(world: &Arc<World>) {
         let signer = Signer::from_secret(chaos.bytes()).unwrap();
         world.fund(&signer.address().to_string(), chaos.pick(1..7)).await;
         for number in 0..chaos.pick(1..7) {
-            let listing = if chaos.chance(0.25) { CHAIN } else { LEDGER_NETWORK };
+            let network = if chaos.chance(0.25) { CHAIN } else { LEDGER_NETWORK };
+            let listing = [network, if chaos.chance(0.3) { SERVES_FIRST } else { "" }].concat();
             let idempotency_key = chaos.chance(0.3).then(|| format!("order-number-{number:04}"));
             let path = format!("/{}", chaos.pick(0..2));
             orders.spawn(
@@ -134,7 +135,7 @@ impl Order {
         let patience_ms = if chaos.chance(0.05) { chaos.pick(0..60) } else { 30_000 };
         let death = life.death.clone();
         let served =
-            settle.serve(self.listing, purchase, move |request| handle(world, life, request));
+            settle.serve(&self.listing, purchase, move |request| handle(world, life, request));
         tokio::time::timeout(
             std::time::Duration::from_millis(patience_ms),
             death.run_until_cancelled(served),
@@ -150,7 +151,8 @@ async fn handle(world: Arc<World>, life: Life, request: Request) -> Response {
         return StatusCode::OK.into_response();
     };
     let id = paid.settlement_id.parse().unwrap();
-    if !world.is_charged(id) {
+    let on_credit = world.on_credit.lock().contains(&paid.settlement_id);
+    if !world.is_charged(id) && !on_credit {
         world.violation(id, "the handler ran before the money moved, or after it went back");
     }
     life.chaos.pause(0..if life.chaos.chance(0.1) { 6_000 } else { 30 }).await;
@@ -159,6 +161,8 @@ async fn handle(world: Arc<World>, life: Life, request: Request) -> Response {
     if life.chaos.chance(0.15) {
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
     }
-    world.witness(id, &life);
+    if !on_credit {
+        world.witness(id, &life);
+    }
     "goods".into_response()
 }

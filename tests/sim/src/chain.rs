@@ -1,10 +1,12 @@
 //! A backend that cannot void, so that *not sent* and *owed* are reached.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
-use farebox_plane::{Principal, Unavailable, Wallet};
+use farebox_plane::{Unavailable, Wallet};
 use farebox_wire::{Usd, x402::Requirements};
 use farebox_x402::{
-    backend::{Backend, Movement, Stop},
+    backend::{Backend, Movement, Offered, Stop, Verified},
     claim::Claim,
 };
 use serde_json::json;
@@ -23,7 +25,11 @@ impl Backend for Link {
         CHAIN
     }
 
-    async fn terms(&self, amount: Usd, payee: &Wallet) -> Result<Requirements, Unavailable> {
+    async fn terms(
+        &self,
+        amount: Usd,
+        payee: &Wallet,
+    ) -> Result<Option<Requirements>, Unavailable> {
         let terms = json!({
             "scheme": "exact", "network": CHAIN, "amount": amount.micros().to_string(), "asset": payee.address,
             "payTo": payee.address, "maxTimeoutSeconds": 60, "extra": {"name": "token", "version": "1"},
@@ -31,30 +37,27 @@ impl Backend for Link {
         Ok(serde_json::from_value(terms).unwrap())
     }
 
-    async fn payer(&self, _: &str, _: Option<&Principal>) -> Result<Option<String>, Stop> {
-        Ok(None)
+    async fn verify(&self, offered: Offered<'_>) -> Result<Verified, Stop> {
+        assert!(offered.signed_by_key);
+        Ok(Verified::default())
     }
 
-    async fn has_funds(&self, _: &Claim) -> Result<bool, Unavailable> {
-        Ok(true)
-    }
-
-    async fn settle(&self, claim: &Claim) -> Movement {
+    async fn settle(&self, claim: &Claim, _: Duration) -> Movement {
         if self.life.chaos.fault("unsent transfers") {
             Movement::NotSent
         } else {
-            self.inquire(claim).await
+            self.inquire(claim, true).await
         }
     }
 
-    async fn inquire(&self, claim: &Claim) -> Movement {
+    async fn inquire(&self, claim: &Claim, _: bool) -> Movement {
         let (world, id) = (self.world.clone(), claim.id);
         let transfer = async move {
             if id.0[0] < 16 {
                 return Ok(Movement::Refused { reason: "insufficient_funds".into() });
             }
             world.on_chain.lock().insert(id);
-            Ok(Movement::Settled { tx_hash: None })
+            Ok(Movement::Settled { tx_hash: None, response: None })
         };
         self.life.call(PEER_DEADLINE, transfer).await.unwrap_or(Movement::InDoubt)
     }

@@ -82,6 +82,9 @@ fn no_seed_breaks_a_rule_of_money() {
             "owed",
             "crashes",
             "replays",
+            "collected",
+            "released unpaid",
+            "uncollectable",
             "unrecorded deliveries",
         ] {
             assert!(

@@ -12,7 +12,7 @@ use farebox_plane::{
 use farebox_wire::SettlementId;
 use farebox_x402::{
     claim::Claim,
-    store::{Change, Role, Store},
+    store::{Change, Role, Store, Unpaid},
 };
 
 use crate::{
@@ -20,6 +20,7 @@ use crate::{
     world::{PAYEE, SELLER, World},
 };
 
+pub const SERVES_FIRST: &str = " on credit";
 pub const PEER_DEADLINE: Duration = Duration::from_secs(2);
 const RAIL_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -119,6 +120,14 @@ impl Store for Link {
         self.local(self.world.store.settled(org, role, page)).await
     }
 
+    async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {
+        self.local(self.world.store.unpaid(signer, since_ms)).await
+    }
+
+    async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
+        self.local(self.world.store.doubts(page)).await
+    }
+
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError> {
         self.local(self.world.store.answer(id, wall_ms)).await
     }
@@ -130,13 +139,14 @@ impl Store for Link {
 
 #[async_trait]
 impl Marketplace for Link {
-    /// A listing is named for its network, and is now and then repriced.
+    /// A listing is named for its network and its order, and is now and then repriced.
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
         let amount_micros = if self.life.chaos.chance(0.03) { 20_000 } else { 10_000 };
         let offer = Offer {
             amount_micros,
             org: SELLER.into(),
-            rails: vec![request.listing],
+            serve_first: request.listing.ends_with(SERVES_FIRST),
+            rails: vec![request.listing.replace(SERVES_FIRST, "")],
             ..Offer::default()
         };
         self.reply(PriceReply { price: Some(Price::Priced(offer)) }).await
@@ -167,6 +177,10 @@ impl Wallets for Link {
         .await
     }
 
+    async fn find_payee(&self, _: FindLinkRequest) -> Result<FindPayeeReply, Unavailable> {
+        self.reply(FindPayeeReply::default()).await
+    }
+
     /// An org is named for the address that it has linked.
     async fn find_link(&self, request: FindLinkRequest) -> Result<FindLinkReply, Unavailable> {
         self.reply(FindLinkReply { org: Some(request.address) }).await
@@ -176,7 +190,26 @@ impl Wallets for Link {
 #[async_trait]
 impl Rail for Link {
     async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable> {
-        self.rail(async move |rail| rail.settle(caller, request).await).await
+        let collecting = request.stage() == rail::Stage::Collect;
+        let outcome = self.rail(async move |rail| rail.settle(caller, request).await).await?;
+        // An answer on credit goes out as soon as the rail lets it.
+        if let (true, Outcome::Receipt(receipt)) = (collecting, &outcome) {
+            self.life.chaos.count(if receipt.payment_response.is_empty() {
+                "released unpaid"
+            } else {
+                "collected"
+            });
+            self.world.witness(receipt.settlement_id.parse().unwrap(), &self.life);
+        }
+        if let (false, Outcome::Receipt(receipt)) = (collecting, &outcome) {
+            let mut on_credit = self.world.on_credit.lock();
+            if receipt.collect {
+                on_credit.insert(receipt.settlement_id.clone())
+            } else {
+                on_credit.remove(&receipt.settlement_id)
+            };
+        }
+        Ok(outcome)
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {

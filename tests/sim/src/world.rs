@@ -37,6 +37,8 @@ pub struct World {
     pub store: Sqlite,
     ledger: Db,
     pub books: Arc<Books>,
+    /// The payments whose last lease came with no money moved.
+    pub on_credit: Mutex<BTreeSet<String>>,
     pub on_chain: Mutex<BTreeSet<SettlementId>>,
     pub rail: Mutex<(Arc<dyn Rail>, CancellationToken)>,
     pub gateway: Mutex<Option<(Settle, Life)>>,
@@ -68,6 +70,7 @@ pub async fn simulate(seed: u64) -> Run {
         chaos: chaos.clone(),
         ledger,
         on_chain: Mutex::default(),
+        on_credit: Mutex::default(),
         gateway: Mutex::default(),
         served: Mutex::default(),
         rechallenged: Mutex::default(),
@@ -92,6 +95,8 @@ pub async fn simulate(seed: u64) -> Run {
         sleep(Duration::from_secs(10)).await;
     }
     host.abort();
+    // These hold the world, which would otherwise never be freed.
+    (world.rail.lock().0, *world.gateway.lock()) = (Arc::new(Absent), None);
     world.verdict()
 }
 

@@ -1,24 +1,21 @@
 //! Pays from one org's balance to another's, on the built-in ledger.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use farebox_plane::{
-    Empty, FindLinkRequest, FundsRequest, HoldRequest, Ledger, Peers, Principal, TransferReply,
+    Empty, FindLinkRequest, FundsRequest, HoldRequest, Ledger, Peers, TransferReply,
     TransferRequest, TransferState, Unavailable, Wallet, Wallets,
 };
 use farebox_wire::{
-    LEDGER_NETWORK, Usd,
+    Address, LEDGER_NETWORK, Usd, solana,
     x402::{self, Reason, Requirements},
 };
 
-use super::{Backend, Movement, Stop};
+use super::{Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified};
 use crate::claim::Claim;
 
-/// How long a client's signature stays valid. It allows for a slow clock.
-const SIGNATURE_LIFE_SECS: u64 = 300;
-const EXTRA: [(&str, &str); 3] =
-    [("name", "Farebox USD"), ("version", "1"), ("paymentFlow", "upfront")];
+const EXTRA: [(&str, &str); 2] = [("name", "Farebox USD"), ("version", "1")];
 
 pub struct LedgerBackend {
     ledger: Arc<dyn Ledger>,
@@ -41,32 +38,42 @@ impl Backend for LedgerBackend {
         LEDGER_NETWORK
     }
 
-    async fn terms(&self, amount: Usd, payee: &Wallet) -> Result<Requirements, Unavailable> {
-        Ok(Requirements {
+    async fn terms(
+        &self,
+        amount: Usd,
+        payee: &Wallet,
+    ) -> Result<Option<Requirements>, Unavailable> {
+        // The org is credited whatever its address. Clients only need one that they can sign.
+        let pay_to = match payee.address.parse::<solana::Key>() {
+            Ok(key) => Address::from_word(key.0.into()).to_string(),
+            Err(_) => payee.address.clone(),
+        };
+        Ok(Some(Requirements {
             scheme: x402::EXACT.into(),
             network: LEDGER_NETWORK.into(),
             amount: amount.micros().to_string(),
             // Asked each time, so that nobody signs for a ledger that is down.
             asset: self.ledger.asset(Empty {}).await?.address,
-            pay_to: payee.address.clone(),
+            pay_to,
             max_timeout_seconds: SIGNATURE_LIFE_SECS,
             extra: EXTRA.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
-        })
+        }))
     }
 
-    async fn payer(
-        &self,
-        signer: &str,
-        caller: Option<&Principal>,
-    ) -> Result<Option<String>, Stop> {
+    async fn verify(&self, offered: Offered<'_>) -> Result<Verified, Stop> {
+        if !offered.signed_by_key {
+            return Err(Stop::invalid(Reason::BadSignature, "`from` did not sign these terms"));
+        }
         let linked =
-            self.wallets.find_link(FindLinkRequest { address: signer.to_owned() }).await?.org;
-        match (caller.map(|caller| caller.org.clone()), linked) {
+            self.wallets.find_link(FindLinkRequest { address: offered.signer.into() }).await?.org;
+        match (offered.caller.map(|caller| caller.org.clone()), linked) {
             (Some(keyed), Some(linked)) if keyed != linked => Err(Stop::invalid(
                 Reason::InvalidPayload,
                 "the API key and the signing address belong to different orgs",
             )),
-            (Some(org), _) | (None, Some(org)) => Ok(Some(org)),
+            (Some(org), _) | (None, Some(org)) => {
+                Ok(Verified { payer: Some(org), ..Verified::default() })
+            }
             (None, None) => Err(Stop::invalid(
                 Reason::InsufficientFunds,
                 "the signing address has no balance here; send an API key, or link the address to an org",
@@ -82,7 +89,7 @@ impl Backend for LedgerBackend {
         Ok(funds.available_micros >= claim.amount.micros())
     }
 
-    async fn settle(&self, claim: &Claim) -> Movement {
+    async fn settle(&self, claim: &Claim, _: Duration) -> Movement {
         let hold = HoldRequest {
             settlement_id: claim.id.to_string(),
             payer: claim.payer.clone().unwrap_or_default(),
@@ -92,7 +99,7 @@ impl Backend for LedgerBackend {
         };
         let refused = |reason: Reason| Movement::Refused { reason: reason.as_str().into() };
         match self.ledger.hold(hold).await.map(|reply| reply.state()) {
-            Ok(TransferState::Pending) => Movement::Settled { tx_hash: None },
+            Ok(TransferState::Pending) => Movement::Settled { tx_hash: None, response: None },
             Ok(TransferState::Refused) => refused(Reason::InsufficientFunds),
             // The ledger has seen this id through to its end, so it must not be served again.
             Ok(TransferState::Posted | TransferState::Voided) => {
@@ -108,8 +115,8 @@ impl Backend for LedgerBackend {
 
     /// The first hold may still be on its way, so "not seen" would prove nothing. Sending it
     /// again gives an answer that stays true.
-    async fn inquire(&self, claim: &Claim) -> Movement {
-        self.settle(claim).await
+    async fn inquire(&self, claim: &Claim, _: bool) -> Movement {
+        self.settle(claim, Duration::ZERO).await
     }
 
     fn can_void(&self) -> bool {

@@ -1,20 +1,57 @@
 //! Backends move money, and decide nothing else. There is one for each network.
 
+mod chain;
+mod facilitator;
 mod ledger;
+
+use std::time::Duration;
 
 use async_trait::async_trait;
 use farebox_plane::{Principal, Unavailable, Wallet};
-use farebox_wire::{Usd, x402::Requirements};
+use farebox_wire::{
+    Usd,
+    transfer::Transfer,
+    x402::{PaymentPayload, Requirements},
+};
 
-pub use self::ledger::LedgerBackend;
+pub use self::{chain::ChainBackend, ledger::LedgerBackend};
 use crate::claim::Claim;
 pub use crate::stop::Stop;
+
+/// How long a client's signature stays valid. It allows for a slow clock.
+const SIGNATURE_LIFE_SECS: u64 = 300;
+
+/// A new payment that matches our terms.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Offered<'a> {
+    pub envelope: &'a PaymentPayload,
+    pub transfer: &'a Transfer,
+    pub terms: &'a Requirements,
+    pub signer: &'a str,
+    /// Whether the signer's own key signed. If not, the backend must prove or refuse the signature.
+    pub signed_by_key: bool,
+    pub caller: Option<&'a Principal>,
+}
+
+/// What a backend found out about a payment that it accepts.
+#[derive(Default)]
+pub struct Verified {
+    /// The org that the payment belongs to.
+    pub payer: Option<String>,
+    /// It is sound, and the payer lacks the funds. It can still redeem an earlier payment.
+    pub short: bool,
+    /// For [`Claim::evidence`].
+    pub evidence: Option<String>,
+}
 
 /// What became of an attempt to move money.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Movement {
     Settled {
         tx_hash: Option<String>,
+        /// The JSON for `PAYMENT-RESPONSE`, if the backend has its own.
+        response: Option<String>,
     },
     /// It did not move, and never will. The reason is one of x402's.
     Refused {
@@ -33,20 +70,25 @@ pub trait Backend: Send + Sync {
     /// The CAIP-2 id of the network.
     fn network(&self) -> &str;
 
-    /// The entry of `accepts` that pays `amount` to `payee`.
-    async fn terms(&self, amount: Usd, payee: &Wallet) -> Result<Requirements, Unavailable>;
+    /// The entry of `accepts` that pays `amount` to `payee`, if it can receive here.
+    async fn terms(&self, amount: Usd, payee: &Wallet)
+    -> Result<Option<Requirements>, Unavailable>;
 
-    /// The org that a payment by `signer` belongs to.
-    async fn payer(&self, signer: &str, caller: Option<&Principal>)
-    -> Result<Option<String>, Stop>;
+    /// Checks what only the backend can. It writes nothing.
+    async fn verify(&self, offered: Offered<'_>) -> Result<Verified, Stop>;
 
-    async fn has_funds(&self, claim: &Claim) -> Result<bool, Unavailable>;
+    /// A last look at the payer's funds, for a backend that `verify` did not ask.
+    async fn has_funds(&self, _: &Claim) -> Result<bool, Unavailable> {
+        Ok(true)
+    }
 
-    /// Moves the money, with the claim's id as the idempotency key.
-    async fn settle(&self, claim: &Claim) -> Movement;
+    /// Moves the money, with the claim's id as the idempotency key. `spent` of the deadline has
+    /// gone on verifying.
+    async fn settle(&self, claim: &Claim, spent: Duration) -> Movement;
 
-    /// Finds out what became of an earlier `settle`.
-    async fn inquire(&self, claim: &Claim) -> Movement;
+    /// Finds out what became of an earlier `settle`. `wanted` says that the buyer is waiting or has
+    /// been served, so that it is right to make it happen.
+    async fn inquire(&self, claim: &Claim, wanted: bool) -> Movement;
 
     /// Whether a settled payment can still be given back.
     fn can_void(&self) -> bool;

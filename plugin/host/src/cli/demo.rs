@@ -52,7 +52,7 @@ async fn show(url: &str, data_dir: &Path) -> Result<()> {
     println!("\n3. The buyer asks, and gets {} with this challenge:", unpaid.status());
     table::print(&challenge["accepts"][0], &[], false)?;
 
-    let payment = payer::sign(challenge, &signer, PRICE.parse()?)?;
+    let payment = payer::sign(challenge, &signer, PRICE.parse()?, None)?;
     let pay = || client.http.get(&url).header(x402::PAYMENT_SIGNATURE, &payment).send();
     let paid = expect(pay().await?, 200)?;
     let settled = payer::message(paid.headers(), x402::PAYMENT_RESPONSE)?.context("no receipt")?;

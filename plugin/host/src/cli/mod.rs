@@ -6,6 +6,7 @@ mod exit;
 mod operations;
 mod pay;
 mod payer;
+mod sell;
 mod serve;
 mod signer;
 mod table;
@@ -32,6 +33,8 @@ enum Command {
     Demo,
     /// Run the server
     Serve(farebox::Options),
+    /// Put a price in USDC on one API, with nothing else to set up
+    Sell(Box<sell::Sell>),
     /// Fetch a URL like curl, and pay if it asks
     Pay(pay::Pay),
     /// Make a signing key, and link it to your org
@@ -69,6 +72,7 @@ async fn dispatch(matches: &ArgMatches) -> Result<()> {
     match Cli::from_arg_matches(matches)?.command {
         Command::Demo => demo::run().await,
         Command::Serve(options) => serve::run(options).await,
+        Command::Sell(sell) => sell.run().await,
         Command::Pay(pay) => pay.run().await,
         Command::Signer(command) => command.run().await,
         Command::Verify(verify) => verify.run(),

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use farebox_kit::{identity, ids};
-use farebox_wire::{Usd, x402};
+use farebox_wire::{LEDGER_NETWORK, Usd, networks, x402};
 use reqwest::{
     Method, RequestBuilder, Response, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
@@ -31,6 +31,9 @@ pub struct Pay {
     /// The most to pay, in US dollars
     #[arg(long, value_name = "USD", allow_negative_numbers = true)]
     max: Usd,
+    /// Pay only on this network, such as `ledger` or `base` [default: the first that is offered]
+    #[arg(long, value_parser = networks::typed_id)]
+    network: Option<String>,
     /// The HTTP method [default: GET, or POST with --data]
     #[arg(short = 'X', long = "request", value_name = "METHOD")]
     method: Option<String>,
@@ -66,10 +69,13 @@ impl Pay {
         if response.status() == 402
             && let Some(challenge) = payer::message(response.headers(), x402::PAYMENT_REQUIRED)?
         {
+            let network = self.network.as_deref().or(signer.is_none().then_some(LEDGER_NETWORK));
             let signer = match signer {
                 Some(signer) => signer,
                 // On the ledger the API key says who pays, so any signer will do.
-                None if client.api_key.is_some() => signer::throwaway()?,
+                None if client.api_key.is_some() && network == Some(LEDGER_NETWORK) => {
+                    signer::throwaway()?
+                }
                 None if withheld => {
                     let message = format!(
                         "FAREBOX_API_KEY is sent only to FAREBOX_URL ({}); set that, or pass --key-file",
@@ -79,8 +85,10 @@ impl Pay {
                 }
                 None => return Err(signer::no_key().into()),
             };
-            let mut request =
-                request.header(x402::PAYMENT_SIGNATURE, payer::sign(challenge, &signer, self.max)?);
+            let mut request = request.header(
+                x402::PAYMENT_SIGNATURE,
+                payer::sign(challenge, &signer, self.max, network)?,
+            );
             if !self.headers.iter().any(|(name, _)| name == "idempotency-key") {
                 request = request.header("idempotency-key", ids::new_id("pay"));
             }

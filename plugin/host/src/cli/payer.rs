@@ -6,6 +6,7 @@ use farebox_wire::{
     B256, LEDGER_NETWORK, Usd,
     eip3009::SignedTransfer,
     evm::Signer,
+    networks,
     x402::{self, PaymentPayload, PaymentRequired, Requirements},
 };
 use reqwest::header::HeaderMap;
@@ -24,21 +25,34 @@ pub fn message(headers: &HeaderMap, name: &str) -> Result<Option<Value>> {
 
 /// The dollar price of `terms`. An unknown asset has none, so no limit could be held against it.
 fn price(terms: &Requirements) -> Option<Usd> {
-    let known = terms.scheme == x402::EXACT && terms.network == LEDGER_NETWORK;
+    let usdc = networks::find(&terms.network).filter(|_| terms.network.starts_with("eip155:"));
+    let dollars = terms.network == LEDGER_NETWORK
+        || usdc.is_some_and(|known| known.usdc.eq_ignore_ascii_case(&terms.asset));
+    let known = terms.scheme == x402::EXACT && dollars;
     terms.amount.parse().ok().filter(|_| known).map(Usd::from_micros)
 }
 
-/// A `PAYMENT-SIGNATURE` value for the first terms of `challenge` that cost at most `max`.
-pub fn sign(challenge: Value, signer: &Signer, max: Usd) -> Result<String> {
+/// A `PAYMENT-SIGNATURE` value for the first terms of `challenge` that cost at most `max`, on
+/// `network` if one is named.
+pub fn sign(challenge: Value, signer: &Signer, max: Usd, network: Option<&str>) -> Result<String> {
     let challenge: PaymentRequired =
         serde_json::from_value(challenge).context("the challenge is not x402 version 2")?;
-    let priced = || challenge.accepts.iter().filter_map(|terms| Some((terms, price(terms)?)));
+    let offered =
+        || challenge.accepts.iter().filter(|terms| network.is_none_or(|id| id == terms.network));
+    let priced = || offered().filter_map(|terms| Some((terms, price(terms)?)));
     let Some((terms, _)) = priced().find(|(_, price)| *price <= max) else {
         let message = match priced().map(|(_, price)| price).min() {
             Some(price) => {
                 format!("the price is {price} USD, which is over --max {max}; nothing was paid")
             }
-            None => "the server takes no asset that this command knows; nothing was paid".into(),
+            None => {
+                let networks: Vec<_> =
+                    challenge.accepts.iter().map(|terms| terms.network.as_str()).collect();
+                format!(
+                    "this key cannot pay on what the server takes ({}); nothing was paid",
+                    super::table::printable(&networks.join(", "))
+                )
+            }
         };
         return Err(Failure::new(402, message).into());
     };

@@ -9,22 +9,36 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 pub async fn run(options: Options) -> Result<()> {
+    let admin_key = options.data_dir.join("admin.key");
+    let announce = async |host: &Host| {
+        println!(
+            "Farebox is listening on {}\nThe admin's API key is in {}",
+            host.url(),
+            admin_key.display()
+        );
+        Ok(())
+    };
+    run_until_signalled(options, announce).await
+}
+
+/// Starts the host, calls `started`, and drains on SIGINT or SIGTERM.
+pub async fn run_until_signalled(
+    options: Options,
+    started: impl AsyncFnOnce(&Host) -> Result<()>,
+) -> Result<()> {
     start_logging()?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let admin_key = options.data_dir.join("admin.key");
     let host = Host::start(options).await?;
-    println!(
-        "Farebox is listening on {}\nThe admin's API key is in {}",
-        host.url(),
-        admin_key.display()
-    );
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+    let result = started(&host).await;
+    if result.is_ok() {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
     }
     host.stop().await;
-    Ok(())
+    result
 }
 
 /// Logs to standard error: text on a terminal, and JSON lines anywhere else.

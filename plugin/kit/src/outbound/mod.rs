@@ -40,10 +40,15 @@ pub fn hello(paid: Option<&Paid>) -> serde_json::Value {
     serde_json::json!({"message": "hello", "settlement": settlement})
 }
 
+/// Reads an `http` or `https` URL.
+pub fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    Ok(url.ok_or("must be a URL that starts with http:// or https://")?)
+}
+
 /// Reads an `http` or `https` URL that other paths are appended to.
 pub fn base_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("must be a URL that starts with http:// or https://")?;
+    let url = http_url(text)?;
     if url.query().is_some() || url.fragment().is_some() || url.authority().contains('@') {
         return Err("must have no user name, query or fragment".into());
     }

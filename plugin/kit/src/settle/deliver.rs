@@ -19,8 +19,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{HandOver, Lease, headers};
-use crate::{ApiError, outbound};
+use super::{Admission, HandOver, Lease, headers};
+use crate::outbound;
 
 /// How long a stream is read for keeping after its buyer has gone.
 const ABANDONED_STREAM_LIMIT: Duration = Duration::from_secs(60);
@@ -28,7 +28,6 @@ const ABANDONED_STREAM_LIMIT: Duration = Duration::from_secs(60);
 type Sink = Sender<Bytes, axum::Error>;
 
 enum Served {
-    Failure(Response),
     /// Read whole, to be kept.
     Whole(Parts, Bytes),
     Stream(Response),
@@ -43,13 +42,20 @@ pub async fn once(
         return lease.failed().await;
     }
     let keep = lease.receipt().keep_answer;
-    let served = lease.run(async { sort(handler.await, keep).await }).await.flatten();
-    match served.unwrap_or_else(|error| Served::Failure(error.into_response())) {
-        Served::Failure(mut response) => {
-            headers::mark_undelivered(response.headers_mut(), &lease.receipt().settlement_id);
+    let served = lease.run(async { sort(handler.await, keep).await }).await;
+    let served = match served.unwrap_or_else(|error| Err(error.into_response())) {
+        Ok(served) => served,
+        Err(mut failure) => {
+            headers::mark_undelivered(failure.headers_mut(), &lease.receipt().settlement_id);
             lease.failed().await;
-            let _ = buyer.send(response);
+            return drop(buyer.send(failure));
         }
+    };
+    let lease = match lease.collect().await {
+        Ok(Admission::Paid(lease)) => lease,
+        withheld => return drop(buyer.send(headers::turned_away(withheld))),
+    };
+    match served {
         // Recorded before it is sent: if it is lost, the idempotency key fetches it again.
         Served::Whole(head, body) => {
             lease.delivered(Some(answer(&head, body.to_vec()))).await;
@@ -60,9 +66,10 @@ pub async fn once(
     }
 }
 
-async fn sort(response: Response, keep: bool) -> Result<Served, ApiError> {
+/// The error is the answer for a delivery that failed.
+async fn sort(response: Response, keep: bool) -> Result<Served, Response> {
     if response.status().as_u16() >= 400 {
-        return Ok(Served::Failure(response));
+        return Err(response);
     }
     if !keep
         || response.body().size_hint().upper().is_none_or(|size| size > MAX_ANSWER_BYTES as u64)
@@ -70,7 +77,10 @@ async fn sort(response: Response, keep: bool) -> Result<Served, ApiError> {
         return Ok(Served::Stream(response));
     }
     let (head, body) = response.into_parts();
-    Ok(Served::Whole(head, body.collect().await.map_err(|_| outbound::failed())?.to_bytes()))
+    Ok(Served::Whole(
+        head,
+        body.collect().await.map_err(|_| outbound::failed().into_response())?.to_bytes(),
+    ))
 }
 
 /// Sends the answer, and only then records it, so that a crash in between favours the buyer.

@@ -4,9 +4,13 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use farebox_plane::rail::{Caller, Challenge, Refusal, Replay};
+use farebox_plane::{
+    Unavailable,
+    rail::{Caller, Challenge, Refusal, Replay},
+};
 use farebox_wire::x402::{self, Reason, encode_header};
 
+use super::Admission;
 use crate::{ApiError, Principal, error::status_of, identity};
 
 const PAYMENT_REQUIRED: HeaderName = HeaderName::from_static(x402::PAYMENT_REQUIRED);
@@ -46,7 +50,20 @@ pub fn credentials(head: &Parts) -> Result<(Option<String>, Option<String>), Api
     }
 }
 
-pub fn challenge(challenge: Challenge) -> Response {
+/// The answer to a request that is not to be served.
+pub fn turned_away(admission: Result<Admission, Unavailable>) -> Response {
+    match admission {
+        Ok(Admission::Replay(kept)) => replay(kept),
+        Ok(Admission::Challenge(terms)) => challenge(terms),
+        Ok(Admission::Refused(refused)) => refusal(refused),
+        Ok(Admission::Free | Admission::Paid(_)) => {
+            ApiError::unavailable("the rail changed its answer").into_response()
+        }
+        Err(outage) => ApiError::from(outage).into_response(),
+    }
+}
+
+fn challenge(challenge: Challenge) -> Response {
     let error = ApiError::new(StatusCode::PAYMENT_REQUIRED, challenge.reason, challenge.message);
     let mut response = error.into_response();
     set(response.headers_mut(), PAYMENT_REQUIRED, encode_header(&challenge.payment_required));
@@ -56,7 +73,7 @@ pub fn challenge(challenge: Challenge) -> Response {
     response
 }
 
-pub fn refusal(refusal: Refusal) -> Response {
+fn refusal(refusal: Refusal) -> Response {
     let settlement_id = refusal.settlement_id.clone();
     let mut response = ApiError::from(refusal).into_response();
     if let Some(id) = settlement_id {
@@ -65,7 +82,7 @@ pub fn refusal(refusal: Refusal) -> Response {
     response
 }
 
-pub fn replay(replay: Replay) -> Response {
+fn replay(replay: Replay) -> Response {
     let mut response = match replay.answer {
         Some(answer) => {
             let headers = answer.headers.into_iter().filter_map(|header| {
@@ -89,7 +106,9 @@ pub fn replay(replay: Replay) -> Response {
 
 /// Adds the receipt, and keeps shared caches from giving the answer to someone who has not paid.
 pub fn mark_paid(headers: &mut HeaderMap, settlement_id: &str, payment_response: &str) {
-    set(headers, PAYMENT_RESPONSE, encode_header(payment_response));
+    if !payment_response.is_empty() {
+        set(headers, PAYMENT_RESPONSE, encode_header(payment_response));
+    }
     set(headers, identity::SETTLEMENT, settlement_id.to_owned());
     let directives =
         headers.get_all(header::CACHE_CONTROL).iter().filter_map(|value| value.to_str().ok());

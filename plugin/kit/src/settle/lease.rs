@@ -1,18 +1,17 @@
 //! The right to serve a payment once, and the duty to say how that went.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use axum::http::StatusCode;
 use farebox_plane::{
-    Rail,
-    rail::{Answer, CompleteRequest, Receipt},
+    Unavailable,
+    rail::{Answer, Caller, CompleteRequest, Receipt, SettleRequest, Stage},
 };
 use farebox_wire::Usd;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
-use tokio_util::task::TaskTracker;
 
-use super::Settle;
+use super::{Admission, Settle};
 use crate::{ApiError, outbound};
 
 /// A report that the rail missed is sent again this often, for a day.
@@ -33,18 +32,24 @@ pub struct Paid {
 
 /// One attempt to deliver. If it is dropped it lapses, and the payment can be redeemed.
 pub struct Lease {
-    rail: Arc<dyn Rail>,
-    tasks: TaskTracker,
+    settle: Settle,
+    /// The call that took the lease, while its money is still to be collected.
+    call: Option<Box<(Caller, SettleRequest)>>,
     receipt: Receipt,
     /// After this, another request may be serving the same payment.
     ends: Instant,
 }
 
 impl Lease {
-    pub(super) fn new(settle: &Settle, receipt: Receipt, asked: Instant) -> Self {
+    pub(super) fn new(
+        settle: &Settle,
+        receipt: Receipt,
+        asked: Instant,
+        call: Option<Box<(Caller, SettleRequest)>>,
+    ) -> Self {
         // A tenth is left for the report to travel in.
         let ends = asked + Duration::from_millis(receipt.lease_ms) * 9 / 10;
-        Self { rail: settle.rail.clone(), tasks: settle.tasks.clone(), receipt, ends }
+        Self { settle: settle.clone(), call: call.filter(|_| receipt.collect), receipt, ends }
     }
 
     pub(super) fn ends(&self) -> Instant {
@@ -83,6 +88,14 @@ impl Lease {
         }
     }
 
+    /// Takes the money, if the listing serves first. Unless this gives [`Admission::Paid`], the
+    /// handler's answer must be withheld.
+    pub async fn collect(mut self) -> Result<Admission, Unavailable> {
+        let Some(call) = self.call.take() else { return Ok(Admission::Paid(self)) };
+        let (caller, request) = *call;
+        self.settle.ask(caller, SettleRequest { stage: Stage::Collect.into(), ..request }).await
+    }
+
     /// Reports that the buyer was served. It may be repeated, to add the `answer` to keep.
     pub async fn delivered(&self, answer: Option<Answer>) {
         self.report(true, answer).await;
@@ -96,14 +109,14 @@ impl Lease {
     async fn report(&self, delivered: bool, answer: Option<Answer>) {
         let (settlement_id, attempt) = (self.receipt.settlement_id.clone(), self.receipt.attempt);
         let report = CompleteRequest { settlement_id, attempt, delivered, answer, unheard: None };
-        let Err(outage) = self.rail.complete(report.clone()).await else { return };
+        let Err(outage) = self.settle.rail.complete(report.clone()).await else { return };
         tracing::warn!(
             settlement = report.settlement_id,
             cause = outage.cause,
             "a delivery report must wait"
         );
-        let rail = self.rail.clone();
-        self.tasks.spawn(async move {
+        let rail = self.settle.rail.clone();
+        self.settle.tasks.spawn(async move {
             for _ in 0..MAX_RETRIES {
                 sleep(RETRY_EVERY).await;
                 if rail.complete(report.clone()).await.is_ok() {
@@ -120,9 +133,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_receipt_that_arrives_after_its_lease_runs_no_handler() {
-        let settle = Settle::new(Arc::new(farebox_plane::Absent), "");
+        let settle = Settle::new(std::sync::Arc::new(farebox_plane::Absent), "");
         let receipt = Receipt { timeout_ms: 60_000, lease_ms: 1_000, ..Receipt::default() };
-        let lease = Lease::new(&settle, receipt, Instant::now() - Duration::from_secs(1));
+        let lease = Lease::new(&settle, receipt, Instant::now() - Duration::from_secs(1), None);
         let mut ran = false;
         assert!(lease.run(async { ran = true }).await.is_err() && !ran);
     }

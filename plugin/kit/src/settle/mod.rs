@@ -17,7 +17,9 @@ use axum::{
 };
 use farebox_plane::{
     Rail, Unavailable,
-    rail::{Caller, Challenge, CompleteRequest, Outcome, Refusal, Replay, SettleRequest, Unheard},
+    rail::{
+        Caller, Challenge, CompleteRequest, Outcome, Refusal, Replay, SettleRequest, Stage, Unheard,
+    },
 };
 use sha2::{Digest, Sha256};
 use tokio::{
@@ -62,7 +64,7 @@ impl Purchase {
 #[non_exhaustive]
 pub enum Admission {
     Free,
-    /// Serve once, and then end the lease.
+    /// Run the handler once, call [`Lease::collect`] if it succeeds, and then end the lease.
     Paid(Lease),
     Replay(Replay),
     Challenge(Challenge),
@@ -126,21 +128,29 @@ impl Settle {
         caller: Caller,
         request: SettleRequest,
     ) -> Result<Admission, Unavailable> {
-        let (call_id, host_run) = (rand::random(), self.host_run.to_string());
-        let unheard = request.payment.clone().map(|payment| Unheard { payment, call_id });
-        let (request, asked) =
-            (SettleRequest { will_complete: true, host_run, call_id, ..request }, Instant::now());
+        let (call_id, host_run, stage) =
+            (rand::random(), self.host_run.to_string(), Stage::MayCollect.into());
+        self.ask(caller, SettleRequest { will_complete: true, host_run, call_id, stage, ..request })
+            .await
+    }
+
+    async fn ask(&self, caller: Caller, request: SettleRequest) -> Result<Admission, Unavailable> {
+        let call = request.payment.is_some().then(|| Box::new((caller.clone(), request.clone())));
+        let asked = Instant::now();
         let outcome = self.rail.settle(caller, request).await;
         let unknown = match &outcome {
             Ok(Outcome::Refusal(refusal)) => refusal.reason == "unavailable",
             other => other.is_err(),
         };
-        if let Some(unheard) = unheard.filter(|_| unknown) {
-            self.release(unheard);
+        if let Some((_, request)) = call.as_deref().filter(|_| unknown) {
+            self.release(Unheard {
+                payment: request.payment.clone().unwrap_or_default(),
+                call_id: request.call_id,
+            });
         }
         Ok(match outcome? {
             Outcome::Free(_) => Admission::Free,
-            Outcome::Receipt(receipt) => Admission::Paid(Lease::new(self, receipt, asked)),
+            Outcome::Receipt(receipt) => Admission::Paid(Lease::new(self, receipt, asked, call)),
             Outcome::Replay(replay) => Admission::Replay(replay),
             Outcome::Challenge(challenge) => Admission::Challenge(challenge),
             Outcome::Refusal(refusal) => Admission::Refused(refusal),
@@ -221,10 +231,7 @@ impl Settle {
                 return deliver::once(lease, Box::pin(handler), buyer).await;
             }
             Ok(Admission::Free) => handler(purchase.into_request(None)).await.into_response(),
-            Ok(Admission::Replay(replay)) => headers::replay(replay),
-            Ok(Admission::Challenge(challenge)) => headers::challenge(challenge),
-            Ok(Admission::Refused(refusal)) => headers::refusal(refusal),
-            Err(outage) => ApiError::from(outage).into_response(),
+            other => headers::turned_away(other),
         };
         let _ = buyer.send(response);
     }

@@ -1,5 +1,6 @@
 //! The messages of x402 version 2.
 
+mod facilitator;
 mod header;
 pub mod identifier;
 mod payment;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::{
+    facilitator::{FacilitatorRequest, SETTLEMENT_PENDING, VerifyResponse},
     header::{
         MAX_HEADER_BYTES, PAYMENT_REQUIRED, PAYMENT_RESPONSE, PAYMENT_SIGNATURE, decode_header,
         encode_header,
@@ -89,7 +91,9 @@ pub struct SettleResponse {
     pub error_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payer: Option<String>,
+    #[serde(default)]
     pub transaction: String,
+    #[serde(default)]
     pub network: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub amount: Option<String>,

@@ -30,6 +30,10 @@ pub struct Malformed {
 }
 
 impl Malformed {
+    pub(super) fn version() -> Self {
+        Self { reason: Reason::InvalidVersion, detail: "x402Version must be the number 2".into() }
+    }
+
     pub fn payload(detail: impl Into<String>) -> Self {
         Self { reason: Reason::InvalidPayload, detail: detail.into() }
     }
@@ -49,15 +53,18 @@ impl PaymentPayload {
 
     /// Reads a payment strictly.
     pub fn from_json(bytes: &[u8]) -> Result<Self, Malformed> {
-        let Ok(Value::Object(members)) = json::parse(bytes) else {
+        Self::from_value(json::parse(bytes).unwrap_or_default())
+    }
+
+    pub(super) fn from_value(payment: Value) -> Result<Self, Malformed> {
+        let Value::Object(members) = payment else {
             return Err(Malformed::payload(format!(
                 "the payment must be a JSON object with no repeated key, at most {} deep",
                 json::MAX_DEPTH
             )));
         };
         if members.get("x402Version").and_then(Value::as_u64) != Some(VERSION) {
-            let detail = "x402Version must be the number 2".into();
-            return Err(Malformed { reason: Reason::InvalidVersion, detail });
+            return Err(Malformed::version());
         }
         if !members.keys().all(|key| MEMBERS.contains(&key.as_str())) {
             return Err(Malformed::payload("the payment has an unknown top-level field"));

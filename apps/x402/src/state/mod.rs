@@ -60,6 +60,10 @@ pub struct Progress {
     pub refund_at_ms: i64,
     pub settled_ms: Option<i64>,
     pub tx_hash: Option<String>,
+    /// The facilitator's own answer, for `PAYMENT-RESPONSE`.
+    pub response: Option<String>,
+    /// The current lease, or the delivery, began before the money moved.
+    pub on_credit: bool,
     /// Why the backend refused.
     pub reason: Option<String>,
 }
@@ -74,6 +78,7 @@ pub enum Standing {
     Redeemable,
     /// Paid and unserved, with no attempt left.
     Exhausted,
+    /// On credit, its money may still be to collect.
     Delivered,
     Voiding,
     /// Closed, at no cost to the buyer.
@@ -95,17 +100,24 @@ pub struct Server {
 /// Something that happens to a claim.
 #[derive(Clone, Debug)]
 pub enum Event {
+    /// The handler is to run before the money moves.
+    Lend(Server),
     Dispatch {
         call: i64,
     },
     /// The money moved. Reconcile, having nobody to serve, gives no `server`.
     Settle {
         tx_hash: Option<String>,
+        response: Option<String>,
         server: Option<Server>,
     },
     Refuse(String),
     NotSent,
     Doubt,
+    /// An answer on credit is let go, though its money was not sent or is in doubt.
+    Release {
+        sent: bool,
+    },
     /// An unsent claim is given up.
     Abandon,
     Redeem(Server),
@@ -151,6 +163,8 @@ impl Progress {
             refund_at_ms: now.steady_ms + now.timers.refund_window_ms.0 as i64,
             settled_ms: None,
             tx_hash: None,
+            response: None,
+            on_credit: false,
             reason: None,
         }
     }
@@ -192,34 +206,63 @@ impl Progress {
             version: self.version + 1,
             payment,
             delivery,
+            on_credit: self.on_credit && matches!(delivery, D::Leased | D::Delivered),
             ..self.clone()
         };
+        // What happens to the money of a debt leaves it delivered.
+        let idle = if self.delivery == D::Delivered { D::Delivered } else { D::Waiting };
+        let lent = self.on_credit && self.delivery == D::Leased;
         Some(match (event, self.payment, self.delivery) {
-            (Event::Dispatch { call }, P::Unsent, _) => {
+            (Event::Lend(server), P::Unsent, D::Waiting)
+                if self.attempts == 0 && server.reporter.is_some() =>
+            {
+                Self { on_credit: true, ..to(P::Unsent, D::Waiting).served_by(server, now) }
+            }
+            (Event::Dispatch { .. }, P::Unsent, D::Delivered) => to(P::Dispatched, D::Delivered),
+            (Event::Dispatch { call }, P::Unsent, _) if lent && call == self.call => {
+                to(P::Dispatched, D::Leased).leased(now)
+            }
+            (Event::Dispatch { call }, P::Unsent, _) if standing == Standing::Unsent => {
                 Self { call, ..to(P::Dispatched, D::Waiting).leased(now) }
             }
-            (Event::Abandon, P::Unsent, _) => to(P::Refused, D::Waiting),
+            (Event::Abandon, P::Unsent, _) if standing != Standing::InFlight => {
+                to(P::Refused, idle)
+            }
 
-            (Event::Settle { tx_hash, server }, P::Dispatched, _) => {
-                let refund_at_ms = Self::claimed(now).refund_at_ms;
-                let settled = Self {
+            (Event::Settle { tx_hash, response, server }, P::Dispatched, _) => {
+                let (settled_ms, refund_at_ms) =
+                    (Some(now.wall_ms), Self::claimed(now).refund_at_ms);
+                let settled = |delivery| Self {
                     tx_hash,
-                    settled_ms: Some(now.wall_ms),
+                    response,
+                    settled_ms,
                     refund_at_ms,
-                    ..to(P::Settled, D::Waiting)
+                    ..to(P::Settled, delivery)
                 };
-                match server {
-                    Some(server) => settled.served_by(server, now),
-                    None => settled,
+                match server.filter(|_| idle == D::Waiting) {
+                    Some(_) if lent => settled(D::Leased).leased(now),
+                    Some(server) => settled(D::Waiting).served_by(server, now),
+                    None => settled(idle),
                 }
             }
             (Event::Refuse(reason), P::Dispatched, _) => {
-                Self { reason: Some(reason), ..to(P::Refused, D::Waiting) }
+                Self { reason: Some(reason), ..to(P::Refused, idle) }
             }
-            (Event::NotSent, P::Dispatched, _) => to(P::Unsent, D::Waiting),
+            (Event::NotSent, P::Dispatched, _) => to(P::Unsent, idle),
             (Event::Doubt | Event::Lapse, P::Dispatched, D::Leased) => {
                 to(P::Dispatched, D::Waiting)
             }
+            (Event::Release { sent }, P::Dispatched, _) if lent => {
+                to(if sent { P::Dispatched } else { P::Unsent }, D::Leased).leased(now)
+            }
+            (Event::Deliver { attempt }, P::Unsent | P::Dispatched, _)
+                if attempt == 1 && self.attempts == 1 && (lent || self.delivery == D::Waiting) =>
+            {
+                Self { on_credit: true, ..to(self.payment, D::Delivered) }
+            }
+            (Event::Fail { .. }, P::Unsent, _) if lent => to(P::Refused, D::Waiting),
+            (Event::Fail { .. }, P::Dispatched, _) if lent => to(P::Dispatched, D::Waiting),
+            (Event::Lapse, P::Unsent, D::Leased) => to(P::Unsent, D::Waiting),
 
             (Event::Redeem(server), P::Settled, _) if standing == Standing::Redeemable => {
                 to(P::Settled, D::Waiting).served_by(server, now)
@@ -228,7 +271,7 @@ impl Progress {
             (
                 Event::Deliver { attempt },
                 P::Settled | P::Owed,
-                D::Leased | D::Lapsed | D::Failed,
+                D::Waiting | D::Leased | D::Lapsed | D::Failed,
             ) if (1..=self.attempts).contains(&attempt) => to(P::Settled, D::Delivered),
             (Event::Fail { attempt, voidable }, P::Settled, D::Leased | D::Lapsed)
                 if attempt == self.attempts =>
@@ -236,7 +279,9 @@ impl Progress {
                 to(if voidable { P::Voiding } else { P::Settled }, D::Failed)
             }
             (Event::Lapse, P::Settled, D::Leased) => to(P::Settled, D::Lapsed),
-            (Event::Renew, P::Settled, D::Leased) => to(P::Settled, D::Leased).leased(now),
+            (Event::Renew, payment, D::Leased) if lent || payment == P::Settled => {
+                to(payment, D::Leased).leased(now)
+            }
             (Event::GiveUp { voidable }, P::Settled, D::Waiting | D::Lapsed | D::Failed)
                 if standing == Standing::Exhausted || now.steady_ms >= self.refund_at_ms =>
             {
@@ -268,78 +313,4 @@ impl Progress {
 }
 
 #[cfg(test)]
-mod tests {
-    use rand::{RngExt, SeedableRng, rngs::StdRng};
-
-    use super::*;
-
-    fn any_event(rng: &mut StdRng) -> Event {
-        let server =
-            Server { reporter: rng.random_bool(0.9).then(String::new), ..Server::default() };
-        let (attempt, voidable) = (rng.random_range(0..5), rng.random_bool(0.3));
-        match rng.random_range(0..16) {
-            0 | 1 => Event::Dispatch { call: 0 },
-            2..=4 => {
-                Event::Settle { tx_hash: None, server: rng.random_bool(0.8).then_some(server) }
-            }
-            5 => [Event::Refuse("no".into()), Event::Abandon, Event::NotSent, Event::Doubt]
-                [attempt as usize % 4]
-                .clone(),
-            6..=9 => Event::Redeem(server),
-            10 => Event::Deliver { attempt },
-            11 => Event::Fail { attempt, voidable },
-            12 => Event::Lapse,
-            13 => Event::Renew,
-            14 => Event::GiveUp { voidable },
-            _ => Event::Close,
-        }
-    }
-
-    #[test]
-    fn no_sequence_of_events_serves_unpaid_or_returns_what_was_delivered() {
-        let timers = RailConfig::default();
-        let mut endings = std::collections::HashSet::new();
-        for seed in 0..3_000 {
-            let mut rng = StdRng::seed_from_u64(seed);
-            let mut now = Moment { wall_ms: 0, steady_ms: 0, timers: &timers };
-            let mut state = Progress::claimed(now);
-            for _ in 0..60 {
-                now.steady_ms += rng.random_range(0..90_000);
-                let event = any_event(&mut rng);
-                let Some(next) = state.after(event.clone(), now) else { continue };
-                let step = format!("seed {seed}: {state:?} after {event:?}");
-                assert!(state.is_open() || state.payment == Payment::Owed, "{step}");
-                assert!(
-                    next.version == state.version + 1 && next.attempts <= MAX_ATTEMPTS,
-                    "{step}"
-                );
-                if next.attempts > state.attempts {
-                    assert_eq!(next.payment, Payment::Settled, "{step}");
-                    assert!(
-                        state.attempts == 0
-                            || state.standing(now.steady_ms) == Standing::Redeemable,
-                        "{step}"
-                    );
-                }
-                if state.delivery == Delivery::Delivered {
-                    assert_eq!(
-                        (next.payment, next.delivery),
-                        (Payment::Cleared, Delivery::Delivered),
-                        "{step}"
-                    );
-                }
-                if matches!(event, Event::GiveUp { .. }) {
-                    assert_ne!(state.delivery, Delivery::Leased, "{step}");
-                }
-                assert!(next.payment != Payment::Refused || next.settled_ms.is_none(), "{step}");
-                state = next;
-            }
-            endings.insert(state.payment);
-        }
-        assert!(
-            [Payment::Cleared, Payment::Voided, Payment::Owed, Payment::Refused]
-                .iter()
-                .all(|end| endings.contains(end))
-        );
-    }
-}
+mod tests;

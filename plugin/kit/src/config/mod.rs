@@ -1,10 +1,15 @@
 //! `farebox.toml`.
 
+mod networks;
+
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
+use farebox_wire::Usd;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::de::{DeTable, DeValue};
+
+pub use self::networks::{ChainConfig, FacilitatorConfig, Relayer, Secret};
 
 /// The commented file that the first `serve` writes.
 pub const TEMPLATE: &str = include_str!("farebox.toml");
@@ -27,6 +32,8 @@ pub struct Config {
     pub gateway: GatewayConfig,
     pub x402: RailConfig,
     pub plane: PlaneConfig,
+    pub networks: Vec<ChainConfig>,
+    pub facilitator: FacilitatorConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -72,6 +79,9 @@ pub struct RailConfig {
     pub lease_ms: Millis,
     pub refund_window_ms: Millis,
     pub reconcile_interval_ms: Millis,
+    pub facilitator_timeout_ms: Millis,
+    pub max_unpaid_per_payer: Usd,
+    pub max_unpaid: Usd,
 }
 
 impl Default for Config {
@@ -84,6 +94,8 @@ impl Default for Config {
             gateway: GatewayConfig::default(),
             x402: RailConfig::default(),
             plane: PlaneConfig::default(),
+            networks: Vec::new(),
+            facilitator: FacilitatorConfig::default(),
         }
     }
 }
@@ -105,7 +117,17 @@ impl Default for RailConfig {
             lease_ms: Millis(60_000),
             refund_window_ms: Millis(900_000),
             reconcile_interval_ms: Millis(5_000),
+            facilitator_timeout_ms: Millis(25_000),
+            max_unpaid_per_payer: Usd::from_micros(5_000_000),
+            max_unpaid: Usd::from_micros(500_000_000),
         }
+    }
+}
+
+impl RailConfig {
+    /// The deadline for verifying and settling on a chain. It always ends well within the lease.
+    pub fn chain_deadline(&self) -> Duration {
+        self.facilitator_timeout_ms.duration().min(self.lease_ms.duration() * 3 / 4)
     }
 }
 
@@ -149,6 +171,11 @@ fn offset_of(text: &str, key: &str) -> Option<usize> {
 }
 
 impl Config {
+    /// What a chain can add to the time that a payment takes.
+    pub fn time_on_chain(&self) -> Duration {
+        if self.networks.is_empty() { Duration::ZERO } else { self.x402.chain_deadline() }
+    }
+
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let document = toml::Deserializer::parse(text)
             .map_err(|error| ConfigError::from_toml(text, &error, None))?;
@@ -167,6 +194,8 @@ impl Config {
                 return Err(ConfigError::at_key(text, written, problem));
             }
         }
+        networks::check_together(&config.networks)
+            .map_err(|problem| ConfigError::at_key(text, "networks", problem))?;
         Ok(config)
     }
 }
@@ -249,6 +278,9 @@ mod tests {
             ("[x402]\nlease_ms = 900_000", "x402.lease_ms", 2),
             ("[gateway]\nbeta = []", "gateway.beta", 2),
             ("\n[plane.tcp]\nlisten = \"8403\"", "plane.tcp", 2),
+            ("\n[[networks]]\nid = \"base\"", "networks[0]", 2),
+            ("[[networks]]\n\nid = \"bass\"", "networks[0].id", 3),
+            ("[[networks]]\nid = \"base\"\nrpc = \"node\"", "networks[0].rpc", 3),
         ] {
             let error = Config::parse(text).unwrap_err();
             assert_eq!((error.key.as_str(), error.line), (key, line), "{error}");

@@ -1,0 +1,145 @@
+//! Turns queued payments into a transaction: simulate, sign, store, and only then send.
+
+use alloy_primitives::{Bytes, U64};
+use alloy_sol_types::SolCall;
+use farebox_chain::{Rpc, RpcError, abi};
+use farebox_wire::{eip1559::Call, evm};
+use serde_json::{Value, json};
+
+use super::{
+    MAX_GAS, SIMULATION_FAILED,
+    flight::Flight,
+    job::{Job, calldata},
+    relayer::{FIRST_POLL, MAX_BATCH, Relayer},
+};
+use crate::{network::Refusal, store::Change};
+
+/// Covers a balance that is zero by the time of the block, and so dearer to write.
+const SPARE_GAS_EACH: u64 = 20_000;
+const MAX_GAS_EACH: u64 = 150_000;
+const MAX_SIMULATIONS: usize = 3;
+
+/// What a transaction should offer now, in wei for each unit of gas.
+pub struct Fees {
+    pub block: u64,
+    pub base: u64,
+    pub tip: u64,
+}
+
+impl Fees {
+    pub async fn read(rpc: &Rpc) -> Result<Self, RpcError> {
+        let tip = rpc.call::<U64>("eth_maxPriorityFeePerGas", json!([]));
+        let (head, tip) = tokio::try_join!(rpc.block(json!("latest")), tip)?;
+        Ok(Self { block: head.number.to(), base: head.base_fee_per_gas.to(), tip: tip.to() })
+    }
+
+    pub fn max_fee(&self) -> u64 {
+        self.base.saturating_mul(2).saturating_add(self.tip)
+    }
+}
+
+impl Relayer {
+    pub async fn launch(&mut self) {
+        let mut jobs = self.next_batch();
+        if let Err(refusal) = self.try_launch(&mut jobs).await {
+            let verdict = Err(refusal);
+            jobs.iter().for_each(|job| self.answer(job.transfer.digest(), &verdict));
+        }
+    }
+
+    fn next_batch(&mut self) -> Vec<Job> {
+        let mut jobs: Vec<_> = self.queue.pop_front().into_iter().collect();
+        let limit = if self.can_batch == Some(true) && !jobs.iter().any(|job| job.alone) {
+            MAX_BATCH
+        } else {
+            1
+        };
+        self.queue.retain(|job| {
+            let joins = !job.alone && jobs.len() < limit;
+            jobs.extend(joins.then(|| job.clone()));
+            !joins
+        });
+        jobs
+    }
+
+    /// Answers and removes the jobs that it leaves out. An error is the answer for the rest.
+    async fn try_launch(&mut self, jobs: &mut Vec<Job>) -> Result<(), Refusal> {
+        let (site, from) = (self.site.clone(), self.signer.address());
+        let rpc = site.chain.rpc().await?;
+        if self.can_batch.is_none() {
+            self.can_batch = Some(rpc.has_code(abi::MULTICALL).await?);
+        }
+        for index in (0..jobs.len()).rev() {
+            let (id, digest) =
+                (jobs[index].transfer.settlement_id(), jobs[index].transfer.digest());
+            if let Some(known) = site.payment(id).await? {
+                self.answer(digest, &known.verdict(digest).unwrap_or(Err(Refusal::duplicate())));
+                jobs.remove(index);
+            }
+        }
+        let count = rpc.call::<U64>("eth_getTransactionCount", json!([from, "pending"]));
+        let (fees, count) = tokio::try_join!(Fees::read(rpc), count)?;
+        let cap = site.settings.max_fee_wei;
+        if fees.base > cap {
+            return Err(Refusal::Unavailable(format!(
+                "gas on {} costs more than max_fee_gwei",
+                site.id()
+            )));
+        }
+        let Some(gas) = self.drop_failures(rpc, jobs).await? else { return Ok(()) };
+
+        let ours = self.flights.iter().filter(|flight| flight.relayer == from);
+        let nonce = ours.map(|flight| flight.call.nonce + 1).fold(count.to(), u64::max);
+        let (to, data) = calldata(site.chain.token(), jobs, jobs.len() > 1);
+        let (chain_id, max_fee) =
+            (evm::chain_id(site.id()).unwrap_or_default(), fees.max_fee().min(cap));
+        let gas = gas + gas / 10 + SPARE_GAS_EACH * jobs.len() as u64;
+        let call = Call { chain_id, nonce, tip: fees.tip.min(max_fee), max_fee, gas, to, data };
+        let mut flight = Flight::new(&self.signer, call, jobs.clone(), fees.block);
+        let hash = flight.hash();
+        let payments = jobs.iter().map(|job| job.record(hash.clone())).collect();
+        site.write(Change { payments, ..flight.kept() }).await?;
+        self.send(rpc, &mut flight).await;
+        self.flights.push(flight);
+        self.poll = FIRST_POLL;
+        Ok(())
+    }
+
+    /// Refuses the jobs that would revert, and gives the gas for the rest, if any are left.
+    async fn drop_failures(
+        &mut self,
+        rpc: &Rpc,
+        jobs: &mut Vec<Job>,
+    ) -> Result<Option<u64>, Refusal> {
+        let failed = Refusal::invalid(SIMULATION_FAILED);
+        for _ in 0..MAX_SIMULATIONS {
+            if jobs.is_empty() {
+                return Ok(None);
+            }
+            // Estimated with no failure allowed, or it would find the gas at which some run out.
+            match rpc.call::<U64>("eth_estimateGas", self.simulation(jobs, false)).await {
+                Ok(gas) if gas.to::<u64>() <= MAX_GAS + MAX_GAS_EACH * jobs.len() as u64 => {
+                    return Ok(Some(gas.to()));
+                }
+                Err(error) if !error.is_revert() => return Err(error.into()),
+                _ if jobs.len() == 1 => return Err(failed),
+                _ => {}
+            }
+            let returned: Bytes = rpc.call("eth_call", self.simulation(jobs, true)).await?;
+            let mut outcomes =
+                abi::aggregate3Call::abi_decode_returns(&returned).unwrap_or_default().into_iter();
+            for job in
+                jobs.extract_if(.., |_| outcomes.next().is_some_and(|outcome| !outcome.success))
+            {
+                self.answer(job.transfer.digest(), &Err(failed.clone()));
+            }
+        }
+        self.queue.extend(jobs.drain(..).map(|job| Job { alone: true, ..job }));
+        Ok(None)
+    }
+
+    fn simulation(&self, jobs: &[Job], each_may_fail: bool) -> Value {
+        let (to, data) = calldata(self.site.chain.token(), jobs, each_may_fail);
+        json!([{"from": self.signer.address(), "to": to, "data": data}, "latest"])
+    }
+}

@@ -1,0 +1,209 @@
+//! The facilitator's three calls, and who may make them.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use farebox_kit::Context;
+use farebox_plane::FindLinkRequest;
+use farebox_wire::{
+    networks::Family,
+    transfer::Transfer,
+    x402::{self, FacilitatorRequest, Reason, Requirements, SETTLEMENT_PENDING},
+};
+use serde_json::{Map, Value, json};
+use tokio::{sync::Semaphore, time::timeout};
+
+use crate::network::{Network, Order, Refusal, Verdict};
+
+/// How many requests are worked on at once for each kind of asker.
+const MAX_AT_ONCE: usize = 1024;
+/// A payment that ends sooner could expire on its way into a block.
+const MIN_LIFE_SECS: u64 = 6;
+const UNKNOWN_PAYEE: &str = "unknown_payee";
+
+pub type Reply = (StatusCode, Value);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Asker {
+    /// The rail, or a caller with an API key.
+    Trusted,
+    Anyone,
+}
+
+pub struct Service {
+    networks: Vec<Arc<dyn Network>>,
+    places: [Semaphore; 2],
+    context: Context,
+}
+
+impl Service {
+    pub fn new(networks: Vec<Arc<dyn Network>>, context: &Context) -> Self {
+        Self { networks, places: [MAX_AT_ONCE; 2].map(Semaphore::new), context: context.clone() }
+    }
+
+    pub fn supported(&self) -> Reply {
+        let (mut kinds, mut signers) = (Vec::new(), Map::new());
+        for network in &self.networks {
+            let config = &network.site().chain.config;
+            let mut kind =
+                json!({"x402Version": x402::VERSION, "scheme": x402::EXACT, "network": config.id});
+            if config.family == Family::Solana {
+                kind["extra"] = json!({"feePayer": network.relayer()});
+            }
+            kinds.push(kind);
+            signers.insert(config.id.clone(), json!([network.relayer()]));
+        }
+        (StatusCode::OK, json!({"kinds": kinds, "extensions": [], "signers": signers}))
+    }
+
+    pub async fn verify(&self, asker: Asker, body: &[u8]) -> Reply {
+        let verify = |network: Arc<dyn Network>, order: Order| async move {
+            if network.site().payment(order.transfer.settlement_id()).await?.is_some() {
+                return Err(Refusal::duplicate());
+            }
+            self.check_time(&order)?;
+            let verified =
+                timeout(self.context.config.x402.chain_deadline(), network.verify(&order)).await;
+            verified
+                .map_err(|_| Refusal::Unavailable("the node is too slow".into()))?
+                .map(|()| String::new())
+        };
+        let (status, mut answer, verdict) = self.run(asker, body, "invalidMessage", verify).await;
+        answer["isValid"] = verdict.is_ok().into();
+        match verdict {
+            Ok(_) => {}
+            Err(Refusal::Invalid { reason, .. }) => answer["invalidReason"] = reason.into(),
+            Err(Refusal::Unavailable(_)) => {
+                answer["invalidReason"] = "unexpected_verify_error".into()
+            }
+        }
+        answer.as_object_mut().and_then(|members| members.remove("network"));
+        (status, answer)
+    }
+
+    pub async fn settle(&self, asker: Asker, body: &[u8]) -> Reply {
+        let settle = |network: Arc<dyn Network>, order: Order| async move {
+            let (id, digest) = (order.transfer.settlement_id(), order.transfer.digest());
+            match network.site().payment(id).await?.map(|payment| payment.verdict(digest)) {
+                Some(Some(verdict)) => return verdict,
+                Some(None) => {}
+                None => self.check_time(&order)?,
+            }
+            let deadline = self.context.config.x402.chain_deadline();
+            if let Ok(verdict) = timeout(deadline, network.clone().settle(order)).await {
+                return verdict;
+            }
+            let sent = network.site().payment(id).await?.map(|payment| payment.transaction);
+            Err(Refusal::Invalid {
+                reason: SETTLEMENT_PENDING.into(),
+                transaction: sent.unwrap_or_default(),
+            })
+        };
+        let (status, mut answer, verdict) = self.run(asker, body, "errorMessage", settle).await;
+        let (reason, transaction) = match verdict {
+            Ok(transaction) => (None, transaction),
+            Err(Refusal::Invalid { reason, transaction }) => (Some(reason), transaction),
+            Err(Refusal::Unavailable(_)) => (Some("unexpected_settle_error".into()), String::new()),
+        };
+        (answer["success"], answer["transaction"]) = (reason.is_none().into(), transaction.into());
+        if let Some(reason) = reason {
+            answer["errorReason"] = reason.into();
+        }
+        (status, answer)
+    }
+
+    /// Reads and admits a request, and does `work` for it. Gives what both answers share.
+    async fn run<F: Future<Output = Verdict>>(
+        &self,
+        asker: Asker,
+        body: &[u8],
+        message_field: &str,
+        work: impl FnOnce(Arc<dyn Network>, Order) -> F,
+    ) -> (StatusCode, Value, Verdict) {
+        let read = FacilitatorRequest::from_json(body)
+            .and_then(|request| Ok((Transfer::read(&request.payment_payload)?, request)));
+        let (transfer, request) = match read {
+            Ok(read) => read,
+            Err(malformed) => {
+                let answer = json!({"network": "", message_field: malformed.detail});
+                return (StatusCode::BAD_REQUEST, answer, Err(malformed.reason.into()));
+            }
+        };
+        let mut answer = json!({"network": request.payment_requirements.network});
+        if let Some(payer) =
+            transfer.as_ref().map(Transfer::payer).filter(|payer| !payer.is_empty())
+        {
+            answer["payer"] = payer.into();
+        }
+        let verdict = async {
+            let place = self.places[asker as usize].try_acquire();
+            let _place =
+                place.map_err(|_| Refusal::Unavailable("too many requests at once".into()))?;
+            let (network, order) = self.admit(asker, request, transfer).await?;
+            work(network, order).await
+        }
+        .await;
+        let status = match &verdict {
+            Err(Refusal::Invalid { reason, .. }) if reason == UNKNOWN_PAYEE => {
+                answer[message_field] =
+                    "send an API key, or add the payee's address as a wallet here".into();
+                StatusCode::FORBIDDEN
+            }
+            Err(Refusal::Unavailable(cause)) => {
+                tracing::warn!(cause, "the facilitator cannot answer");
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            _ => StatusCode::OK,
+        };
+        (status, answer, verdict)
+    }
+
+    async fn admit(
+        &self,
+        asker: Asker,
+        request: FacilitatorRequest,
+        transfer: Option<Transfer>,
+    ) -> Result<(Arc<dyn Network>, Order), Refusal> {
+        let (terms, echo) = (request.payment_requirements, request.payment_payload.accepted);
+        if terms.scheme != x402::EXACT || echo.scheme != x402::EXACT {
+            return Err(Refusal::invalid("unsupported_scheme"));
+        }
+        let network = self
+            .networks
+            .iter()
+            .find(|network| network.site().id() == terms.network && echo.network == terms.network);
+        let (network, transfer) = network.zip(transfer).ok_or(Reason::InvalidNetwork)?;
+        if !is_configured(network.as_ref(), &terms) {
+            return Err(Reason::InvalidRequirements.into());
+        }
+        transfer.check_terms(&terms)?;
+        let rules = &self.context.config.facilitator;
+        let least = if asker == Asker::Anyone { rules.min_amount.micros().max(1) } else { 1 };
+        if terms.amount.parse().is_ok_and(|amount: u64| amount < least) {
+            return Err(Refusal::invalid("amount_too_low"));
+        }
+        if asker == Asker::Anyone && !rules.open {
+            let address =
+                network.site().chain.config.family.address(&terms.pay_to).unwrap_or_default();
+            if !self.context.peers.wallets.find_payee(FindLinkRequest { address }).await?.known {
+                return Err(Refusal::invalid(UNKNOWN_PAYEE));
+            }
+        }
+        Ok((network.clone(), Order { transfer, terms }))
+    }
+
+    fn check_time(&self, order: &Order) -> Result<(), Refusal> {
+        Ok(order.transfer.check_time(self.context.clock.wall_ms() as u64 / 1000, MIN_LIFE_SECS)?)
+    }
+}
+
+/// Whether `terms` name this network's asset, with its domain or our fee payer.
+fn is_configured(network: &dyn Network, terms: &Requirements) -> bool {
+    let config = &network.site().chain.config;
+    let extra = |key: &str, value: &str| terms.extra.get(key).is_some_and(|given| given == value);
+    config.family.address(&terms.asset).is_ok_and(|asset| asset == config.asset)
+        && match &config.domain {
+            Some((name, version)) => extra("name", name) && extra("version", version),
+            None => extra("feePayer", &network.relayer()),
+        }
+}

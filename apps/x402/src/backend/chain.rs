@@ -1,0 +1,305 @@
+//! Pays on a chain, through a facilitator. With an RPC, the chain has the last word.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use farebox_chain::{Chain, Fate, NONCE_USED, Sighting};
+use farebox_kit::{Context, StartError, config::ChainConfig};
+use farebox_plane::{FindLinkRequest, Unavailable, Wallet};
+use farebox_wire::{
+    Usd,
+    networks::Family,
+    transfer::Transfer,
+    x402::{self, FacilitatorRequest, Reason, Requirements},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified,
+    facilitator::{Facilitator, Told},
+};
+use crate::claim::Claim;
+
+const POLL: Duration = Duration::from_millis(300);
+const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a facilitator that names no fee payer is asked again.
+const SUPPORTED_RETRY_MS: i64 = 5_000;
+/// No blockhash lasts this long.
+const SOLANA_LIFE_MS: i64 = 180_000;
+
+pub struct ChainBackend {
+    config: ChainConfig,
+    facilitator: Facilitator,
+    chain: Option<Chain>,
+    /// On Solana: the last answer of `/supported`, and when it was asked.
+    fee_payer: Mutex<Option<(i64, Result<String, Unavailable>)>>,
+    context: Context,
+}
+
+/// This is a stored format: a new field needs a default.
+#[derive(Serialize, Deserialize)]
+struct Evidence {
+    /// The very bytes that `/verify` accepted.
+    request: String,
+    verified_payer: Option<String>,
+    seen: Option<Sighting>,
+}
+
+/// A claim's evidence, read.
+struct Case {
+    evidence: Evidence,
+    terms: Requirements,
+    transfer: Transfer,
+}
+
+impl Case {
+    fn of(claim: &Claim) -> Option<Self> {
+        let evidence: Evidence = serde_json::from_str(claim.evidence.as_ref()?).ok()?;
+        let request = FacilitatorRequest::from_json(evidence.request.as_bytes()).ok()?;
+        let transfer = Transfer::read(&request.payment_payload).ok()??;
+        Some(Self { evidence, terms: request.payment_requirements, transfer })
+    }
+
+    fn had_expired(&self, claim: &Claim, wall_ms: i64) -> bool {
+        match self.transfer {
+            Transfer::Solana(_) => wall_ms > claim.created_ms + SOLANA_LIFE_MS,
+            Transfer::Evm(_) => {
+                self.transfer.check_time(wall_ms.max(claim.created_ms) as u64 / 1000, 0).is_err()
+            }
+        }
+    }
+}
+
+impl ChainBackend {
+    pub async fn start(config: &ChainConfig, context: &Context) -> Result<Arc<Self>, StartError> {
+        let facilitator = Facilitator::new(config, context)?;
+        // Nobody else can send what our own fee payer must sign, so its word is the chain's.
+        let needs_chain = !(facilitator.is_own() && config.family == Family::Solana);
+        let chain = if needs_chain { Chain::connect(config).await? } else { None };
+        let (config, context) = (config.clone(), context.clone());
+        Ok(Arc::new(Self { config, facilitator, chain, fee_payer: Mutex::default(), context }))
+    }
+
+    fn deadline(&self) -> Duration {
+        self.context.config.x402.chain_deadline()
+    }
+
+    /// Kept, since a facilitator may name another each time, and the echo must match the challenge.
+    async fn fee_payer(&self) -> Result<String, Unavailable> {
+        let (now_ms, known) = (self.context.clock.steady_ms(), self.fee_payer.lock().clone());
+        if let Some((_, answer)) =
+            known.filter(|(at_ms, answer)| answer.is_ok() || now_ms < at_ms + SUPPORTED_RETRY_MS)
+        {
+            return answer;
+        }
+        let asked = timeout(SUPPORTED_TIMEOUT, self.facilitator.fee_payer(&self.config.id)).await;
+        let mut kept = self.fee_payer.lock();
+        kept.take_if(|(_, answer)| answer.is_err());
+        kept.get_or_insert((now_ms, asked.unwrap_or_else(|_| Err(too_slow())))).1.clone()
+    }
+
+    async fn check(&self, offered: Offered<'_>) -> Result<(bool, Evidence), Stop> {
+        let request = FacilitatorRequest::new(offered.envelope.clone(), offered.terms.clone());
+        let request = serde_json::to_string(&request).unwrap_or_default();
+        let sight = async {
+            let Some(chain) = &self.chain else { return Ok(None) };
+            let seen = chain.sight(offered.transfer, self.context.clock.wall_ms()).await;
+            let seen = seen.map_err(|error| Unavailable::new("chain", error))?;
+            seen.map(Some).ok_or_else(|| {
+                Stop::rejected(NONCE_USED, "this authorization has been used or cancelled on chain")
+            })
+        };
+        let (seen, verdict) = tokio::join!(sight, self.facilitator.verify(&request));
+        let (seen, verdict) = (seen?, verdict?);
+        let reason = verdict.invalid_reason.as_deref().unwrap_or(Reason::InvalidPayload.as_str());
+        let short = !verdict.is_valid && is_short(reason);
+        if reason.contains("fee_payer_not_managed") {
+            self.fee_payer.lock().take();
+        }
+        if !(verdict.is_valid || short && offered.signed_by_key) {
+            return Err(Stop::rejected(
+                usual(reason),
+                "the facilitator refused the payment; nothing was charged",
+            ));
+        }
+        Ok((short, Evidence { request, verified_payer: verdict.payer, seen }))
+    }
+
+    /// None without an RPC. A node that fails knows nothing.
+    async fn fate(&self, case: &Case, hint: Option<&str>) -> Option<Fate> {
+        let (chain, seen) = self.chain.as_ref().zip(case.evidence.seen)?;
+        let fate = chain.fate(&case.transfer, seen, hint, self.context.clock.wall_ms()).await;
+        Some(fate.unwrap_or_else(|error| {
+            tracing::warn!(network = self.config.id, cause = %error, "cannot read the chain");
+            Fate::Unconfirmed
+        }))
+    }
+
+    /// Asks `/settle`, and checks the answer. On a later ask a stranger's refusal proves nothing,
+    /// since it may be refusing a payment that it has already sent.
+    async fn ask(&self, case: &Case, first: bool) -> Movement {
+        let Evidence { request, verified_payer, .. } = &case.evidence;
+        let own = self.facilitator.is_own();
+        let refusal =
+            match self.facilitator.settle(request, &case.terms, verified_payer.as_deref()).await {
+                Told::Settled { transaction, response } => {
+                    return self.confirm_success(case, transaction, response).await;
+                }
+                Told::NotSent if first => return Movement::NotSent,
+                Told::Refused { reason } if first || own => Some(reason),
+                _ => None,
+            };
+        // Someone else may have sent it first.
+        match (self.fate(case, None).await, refusal) {
+            (Some(Fate::Unspent) | None, Some(reason)) => {
+                Movement::Refused { reason: usual(&reason).into() }
+            }
+            (fate, _) => fate.map_or(Movement::InDoubt, movement),
+        }
+    }
+
+    async fn confirm_success(
+        &self,
+        case: &Case,
+        named: String,
+        response: Option<String>,
+    ) -> Movement {
+        while !self.facilitator.is_own() {
+            match self.fate(case, Some(&named)).await {
+                Some(Fate::Paid { transaction }) if transaction.eq_ignore_ascii_case(&named) => {
+                    break;
+                }
+                Some(Fate::Unspent | Fate::Unconfirmed) => sleep(POLL).await,
+                Some(decided) => return movement(decided),
+                None => break,
+            }
+        }
+        Movement::Settled { tx_hash: Some(named), response }
+    }
+
+    async fn look_into(&self, claim: &Claim, case: &Case, wanted: bool) -> Movement {
+        let now_ms = self.context.clock.wall_ms();
+        // A payment can be on chain only once, so asking again is safe. It stops being useful a
+        // while after the payment has expired.
+        let worth_asking = match self.fate(case, None).await {
+            Some(Fate::Unspent) => wanted,
+            Some(known) => return movement(known),
+            None => {
+                self.facilitator.is_own()
+                    || !case.had_expired(
+                        claim,
+                        now_ms - self.context.config.x402.refund_window_ms.0 as i64,
+                    )
+            }
+        };
+        if worth_asking { self.ask(case, false).await } else { Movement::InDoubt }
+    }
+}
+
+fn movement(fate: Fate) -> Movement {
+    match fate {
+        Fate::Paid { transaction } => {
+            Movement::Settled { tx_hash: Some(transaction), response: None }
+        }
+        Fate::Dead { reason } => Movement::Refused { reason: reason.into() },
+        Fate::Unspent | Fate::Unconfirmed => Movement::InDoubt,
+    }
+}
+
+fn is_short(reason: &str) -> bool {
+    reason.ends_with("insufficient_funds") || reason.ends_with("insufficient_balance")
+}
+
+/// The specification's word for a reason that facilitators spell in several ways.
+fn usual(reason: &str) -> &str {
+    if is_short(reason) { Reason::InsufficientFunds.as_str() } else { reason }
+}
+
+fn too_slow() -> Unavailable {
+    Unavailable::new("facilitator", "it did not answer in time")
+}
+
+#[async_trait]
+impl Backend for ChainBackend {
+    fn name(&self) -> &'static str {
+        "facilitator"
+    }
+
+    fn network(&self) -> &str {
+        &self.config.id
+    }
+
+    async fn terms(
+        &self,
+        amount: Usd,
+        payee: &Wallet,
+    ) -> Result<Option<Requirements>, Unavailable> {
+        if Family::of_address(&payee.address) != self.config.family {
+            return Ok(None);
+        }
+        let extra = match self.config.domain.clone() {
+            Some((name, version)) => vec![("name", name), ("version", version)],
+            None => vec![("feePayer", self.fee_payer().await?)],
+        };
+        Ok(Some(Requirements {
+            scheme: x402::EXACT.into(),
+            network: self.config.id.clone(),
+            amount: amount.micros().to_string(),
+            asset: self.config.asset.clone(),
+            pay_to: payee.address.clone(),
+            max_timeout_seconds: SIGNATURE_LIFE_SECS,
+            extra: extra.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+        }))
+    }
+
+    async fn verify(&self, offered: Offered<'_>) -> Result<Verified, Stop> {
+        // The rest of the deadline is for settling.
+        let checked = timeout(self.deadline() * 3 / 4, self.check(offered)).await;
+        let (short, evidence) = checked.map_err(|_| too_slow())??;
+        // The org pays nothing here. It only gets to read the receipt.
+        let payer = match offered.caller {
+            Some(caller) => Some(caller.org.clone()),
+            None if !offered.signed_by_key => None,
+            None => {
+                self.context
+                    .peers
+                    .wallets
+                    .find_link(FindLinkRequest { address: offered.signer.into() })
+                    .await?
+                    .org
+            }
+        };
+        Ok(Verified { payer, short, evidence: serde_json::to_string(&evidence).ok() })
+    }
+
+    async fn settle(&self, claim: &Claim, spent: Duration) -> Movement {
+        let (Some(case), Some(left)) = (Case::of(claim), self.deadline().checked_sub(spent)) else {
+            return Movement::NotSent;
+        };
+        if case.had_expired(claim, self.context.clock.wall_ms()) {
+            return Movement::Refused { reason: Reason::Expired.as_str().into() };
+        }
+        timeout(left, self.ask(&case, true)).await.unwrap_or(Movement::InDoubt)
+    }
+
+    async fn inquire(&self, claim: &Claim, wanted: bool) -> Movement {
+        let Some(case) = Case::of(claim) else { return Movement::InDoubt };
+        timeout(self.deadline(), self.look_into(claim, &case, wanted))
+            .await
+            .unwrap_or(Movement::InDoubt)
+    }
+
+    fn can_void(&self) -> bool {
+        false
+    }
+
+    async fn confirm(&self, _: &Claim) -> Result<(), Unavailable> {
+        Ok(())
+    }
+
+    async fn void(&self, _: &Claim) -> Result<(), Unavailable> {
+        Err(Unavailable::new("chain", "a transfer cannot be voided"))
+    }
+}

@@ -1,0 +1,78 @@
+//! The other order: verify, serve, settle. What is served ahead of its money is capped.
+
+use std::time::Duration;
+
+use farebox_plane::rail::Outcome;
+
+use crate::{
+    ask::Ask,
+    backend::Movement,
+    claim::Claim,
+    flow::Flow,
+    state::{Event, Payment, Standing},
+    stop::Stop,
+};
+
+/// How long a debt that could not be collected still counts against the caps.
+const BAD_DEBT_MS: i64 = 24 * 60 * 60 * 1000;
+
+impl Flow {
+    /// Claims a payment and leases it, with its money untouched.
+    pub async fn lend(&self, ask: &Ask, claim: Claim) -> Result<Claim, Stop> {
+        let (_alone, caps) = (self.lending.lock().await, &self.context.config.x402);
+        let unpaid = self.store.unpaid(&claim.signer, self.now().wall_ms - BAD_DEBT_MS).await?;
+        // A price above a cap is served alone, and its answer is never released unpaid.
+        let fits = |unpaid: u64, cap: u64| unpaid == 0 || unpaid + claim.amount.micros() <= cap;
+        if !(fits(unpaid.payer_micros, caps.max_unpaid_per_payer.micros())
+            && fits(unpaid.total_micros, caps.max_unpaid.micros()))
+        {
+            let message = "too much has been served and not yet collected; nothing was charged";
+            return Err(Stop::refused(503, "too_much_unpaid", message).retry_after(2));
+        }
+        self.claim(claim, Event::Lend(ask.server.clone())).await
+    }
+
+    /// Moves the money for an answer that the caller is holding back, and says whether to send it.
+    pub async fn collect(&self, ask: &Ask, claim: Option<Claim>) -> Result<Outcome, Stop> {
+        let call = ask.server.call;
+        let held = claim.filter(|claim| {
+            let progress = &claim.progress;
+            progress.call == call
+                && progress.payment == Payment::Unsent
+                && self.standing(claim) == Standing::InFlight
+        });
+        let lapsed = || {
+            Stop::refused(503, "lease_lapsed", "the answer came too late to be paid for; retry")
+                .retry_after(1)
+        };
+        let claim = self.advance(held.ok_or_else(lapsed)?, Event::Dispatch { call }).await?;
+        let movement = self.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
+        let caps = &self.context.config.x402;
+        let may_release = claim.amount <= caps.max_unpaid_per_payer.min(caps.max_unpaid)
+            && !ask.gone.is_cancelled();
+        let claim = match movement {
+            Movement::NotSent if may_release => {
+                self.advance(claim, Event::Release { sent: false }).await?
+            }
+            Movement::InDoubt if may_release => {
+                self.advance(claim, Event::Release { sent: true }).await?
+            }
+            movement => self.record_for(ask, claim, movement).await?,
+        };
+        Ok(self.grant(ask, claim).await)
+    }
+
+    /// Tries again for the money of an answer that has been released.
+    pub async fn collect_debt(&self, claim: Claim) -> Result<Claim, Stop> {
+        let claim = match claim.progress.payment {
+            Payment::Unsent => {
+                let claim = self.advance(claim, Event::Dispatch { call: 0 }).await?;
+                let movement = self.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
+                self.record(claim, movement, None).await?
+            }
+            Payment::Dispatched => self.resolve_doubt(claim, true).await?,
+            _ => claim,
+        };
+        self.close(claim).await
+    }
+}

@@ -1,0 +1,97 @@
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use super::*;
+
+fn any_event(rng: &mut StdRng) -> Event {
+    let (call, attempt, yes) =
+        (rng.random_range(0..2), rng.random_range(0..5), rng.random_bool(0.3));
+    let server = Server { reporter: rng.random_bool(0.9).then(String::new), call, key: None };
+    match rng.random_range(0..19) {
+        0 | 1 => Event::Dispatch { call },
+        2..=4 => Event::Settle {
+            tx_hash: None,
+            response: None,
+            server: rng.random_bool(0.8).then_some(server),
+        },
+        5 => [Event::Refuse("no".into()), Event::Abandon, Event::NotSent, Event::Doubt]
+            [attempt as usize % 4]
+            .clone(),
+        6..=9 => Event::Redeem(server),
+        10 => Event::Deliver { attempt },
+        11 => Event::Fail { attempt, voidable: yes },
+        12 => Event::Lapse,
+        13 => Event::Renew,
+        14 => Event::GiveUp { voidable: yes },
+        15 => Event::Lend(server),
+        16 => Event::Release { sent: yes },
+        17 => Event::Deliver { attempt: 1 },
+        _ => Event::Close,
+    }
+}
+
+fn check_step(
+    state: &Progress,
+    event: &Event,
+    next: &Progress,
+    now_ms: i64,
+) -> Result<(), &'static str> {
+    let require = |holds: bool, rule| holds.then_some(()).ok_or(rule);
+    require(state.is_open() || state.payment == Payment::Owed, "a closed claim never changes")?;
+    require(
+        next.version == state.version + 1 && next.attempts <= MAX_ATTEMPTS,
+        "counts go up by one",
+    )?;
+    if next.attempts > state.attempts {
+        require(
+            next.payment == Payment::Settled || matches!(event, Event::Lend(_)),
+            "only credit serves unpaid",
+        )?;
+        let held = state.standing(now_ms) == Standing::InFlight;
+        require(
+            !held || state.payment == Payment::Dispatched && !state.on_credit,
+            "one handler runs at a time",
+        )?;
+    }
+    if state.delivery == Delivery::Delivered {
+        let returned = matches!(next.payment, Payment::Voiding | Payment::Owed);
+        require(
+            next.delivery == Delivery::Delivered && next.attempts == state.attempts && !returned,
+            "a delivery is final",
+        )?;
+    }
+    let unpaid = next.delivery == Delivery::Delivered && next.settled_ms.is_none();
+    require(!unpaid || next.on_credit, "every debt counts against the caps")?;
+    require(
+        !matches!(event, Event::GiveUp { .. }) || state.delivery != Delivery::Leased,
+        "no refund under a lease",
+    )?;
+    require(
+        next.payment != Payment::Refused || next.settled_ms.is_none(),
+        "what was charged is not refused",
+    )
+}
+
+#[test]
+fn no_sequence_of_events_serves_unpaid_or_returns_what_was_delivered() {
+    let (timers, mut endings) = (RailConfig::default(), std::collections::HashSet::new());
+    for seed in 0..5_000 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut now = Moment { wall_ms: 0, steady_ms: 0, timers: &timers };
+        let mut state = Progress::claimed(now);
+        for _ in 0..80 {
+            now.steady_ms += rng.random_range(0..60_000);
+            let event = any_event(&mut rng);
+            let Some(next) = state.after(event.clone(), now) else { continue };
+            let checked = check_step(&state, &event, &next, now.steady_ms);
+            assert_eq!(checked, Ok(()), "seed {seed}: {state:?} after {event:?}");
+            state = next;
+        }
+        endings.insert((state.payment, state.on_credit));
+    }
+    for payment in [Payment::Cleared, Payment::Voided, Payment::Owed, Payment::Refused] {
+        assert!(endings.contains(&(payment, false)), "{payment:?}");
+    }
+    assert!(
+        endings.contains(&(Payment::Cleared, true)) && endings.contains(&(Payment::Refused, true))
+    );
+}

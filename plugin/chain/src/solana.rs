@@ -1,0 +1,151 @@
+//! Reads Solana, at the `confirmed` commitment.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use farebox_kit::config::ChainConfig;
+use farebox_wire::{
+    solana::{Key, Payment, TOKEN_PROGRAMS, Transaction},
+    x402::Reason,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Chain, Fate, Rpc, RpcError, Sighting};
+
+/// A blockhash lasts about a minute. After this long, "not valid" cannot mean "too new for this node".
+const SURELY_OLD_MS: i64 = 120_000;
+/// How many of the payer's transactions are searched for a payment.
+const MAX_HISTORY: usize = 200;
+const MINT_DECIMALS_AT: usize = 44;
+const ACCOUNT_AMOUNT_AT: usize = 64;
+
+/// The `errorReason` for a transaction whose blockhash ran out.
+pub const EXPIRED: &str = "invalid_exact_svm_transaction_expired";
+
+/// An answer that comes with its slot.
+#[derive(Deserialize)]
+pub struct InContext<T> {
+    pub value: T,
+}
+
+#[derive(Deserialize)]
+pub struct Account {
+    owner: String,
+    data: (String, String),
+}
+
+impl Account {
+    fn field<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
+        let is_token = self.owner.parse().is_ok_and(|owner| TOKEN_PROGRAMS.contains(&owner));
+        STANDARD.decode(&self.data.0).ok().filter(|_| is_token)?.get(at..)?.first_chunk().copied()
+    }
+
+    /// None if it is not a token account.
+    pub fn tokens(&self) -> Option<u64> {
+        self.field(ACCOUNT_AMOUNT_AT).map(u64::from_le_bytes)
+    }
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    signature: String,
+    slot: u64,
+}
+
+#[derive(Deserialize)]
+struct Landed {
+    slot: u64,
+    transaction: (String, String),
+    meta: Value,
+}
+
+impl Rpc {
+    pub async fn account(&self, key: Key) -> Result<Option<Account>, RpcError> {
+        let params = json!([key.to_string(), {"encoding": "base64", "commitment": "confirmed"}]);
+        Ok(self.call::<InContext<_>>("getAccountInfo", params).await?.value)
+    }
+
+    /// Whether a transaction that was seen at `seen_ms` can no longer land.
+    pub async fn has_expired(
+        &self,
+        transaction: &Transaction,
+        seen_ms: i64,
+        wall_ms: i64,
+    ) -> Result<bool, RpcError> {
+        if wall_ms - seen_ms < SURELY_OLD_MS {
+            return Ok(false);
+        }
+        let params = json!([transaction.blockhash().to_string(), {"commitment": "confirmed"}]);
+        Ok(!self.call::<InContext<bool>>("isBlockhashValid", params).await?.value)
+    }
+}
+
+pub(crate) async fn check(rpc: &Rpc, config: &ChainConfig) -> Result<(), RpcError> {
+    let genesis: String = rpc.call("getGenesisHash", json!([])).await?;
+    if !format!("solana:{genesis}").starts_with(&config.id) {
+        return Err(RpcError::Mismatch(format!("the node's genesis hash is {genesis}")));
+    }
+    let mint = rpc.account(config.asset.parse().unwrap_or(Key([0; 32]))).await?;
+    match mint.and_then(|mint| mint.field(MINT_DECIMALS_AT)) {
+        Some([6]) => Ok(()),
+        _ => Err(RpcError::Mismatch(format!("{} is not a six-decimal token mint", config.asset))),
+    }
+}
+
+impl Chain {
+    pub(crate) async fn slot(&self) -> Result<u64, RpcError> {
+        self.rpc().await?.call("getSlot", json!([{"commitment": "confirmed"}])).await
+    }
+
+    /// A transaction is named by its fee payer's signature, which we may not know. It is then
+    /// looked for among those of the payer's token account.
+    pub(crate) async fn solana_fate(
+        &self,
+        payment: &Payment,
+        seen: Sighting,
+        hint: Option<&str>,
+        wall_ms: i64,
+    ) -> Result<Fate, RpcError> {
+        let rpc = self.rpc().await?;
+        if let Some(hint) = hint {
+            return Ok(landed(rpc, hint, payment, seen).await?.unwrap_or(Fate::Unspent));
+        }
+        // Asked first, so that it cannot land between the search and the verdict.
+        let expired = rpc.has_expired(&payment.0, seen.wall_ms, wall_ms).await?;
+        let source = payment.transfer().map(|transfer| transfer.source.to_string());
+        let params = json!([source, {"limit": MAX_HISTORY, "commitment": "confirmed"}]);
+        let mut history: Vec<Listed> = rpc.call("getSignaturesForAddress", params).await?;
+        history.retain(|listed| listed.slot > seen.height);
+        for listed in history.iter().rev() {
+            if let Some(fate) = landed(rpc, &listed.signature, payment, seen).await? {
+                return Ok(fate);
+            }
+        }
+        Ok(if expired && history.len() < MAX_HISTORY {
+            Fate::Dead { reason: EXPIRED }
+        } else {
+            Fate::Unspent
+        })
+    }
+}
+
+/// None if the transaction called `name` is not this payment.
+async fn landed(
+    rpc: &Rpc,
+    name: &str,
+    payment: &Payment,
+    seen: Sighting,
+) -> Result<Option<Fate>, RpcError> {
+    let options = json!({"encoding": "base64", "commitment": "confirmed", "maxSupportedTransactionVersion": 0});
+    let Some(landed) = rpc.call::<Option<Landed>>("getTransaction", json!([name, options])).await?
+    else {
+        return Ok(Some(Fate::Unconfirmed));
+    };
+    let transaction =
+        STANDARD.decode(&landed.transaction.0).ok().and_then(|bytes| Transaction::decode(&bytes));
+    let same = transaction.is_some_and(|transaction| transaction.message() == payment.0.message());
+    Ok(same.then(|| match landed.meta.get("err") {
+        Some(Value::Null) if landed.slot > seen.height => Fate::Paid { transaction: name.into() },
+        Some(_) => Fate::Dead { reason: Reason::InvalidTransactionState.as_str() },
+        None => Fate::Unconfirmed,
+    }))
+}

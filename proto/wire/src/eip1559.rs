@@ -1,0 +1,41 @@
+//! Signing an EIP-1559 transaction.
+
+use alloy_primitives::{Address, Bytes, U256, keccak256};
+use alloy_rlp::Encodable;
+
+use crate::evm::Signer;
+
+const TYPE: u8 = 2;
+
+/// A call that sends no ether. Fees are in wei for each unit of gas.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Call {
+    pub chain_id: u64,
+    pub nonce: u64,
+    pub tip: u64,
+    pub max_fee: u64,
+    pub gas: u64,
+    pub to: Address,
+    pub data: Bytes,
+}
+
+impl Call {
+    /// The raw transaction. Its keccak-256 is its hash, and signing again gives the same bytes.
+    pub fn sign(&self, signer: &Signer) -> Vec<u8> {
+        let Self { chain_id, nonce, tip, max_fee, gas, to, data } = self;
+        let (value, access_list) = (0u8, Vec::<Address>::new());
+        let mut fields: Vec<&dyn Encodable> =
+            vec![chain_id, nonce, tip, max_fee, gas, to, &value, data, &access_list];
+        let signature = signer.sign(keccak256(envelope(&fields)));
+        let [r, s] = [&signature[..32], &signature[32..64]].map(U256::from_be_slice);
+        let parity = signature[64] - 27;
+        fields.extend([&parity as &dyn Encodable, &r, &s]);
+        envelope(&fields)
+    }
+}
+
+fn envelope(fields: &[&dyn Encodable]) -> Vec<u8> {
+    let mut bytes = vec![TYPE];
+    alloy_rlp::encode_list::<_, dyn Encodable>(fields, &mut bytes);
+    bytes
+}

@@ -1,0 +1,100 @@
+//! The networks that need no asset in the config, and USDC on each.
+
+/// The kind of chain behind a network id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Family {
+    Evm,
+    Solana,
+}
+
+impl Family {
+    /// The family of a CAIP-2 id.
+    pub fn of_network(id: &str) -> Option<Self> {
+        match id.split_once(':')? {
+            ("eip155", chain)
+                if chain.parse::<u64>().is_ok_and(|number| number.to_string() == chain) =>
+            {
+                Some(Self::Evm)
+            }
+            ("solana", genesis)
+                if genesis.len() == 32
+                    && genesis.bytes().all(|byte| byte.is_ascii_alphanumeric()) =>
+            {
+                Some(Self::Solana)
+            }
+            _ => None,
+        }
+    }
+
+    /// The family of an address that is known to be valid.
+    pub fn of_address(address: &str) -> Self {
+        if address.starts_with("0x") { Self::Evm } else { Self::Solana }
+    }
+
+    /// Reads an address of this family as people type it, and gives its usual form.
+    pub fn address(self, typed: &str) -> Result<String, String> {
+        match self {
+            Self::Evm => crate::evm::typed_address(typed)
+                .map(|address| address.to_string())
+                .map_err(|error| error.to_string()),
+            Self::Solana => typed
+                .trim()
+                .parse::<crate::solana::Key>()
+                .map(|key| key.to_string())
+                .map_err(|error| error.to_string()),
+        }
+    }
+}
+
+/// A well-known network.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Known {
+    pub name: &'static str,
+    pub id: &'static str,
+    pub usdc: &'static str,
+    /// The name in the token's EIP-712 domain, whose version is 2. Solana has none.
+    pub domain: &'static str,
+}
+
+const fn known(
+    name: &'static str,
+    id: &'static str,
+    usdc: &'static str,
+    domain: &'static str,
+) -> Known {
+    Known { name, id, usdc, domain }
+}
+
+#[rustfmt::skip]
+pub const KNOWN: &[Known] = &[
+    known("base", "eip155:8453", "0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913", "USD Coin"),
+    known("base-sepolia", "eip155:84532", "0x036CbD53842c5426634e7929541eC2318f3dCF7e", "USDC"),
+    known("ethereum", "eip155:1", "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48", "USD Coin"),
+    known("polygon", "eip155:137", "0x3c499c542cEF5E3811e1192ce70d8cC03d5c3359", "USD Coin"),
+    known("arbitrum", "eip155:42161", "0xaf88d065e77c8cC2239327C5EDb3A432268e5831", "USD Coin"),
+    known("avalanche", "eip155:43114", "0xB97EF9Ef8734C71904D8002F8b6Bc66Dd9c48a6E", "USD Coin"),
+    known("solana", "solana:5eykt4UsFv8P8NJdTREpY1vzqKqZKvdp", "EPjFWdd5AufqSSqeM2qN1xzybapC8G4wEGGkZwyTDt1v", ""),
+    known("solana-devnet", "solana:EtWTRABZaYq6iMfeYKouRu166VU2xqa1", "4zMMC9srt5Ri5X14GAgXhaHii3GnPAEERYPJgZJDncDU", ""),
+];
+
+/// The well-known network with this CAIP-2 id.
+pub fn find(id: &str) -> Option<&'static Known> {
+    KNOWN.iter().find(|network| network.id == id)
+}
+
+/// The CAIP-2 id for what a person typed: an id, a well-known name, or `ledger`.
+pub fn typed_id(typed: &str) -> Result<String, String> {
+    let (typed, name) = (typed.trim(), typed.trim().to_lowercase().replace([' ', '_'], "-"));
+    match KNOWN.iter().find(|network| network.name == name) {
+        Some(network) => Ok(network.id.into()),
+        None if name == "ledger" => Ok(crate::LEDGER_NETWORK.into()),
+        None if Family::of_network(typed).is_some() => Ok(typed.into()),
+        None if Family::of_network(&name) == Some(Family::Evm) => Ok(name),
+        None => {
+            let names: Vec<_> = KNOWN.iter().map(|network| network.name).collect();
+            Err(format!("{typed:?} is not an id like eip155:8453, or one of {}", names.join(", ")))
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The `payload` of an `exact` payment, on any family of chain.
+
+use crate::{
+    SettlementId,
+    eip3009::{self, SignedTransfer},
+    networks::Family,
+    solana,
+    x402::{self, Malformed, PaymentPayload, Reason, Requirements},
+};
+
+/// A rule that a well-formed payment breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Broken {
+    /// In the words of x402.
+    pub reason: &'static str,
+    pub message: &'static str,
+}
+
+impl Broken {
+    pub const fn new(reason: Reason, message: &'static str) -> Self {
+        Self { reason: reason.as_str(), message }
+    }
+
+    pub(crate) fn unless(
+        holds: bool,
+        reason: &'static str,
+        message: &'static str,
+    ) -> Result<(), Self> {
+        holds.then_some(()).ok_or(Self { reason, message })
+    }
+}
+
+/// A signed transfer, read but not yet verified.
+#[derive(Clone, Debug)]
+pub enum Transfer {
+    Evm(SignedTransfer),
+    Solana(solana::Payment),
+}
+
+impl Transfer {
+    /// None if the scheme or the network is of another kind.
+    pub fn read(payment: &PaymentPayload) -> Result<Option<Self>, Malformed> {
+        let family = Family::of_network(&payment.accepted.network);
+        let read = |family| match family {
+            Family::Evm => SignedTransfer::from_payload(&payment.payload).map(Self::Evm),
+            Family::Solana => solana::Payment::from_payload(&payment.payload).map(Self::Solana),
+        };
+        family.filter(|_| payment.accepted.scheme == x402::EXACT).map(read).transpose()
+    }
+
+    pub fn settlement_id(&self) -> SettlementId {
+        match self {
+            Self::Evm(transfer) => transfer.settlement_id(),
+            Self::Solana(payment) => SettlementId(payment.message_hash()),
+        }
+    }
+
+    /// A hash of all that the payer supplied, signatures included.
+    pub fn digest(&self) -> [u8; 32] {
+        match self {
+            Self::Evm(transfer) => transfer.digest(),
+            Self::Solana(payment) => payment.digest(),
+        }
+    }
+
+    /// The address that pays. It is empty for a Solana transaction that holds no transfer.
+    pub fn payer(&self) -> String {
+        match self {
+            Self::Evm(transfer) => transfer.authorization.from.to_string(),
+            Self::Solana(payment) => payment
+                .transfer()
+                .map(|transfer| transfer.authority.to_string())
+                .unwrap_or_default(),
+        }
+    }
+
+    /// The nonce or, on Solana, the hash of the message.
+    pub fn nonce(&self) -> String {
+        match self {
+            Self::Evm(transfer) => transfer.authorization.nonce.to_string(),
+            Self::Solana(payment) => crate::B256::new(payment.message_hash()).to_string(),
+        }
+    }
+
+    /// Checks that it pays exactly `terms`. On Solana that includes the signatures.
+    pub fn check_terms(&self, terms: &Requirements) -> Result<(), Broken> {
+        match self {
+            Self::Evm(transfer) => transfer.check_terms(terms),
+            Self::Solana(payment) => payment.check(terms),
+        }
+    }
+
+    /// Checks that it is valid now, and for `margin_secs` more. Only a chain knows that of a Solana
+    /// transaction.
+    pub fn check_time(&self, now_secs: u64, margin_secs: u64) -> Result<(), Broken> {
+        match self {
+            Self::Evm(transfer) => transfer.check_time(now_secs, margin_secs),
+            Self::Solana(_) => Ok(()),
+        }
+    }
+
+    /// Whether the payer's own key signed it, once [`Self::check_terms`] has passed. If not, only
+    /// a smart wallet's contract can vouch for it.
+    pub fn is_signed_by_key(&self, terms: &Requirements) -> bool {
+        match self {
+            Self::Evm(transfer) => {
+                eip3009::domain(terms).and_then(|domain| transfer.recover(&domain))
+                    == Some(transfer.authorization.from)
+            }
+            Self::Solana(_) => true,
+        }
+    }
+}
