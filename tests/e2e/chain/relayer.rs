@@ -147,9 +147,11 @@ async fn five_hundred_payments_through_a_kill_and_a_reorg_are_each_on_chain_once
             let answer = buyer
                 .paying(url, &payment)
                 .header("idempotency-key", payment.id())
+                .body(payment.id())
                 .try_answer()
                 .await;
-            answer.ok().filter(|answer| answer.status == 200).ok_or("unserved".to_owned())
+            let answer = answer.map_err(|error| error.to_string())?;
+            if answer.status == 200 { Ok(answer) } else { Err(answer.body) }
         };
         let transaction = eventually(send).await.paid();
         served.set(served.get() + 1);

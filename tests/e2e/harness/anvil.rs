@@ -64,7 +64,7 @@ impl Anvil {
                 .map_err(|error| error.to_string())
         })
         .await;
-        let api = Api::new(&format!("http://127.0.0.1:{port}"));
+        let api = Api::pooled(&format!("http://127.0.0.1:{port}"));
         let [owner, admin]: [Address; 2] =
             serde_json::from_value(api.node("eth_accounts", json!([])).await).unwrap();
         std::fs::write(keys.path().join("relayer"), secret.to_string()).unwrap();

@@ -10,20 +10,28 @@ pub struct Api {
     pub key: Option<String>,
 }
 
+fn client(kept_connections: usize) -> reqwest::Client {
+    let client =
+        reqwest::Client::builder().tls_backend_preconfigured(farebox_kit::tls::client().unwrap());
+    client
+        .no_proxy()
+        .pool_max_idle_per_host(kept_connections)
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap()
+}
+
 impl Api {
     pub fn new(base: &str) -> Self {
-        static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
-            let client = reqwest::Client::builder()
-                .tls_backend_preconfigured(farebox_kit::tls::client().unwrap());
-            // Each test has a runtime and a server of its own, so no connection is kept.
-            client
-                .no_proxy()
-                .pool_max_idle_per_host(0)
-                .redirect(reqwest::redirect::Policy::none())
-                .build()
-                .unwrap()
-        });
+        // Each test has a runtime and a server of its own, so no connection is kept.
+        static CLIENT: std::sync::LazyLock<reqwest::Client> =
+            std::sync::LazyLock::new(|| client(0));
         Self { client: CLIENT.clone(), base: base.to_owned(), key: None }
+    }
+
+    /// Keeps its connections open, for load.
+    pub fn pooled(base: &str) -> Self {
+        Self { client: client(usize::MAX), ..Self::new(base) }
     }
 
     pub fn with_key(&self, key: &str) -> Self {

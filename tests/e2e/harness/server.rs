@@ -215,7 +215,9 @@ fn serve<'a>(
     processes: bool,
 ) -> &'a mut Command {
     let log = File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
-    command.current_dir(folder).env("FAREBOX_LOG", "debug").stderr(log);
+    // The benchmarks run at the level that ships.
+    let level = if cfg!(debug_assertions) { "debug" } else { "info" };
+    command.current_dir(folder).env("FAREBOX_LOG", level).stderr(log);
     command.args(["serve", "--data", "data", "--config", "config.toml", "--listen", listen]);
     command.args(processes.then_some("--processes"))
 }
