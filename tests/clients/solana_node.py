@@ -7,6 +7,7 @@ set up and read accounts.
 import base64
 import json
 import struct
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from solders.account import Account
@@ -23,6 +24,7 @@ USDC = Pubkey.from_string("4zMMC9srt5Ri5X14GAgXhaHii3GnPAEERYPJgZJDncDU")
 
 svm = LiteSVM()
 landed = {}
+skipped_secs = []
 
 
 def put(address, data):
@@ -100,6 +102,7 @@ def tokens(owner):
 METHODS = {
     "getGenesisHash": lambda: GENESIS,
     "getSlot": lambda *_: len(landed),
+    "getBlockTime": lambda _: int(time.time()) + sum(skipped_secs),
     "getAccountInfo": account_info,
     "getLatestBlockhash": lambda *_: in_context({"blockhash": str(svm.latest_blockhash()), "lastValidBlockHeight": 150}),
     "isBlockhashValid": lambda blockhash, _: in_context(blockhash == str(svm.latest_blockhash())),
@@ -109,6 +112,7 @@ METHODS = {
     "getSignaturesForAddress": history,
     "getTransaction": lambda name, _: landed.get(name),
     "testAirdrop": lambda address: error_of(svm.airdrop(Pubkey.from_string(address), 10**9)),
+    "testSkip": lambda secs: skipped_secs.append(secs) or svm.expire_blockhash(),
     "testFund": fund,
     "testTokens": tokens,
     "testClose": lambda owner: svm.set_account(token_account(owner), Account(0, b"", Pubkey.default())),

@@ -191,7 +191,14 @@ async fn a_payment_is_worthless_on_another_farebox() {
 
 #[tokio::test]
 async fn a_challenge_stays_under_8_kib() {
-    let m = Market::open().await;
+    let network = |n| {
+        format!(
+            "[[networks]]\nid = 'eip155:{}'\nfacilitator = 'http://127.0.0.1'\nasset = '{USDC}'\nname = '{}'\nversion = '2'\n",
+            u64::MAX - n,
+            "n".repeat(31)
+        )
+    };
+    let m = Market::with(&(0..8).map(network).collect::<String>()).await;
     assert!(
         m.try_list(json!({"description": "d".repeat(5_000)}))
             .await
@@ -199,12 +206,12 @@ async fn a_challenge_stays_under_8_kib() {
             .contains("description")
     );
     assert!(
-        m.try_list(json!({"rails": vec!["ledger"; 9]}))
+        m.try_list(json!({"rails": vec!["ledger"; 17]}))
             .await
             .fails(400, "invalid_request")
             .contains("rails")
     );
-    let url = m.list(json!({"description": "\"".repeat(500)})).await;
+    let url = m.list(json!({"description": "\"".repeat(500), "flow": "authorization"})).await;
     let long = format!("{url}/{}?{}", "p".repeat(1_400), "q".repeat(10_000));
     assert!(
         m.buyer.api.at(Method::GET, &long).answer().await.header("payment-required").unwrap().len()

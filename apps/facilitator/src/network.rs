@@ -15,6 +15,9 @@ use serde::de::DeserializeOwned;
 
 use crate::store::{Change, Payment, Store};
 
+/// A payment that ends sooner could expire on its way into a block.
+const MIN_LIFE_SECS: u64 = 6;
+
 /// The transaction that paid, or why none did.
 pub type Verdict = Result<String, Refusal>;
 
@@ -99,6 +102,10 @@ impl Site {
         let parsed =
             key.read().and_then(|text| text.parse().map_err(|error| format!("{key:?}: {error}")));
         Ok(parsed.map_err(|problem| format!("the relayer key of {}: {problem}", self.id()))?)
+    }
+
+    pub fn check_time(&self, transfer: &Transfer) -> Result<(), Refusal> {
+        Ok(transfer.check_time(self.context.clock.wall_ms() as u64 / 1000, MIN_LIFE_SECS)?)
     }
 
     pub async fn payment(&self, id: SettlementId) -> Result<Option<Payment>, StoreError> {

@@ -17,8 +17,6 @@ use crate::network::{Network, Order, Refusal, Verdict};
 
 /// How many requests are worked on at once for each kind of asker.
 const MAX_AT_ONCE: usize = 1024;
-/// A payment that ends sooner could expire on its way into a block.
-const MIN_LIFE_SECS: u64 = 6;
 const UNKNOWN_PAYEE: &str = "unknown_payee";
 
 pub type Reply = (StatusCode, Value);
@@ -61,7 +59,7 @@ impl Service {
             if network.site().payment(order.transfer.settlement_id()).await?.is_some() {
                 return Err(Refusal::duplicate());
             }
-            self.check_time(&order)?;
+            network.site().check_time(&order.transfer)?;
             let verified =
                 timeout(self.context.config.x402.chain_deadline(), network.verify(&order)).await;
             verified
@@ -84,10 +82,10 @@ impl Service {
     pub async fn settle(&self, asker: Asker, body: &[u8]) -> Reply {
         let settle = |network: Arc<dyn Network>, order: Order| async move {
             let (id, digest) = (order.transfer.settlement_id(), order.transfer.digest());
-            match network.site().payment(id).await?.map(|payment| payment.verdict(digest)) {
-                Some(Some(verdict)) => return verdict,
-                Some(None) => {}
-                None => self.check_time(&order)?,
+            if let Some(verdict) =
+                network.site().payment(id).await?.and_then(|known| known.verdict(digest))
+            {
+                return verdict;
             }
             let deadline = self.context.config.x402.chain_deadline();
             if let Ok(verdict) = timeout(deadline, network.clone().settle(order)).await {
@@ -173,7 +171,8 @@ impl Service {
             .iter()
             .find(|network| network.site().id() == terms.network && echo.network == terms.network);
         let (network, transfer) = network.zip(transfer).ok_or(Reason::InvalidNetwork)?;
-        if !is_configured(network.as_ref(), &terms) {
+        let known = network.site().payment(transfer.settlement_id()).await?.is_some();
+        if !is_configured(network.as_ref(), &terms, known) {
             return Err(Reason::InvalidRequirements.into());
         }
         transfer.check_terms(&terms)?;
@@ -191,19 +190,16 @@ impl Service {
         }
         Ok((network.clone(), Order { transfer, terms }))
     }
-
-    fn check_time(&self, order: &Order) -> Result<(), Refusal> {
-        Ok(order.transfer.check_time(self.context.clock.wall_ms() as u64 / 1000, MIN_LIFE_SECS)?)
-    }
 }
 
-/// Whether `terms` name this network's asset, with its domain or our fee payer.
-fn is_configured(network: &dyn Network, terms: &Requirements) -> bool {
+/// Whether `terms` name this network's asset, with its domain or our fee payer. A `known` payment
+/// may name a fee payer that we used to have.
+fn is_configured(network: &dyn Network, terms: &Requirements, known: bool) -> bool {
     let config = &network.site().chain.config;
     let extra = |key: &str, value: &str| terms.extra.get(key).is_some_and(|given| given == value);
     config.family.address(&terms.asset).is_ok_and(|asset| asset == config.asset)
         && match &config.domain {
             Some((name, version)) => extra("name", name) && extra("version", version),
-            None => extra("feePayer", &network.relayer()),
+            None => known || extra("feePayer", &network.relayer()),
         }
 }

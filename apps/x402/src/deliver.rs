@@ -69,7 +69,7 @@ impl Flow {
         let now = self.now();
         let event = match report.delivered {
             true => Event::Deliver { attempt: report.attempt },
-            false => self.failure(&claim, report.attempt)?,
+            false => self.failure(&claim, report.attempt),
         };
         let answer = report.answer.as_ref().filter(|answer| {
             report.delivered
@@ -95,14 +95,14 @@ impl Flow {
             _ if call == 0 || claim.progress.call != call => return Ok(None),
             (Payment::Dispatched, Delivery::Leased) => Event::Doubt,
             (Payment::Settled | Payment::Unsent, Delivery::Leased | Delivery::Lapsed) => {
-                self.failure(&claim, claim.progress.attempts)?
+                self.failure(&claim, claim.progress.attempts)
             }
             _ => return Ok(None),
         };
         self.advance(claim, event).await.map(Some)
     }
 
-    fn failure(&self, claim: &Claim, attempt: u32) -> Result<Event, Unavailable> {
-        Ok(Event::Fail { attempt, voidable: self.backend(&claim.network)?.can_void() })
+    fn failure(&self, claim: &Claim, attempt: u32) -> Event {
+        Event::Fail { attempt, voidable: self.can_void(claim) }
     }
 }

@@ -70,18 +70,25 @@ impl Flow {
     /// The second phase: gives the money to the payee for a delivery, or back to the payer.
     /// The claim's state already says which, so this is safe to repeat.
     pub async fn close(&self, claim: Claim) -> Result<Claim, Stop> {
-        let backend = self.backend(&claim.network)?;
         match (claim.progress.payment, claim.progress.delivery) {
-            (Payment::Settled, Delivery::Delivered) => backend.confirm(&claim).await?,
-            (Payment::Voiding, _) => backend.void(&claim).await?,
+            (Payment::Settled, Delivery::Delivered) if !self.can_void(&claim) => {}
+            (Payment::Settled, Delivery::Delivered) => {
+                self.backend(&claim.network)?.confirm(&claim).await?
+            }
+            (Payment::Voiding, _) => self.backend(&claim.network)?.void(&claim).await?,
             _ => return Ok(claim),
         }
         self.advance(claim, Event::Close).await
     }
 
+    /// A chain that has left the config cannot void either, so its claims still end.
+    pub fn can_void(&self, claim: &Claim) -> bool {
+        self.backend(&claim.network).is_ok_and(|backend| backend.can_void())
+    }
+
     /// Stops waiting for a buyer to redeem: refunds the payment, or flags it as owed.
     pub async fn give_up(&self, claim: Claim) -> Result<Claim, Stop> {
-        let voidable = self.backend(&claim.network)?.can_void();
+        let voidable = self.can_void(&claim);
         let claim = match claim.progress.delivery {
             Delivery::Leased if claim.progress.lease_until_ms <= self.now().steady_ms => {
                 self.advance(claim, Event::Lapse).await?

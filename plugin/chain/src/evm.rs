@@ -130,10 +130,16 @@ impl Chain {
         Ok((!spent).then(|| height.to()))
     }
 
-    /// What became of an authorization that was unspent at the block `seen`.
-    pub async fn evm_fate(&self, signed: &Authorization, seen: u64) -> Result<Fate, RpcError> {
+    /// What became of an authorization that was unspent at the block `seen`, as of the block `head`.
+    /// Naming that block makes a node that lags fail, instead of answering for an older one.
+    pub async fn evm_fate(
+        &self,
+        signed: &Authorization,
+        seen: u64,
+        head: Value,
+    ) -> Result<Fate, RpcError> {
         let rpc = self.rpc().await?;
-        let head = rpc.block(json!("latest")).await?;
+        let head = rpc.block(head).await?;
         let confirmed = head.number.saturating_sub(U64::from(self.config.confirmations - 1));
         // Asked by number, so that the state and the time below are of the same chain.
         if !self.is_spent(signed, json!(head.number)).await? {

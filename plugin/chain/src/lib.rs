@@ -91,7 +91,7 @@ impl Chain {
     ) -> Result<Option<Sighting>, RpcError> {
         let height = match transfer {
             Transfer::Evm(transfer) => self.unspent_at(&transfer.authorization).await?,
-            Transfer::Solana(_) => Some(self.slot().await?),
+            Transfer::Solana(_) => Some(self.rpc().await?.slot().await?),
         };
         Ok(height.map(|height| Sighting { height, wall_ms }))
     }
@@ -105,7 +105,9 @@ impl Chain {
         wall_ms: i64,
     ) -> Result<Fate, RpcError> {
         match transfer {
-            Transfer::Evm(transfer) => self.evm_fate(&transfer.authorization, seen.height).await,
+            Transfer::Evm(transfer) => {
+                self.evm_fate(&transfer.authorization, seen.height, "latest".into()).await
+            }
             Transfer::Solana(payment) => self.solana_fate(payment, seen, hint, wall_ms).await,
         }
     }

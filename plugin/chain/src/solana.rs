@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use farebox_kit::config::ChainConfig;
 use farebox_wire::{
-    solana::{Key, Payment, TOKEN_PROGRAMS, Transaction},
+    solana::{Key, Payment, TOKEN_PROGRAMS, TokenTransfer, Transaction},
     x402::Reason,
 };
 use serde::Deserialize;
@@ -11,12 +11,17 @@ use serde_json::{Value, json};
 
 use crate::{Chain, Fate, Rpc, RpcError, Sighting};
 
-/// A blockhash lasts about a minute. After this long, "not valid" cannot mean "too new for this node".
+/// A blockhash lasts about a minute. Once the chain is this far on, "not valid" cannot mean "too new
+/// for this node".
 const SURELY_OLD_MS: i64 = 120_000;
+/// Most transactions land sooner, and cost no calls about their expiry.
+const LOOK_AFTER_MS: i64 = 2_000;
 /// How many of the payer's transactions are searched for a payment.
 const MAX_HISTORY: usize = 200;
 const MINT_DECIMALS_AT: usize = 44;
 const ACCOUNT_AMOUNT_AT: usize = 64;
+const ACCOUNT_STATE_AT: usize = 108;
+const INITIALIZED: u8 = 1;
 
 /// The `errorReason` for a transaction whose blockhash ran out.
 pub const EXPIRED: &str = "invalid_exact_svm_transaction_expired";
@@ -24,7 +29,13 @@ pub const EXPIRED: &str = "invalid_exact_svm_transaction_expired";
 /// An answer that comes with its slot.
 #[derive(Deserialize)]
 pub struct InContext<T> {
+    pub context: AtSlot,
     pub value: T,
+}
+
+#[derive(Deserialize)]
+pub struct AtSlot {
+    pub slot: u64,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +48,14 @@ impl Account {
     fn field<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
         let is_token = self.owner.parse().is_ok_and(|owner| TOKEN_PROGRAMS.contains(&owner));
         STANDARD.decode(&self.data.0).ok().filter(|_| is_token)?.get(at..)?.first_chunk().copied()
+    }
+
+    /// Whether it is an unfrozen account that `transfer` can draw on by its owner's signature.
+    pub fn is_source_of(&self, transfer: &TokenTransfer) -> bool {
+        self.owner.parse() == Ok(transfer.program)
+            && [self.field(0), self.field(32)]
+                == [Some(transfer.mint.0), Some(transfer.authority.0)]
+            && self.field(ACCOUNT_STATE_AT) == Some([INITIALIZED])
     }
 
     /// None if it is not a token account.
@@ -64,18 +83,27 @@ impl Rpc {
         Ok(self.call::<InContext<_>>("getAccountInfo", params).await?.value)
     }
 
-    /// Whether a transaction that was seen at `seen_ms` can no longer land.
-    pub async fn has_expired(
+    /// A slot by which a transaction that was seen at `seen_ms` could no longer land, if there is
+    /// one. Only a node that has reached that slot can say that it never did.
+    pub async fn expired_by(
         &self,
         transaction: &Transaction,
         seen_ms: i64,
         wall_ms: i64,
-    ) -> Result<bool, RpcError> {
-        if wall_ms - seen_ms < SURELY_OLD_MS {
-            return Ok(false);
+    ) -> Result<Option<u64>, RpcError> {
+        if wall_ms - seen_ms < LOOK_AFTER_MS {
+            return Ok(None);
         }
-        let params = json!([transaction.blockhash().to_string(), {"commitment": "confirmed"}]);
-        Ok(!self.call::<InContext<bool>>("isBlockhashValid", params).await?.value)
+        let slot = self.slot().await?;
+        let chain_secs: i64 = self.call("getBlockTime", json!([slot])).await?;
+        let params = json!([transaction.blockhash().to_string(), {"commitment": "confirmed", "minContextSlot": slot}]);
+        let old = chain_secs.saturating_mul(1000) - seen_ms >= SURELY_OLD_MS;
+        Ok((old && !self.call::<InContext<bool>>("isBlockhashValid", params).await?.value)
+            .then_some(slot))
+    }
+
+    pub(crate) async fn slot(&self) -> Result<u64, RpcError> {
+        self.call("getSlot", json!([{"commitment": "confirmed"}])).await
     }
 }
 
@@ -92,10 +120,6 @@ pub(crate) async fn check(rpc: &Rpc, config: &ChainConfig) -> Result<(), RpcErro
 }
 
 impl Chain {
-    pub(crate) async fn slot(&self) -> Result<u64, RpcError> {
-        self.rpc().await?.call("getSlot", json!([{"commitment": "confirmed"}])).await
-    }
-
     /// A transaction is named by its fee payer's signature, which we may not know. It is then
     /// looked for among those of the payer's token account.
     pub(crate) async fn solana_fate(
@@ -110,9 +134,9 @@ impl Chain {
             return Ok(landed(rpc, hint, payment, seen).await?.unwrap_or(Fate::Unspent));
         }
         // Asked first, so that it cannot land between the search and the verdict.
-        let expired = rpc.has_expired(&payment.0, seen.wall_ms, wall_ms).await?;
+        let expired = rpc.expired_by(&payment.0, seen.wall_ms, wall_ms).await?;
         let source = payment.transfer().map(|transfer| transfer.source.to_string());
-        let params = json!([source, {"limit": MAX_HISTORY, "commitment": "confirmed"}]);
+        let params = json!([source, {"limit": MAX_HISTORY, "commitment": "confirmed", "minContextSlot": expired.unwrap_or(seen.height)}]);
         let mut history: Vec<Listed> = rpc.call("getSignaturesForAddress", params).await?;
         history.retain(|listed| listed.slot > seen.height);
         for listed in history.iter().rev() {
@@ -120,7 +144,7 @@ impl Chain {
                 return Ok(fate);
             }
         }
-        Ok(if expired && history.len() < MAX_HISTORY {
+        Ok(if expired.is_some() && history.len() < MAX_HISTORY {
             Fate::Dead { reason: EXPIRED }
         } else {
             Fate::Unspent

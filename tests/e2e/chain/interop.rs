@@ -128,9 +128,9 @@ async fn x402_express_settles_through_our_facilitator_and_x402conf_passes() {
     let m = anvil.market(&anvil.own(&anvil.api.base)).await;
     let facilitator = format!("{}/facilitator", m.farebox.admin.base);
     let mut express = script("express_seller.js");
-    express.env("FACILITATOR", &facilitator).env("PAY_TO", m.seller.signer.address().to_string());
+    express.arg(&facilitator).arg(m.seller.signer.address().to_string());
     let express = Process::start(&mut express).await.unwrap();
-    let result = stock_client("x402_fetch.js", &m.buyer, &express.url).await;
+    let result = stock_client("x402_fetch.js", &m.buyer, &format!("{}/0", express.url)).await;
     assert_eq!(json!([result["status"], result["receipt"]["success"]]), json!([200, true]));
     anvil.has_sold(&m, 1).await;
 

@@ -188,3 +188,22 @@ async fn five_hundred_payments_through_a_kill_and_a_reorg_are_each_on_chain_once
         m.upstream.count()
     );
 }
+
+#[tokio::test]
+async fn a_node_that_lags_for_a_while_does_not_turn_a_payment_into_a_refusal() {
+    let (anvil, relay, m) = behind_a_relay("").await;
+    let (before, mut lag) =
+        (anvil.api.node("eth_getBlockByNumber", json!(["latest", false])).await, 12);
+    relay.rule(move |call, body| {
+        let result = match call {
+            "eth_getBlockByNumber" if body["params"][0] == "latest" => before.clone(),
+            "eth_getBlockByNumber" | "eth_getTransactionReceipt" if lag > 0 => {
+                (Value::Null, lag -= 1).0
+            }
+            _ => return Reaction::Pass,
+        };
+        Reaction::Say(200, json!({"jsonrpc": "2.0", "id": 1, "result": result}).to_string())
+    });
+    m.buyer.buy(&m.url).await.paid();
+    assert_eq!(anvil.relayed().await, 1);
+}

@@ -145,3 +145,33 @@ async fn through_the_official_facilitator_a_lost_reply_is_found_on_chain_and_a_r
         m.buyer.api.anonymous().at(Method::POST, &m.url).header("payment-signature", sent.header());
     replay.body("a question").answer().await.is_spent(&m.upstream.settlements()[1]);
 }
+
+#[tokio::test]
+async fn a_transaction_that_never_lands_is_refused_only_once_the_chain_has_left_it_behind() {
+    let node = Node::start().await;
+    let relay = Relay::to(&node.process.url).await;
+    let mut m = node
+        .market(&format!(
+            "{RECONCILE_OFTEN}facilitator_timeout_ms = 3000\n{}",
+            node.own(&relay.url)
+        ))
+        .await;
+    node.api.node("testFund", json!([address(&m.seller), 0])).await;
+    relay.on("sendTransaction", Reaction::Say(502, String::new()));
+    assert_eq!(node.buy(&m, &m.url).await["status"], 503);
+    // Neither a new fee payer nor a blockhash that the node does not know decides it.
+    m.farebox.kill().await;
+    std::fs::write(
+        node.keys.path().join("key"),
+        json!([[1; 32], Keypair::from_seed([1; 32]).key().0].concat()).to_string(),
+    )
+    .unwrap();
+    m.farebox.restart().await;
+    node.api.node("testSkip", json!([0])).await;
+    let looks = relay.count("getBlockTime");
+    until("more looks", || relay.count("getBlockTime") > looks + 3).await;
+    assert_eq!(doubts(&m).await.len(), 1);
+    node.api.node("testSkip", json!([200])).await;
+    rows(&m, 1, "payment = 'refused' AND reason LIKE '%expired'").await;
+    node.has_sold(&m, 0).await;
+}

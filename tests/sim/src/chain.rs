@@ -53,7 +53,7 @@ impl Backend for Link {
     async fn inquire(&self, claim: &Claim, _: bool) -> Movement {
         let (world, id) = (self.world.clone(), claim.id);
         let transfer = async move {
-            if id.0[0] < 16 {
+            if id.0[0] < 48 {
                 return Ok(Movement::Refused { reason: "insufficient_funds".into() });
             }
             world.on_chain.lock().insert(id);

@@ -16,13 +16,13 @@ pub struct Job {
     pub deploys: bool,
     /// It gets a transaction to itself.
     pub alone: bool,
-    /// An earlier transaction is known to have left it unspent.
-    pub retried: bool,
+    /// Set once a transaction of ours has left it unspent: the block at which that one was made.
+    pub first_seen: Option<u64>,
 }
 
 impl Job {
     pub fn new(transfer: SignedTransfer) -> Self {
-        Self { transfer, deploys: false, alone: false, retried: false }
+        Self { transfer, deploys: false, alone: false, first_seen: None }
     }
 
     pub fn record(&self, transaction: String) -> Payment {

@@ -2,8 +2,8 @@
 
 use alloy_primitives::{Bytes, U64};
 use alloy_sol_types::SolCall;
-use farebox_chain::{Rpc, RpcError, abi};
-use farebox_wire::{eip1559::Call, evm};
+use farebox_chain::{Fate, Rpc, RpcError, abi};
+use farebox_wire::{eip1559::Call, evm, transfer::Transfer};
 use serde_json::{Value, json};
 
 use super::{
@@ -12,12 +12,16 @@ use super::{
     job::{Job, calldata},
     relayer::{FIRST_POLL, MAX_BATCH, Relayer},
 };
-use crate::{network::Refusal, store::Change};
+use crate::{
+    network::{Refusal, Verdict},
+    store::Change,
+};
 
 /// Covers a balance that is zero by the time of the block, and so dearer to write.
-const SPARE_GAS_EACH: u64 = 20_000;
-const MAX_GAS_EACH: u64 = 150_000;
-const MAX_SIMULATIONS: usize = 3;
+const SPARE_GAS: u64 = 20_000;
+/// Nodes commonly refuse a transaction that could cost more than one coin.
+const MAX_TRANSACTION_WEI: u64 = 1_000_000_000_000_000_000;
+const MAX_TRANSACTION_GAS: u64 = 12_000_000;
 
 /// What a transaction should offer now, in wei for each unit of gas.
 pub struct Fees {
@@ -70,11 +74,10 @@ impl Relayer {
             self.can_batch = Some(rpc.has_code(abi::MULTICALL).await?);
         }
         for index in (0..jobs.len()).rev() {
-            let (id, digest) =
-                (jobs[index].transfer.settlement_id(), jobs[index].transfer.digest());
-            if let Some(known) = site.payment(id).await? {
-                self.answer(digest, &known.verdict(digest).unwrap_or(Err(Refusal::duplicate())));
-                jobs.remove(index);
+            if let Some(verdict) =
+                self.decided(&jobs[index]).await.unwrap_or_else(|refusal| Some(Err(refusal)))
+            {
+                self.answer(jobs.remove(index).transfer.digest(), &verdict);
             }
         }
         let count = rpc.call::<U64>("eth_getTransactionCount", json!([from, "pending"]));
@@ -86,14 +89,18 @@ impl Relayer {
                 site.id()
             )));
         }
-        let Some(gas) = self.drop_failures(rpc, jobs).await? else { return Ok(()) };
+        let Some(gas_each) = self.drop_failures(rpc, jobs).await? else { return Ok(()) };
+        let max_fee = fees.max_fee().clamp(1, cap);
+        let room = (MAX_TRANSACTION_WEI / max_fee).min(MAX_TRANSACTION_GAS) / gas_each;
+        for job in jobs.split_off(jobs.len().min(room.max(1) as usize)) {
+            self.queue.push_front(job);
+        }
 
         let ours = self.flights.iter().filter(|flight| flight.relayer == from);
         let nonce = ours.map(|flight| flight.call.nonce + 1).fold(count.to(), u64::max);
         let (to, data) = calldata(site.chain.token(), jobs, jobs.len() > 1);
-        let (chain_id, max_fee) =
-            (evm::chain_id(site.id()).unwrap_or_default(), fees.max_fee().min(cap));
-        let gas = gas + gas / 10 + SPARE_GAS_EACH * jobs.len() as u64;
+        let (chain_id, gas) =
+            (evm::chain_id(site.id()).unwrap_or_default(), gas_each * jobs.len() as u64);
         let call = Call { chain_id, nonce, tip: fees.tip.min(max_fee), max_fee, gas, to, data };
         let mut flight = Flight::new(&self.signer, call, jobs.clone(), fees.block);
         let hash = flight.hash();
@@ -105,36 +112,50 @@ impl Relayer {
         Ok(())
     }
 
-    /// Refuses the jobs that would revert, and gives the gas for the rest, if any are left.
+    /// The answer for a job that must not be sent.
+    async fn decided(&self, job: &Job) -> Result<Option<Verdict>, Refusal> {
+        if let Some(known) = self.site.payment(job.transfer.settlement_id()).await? {
+            return known.verdict(job.transfer.digest()).map(Some).ok_or_else(Refusal::duplicate);
+        }
+        // Its first transaction made it public, so someone else may have sent it since.
+        if let Some(seen) = job.first_seen
+            && let Fate::Paid { transaction } =
+                self.site.chain.evm_fate(&job.transfer.authorization, seen, json!("latest")).await?
+        {
+            let payments = vec![job.record(transaction.clone()).ended(None)];
+            self.site.write(Change { payments, ..Change::default() }).await?;
+            return Ok(Some(Ok(transaction)));
+        }
+        self.site.check_time(&Transfer::Evm(job.transfer.clone())).map(|()| None)
+    }
+
+    /// Refuses the jobs that would revert, and gives gas enough for any one of the rest.
     async fn drop_failures(
         &mut self,
         rpc: &Rpc,
         jobs: &mut Vec<Job>,
     ) -> Result<Option<u64>, Refusal> {
-        let failed = Refusal::invalid(SIMULATION_FAILED);
-        for _ in 0..MAX_SIMULATIONS {
-            if jobs.is_empty() {
-                return Ok(None);
-            }
-            // Estimated with no failure allowed, or it would find the gas at which some run out.
-            match rpc.call::<U64>("eth_estimateGas", self.simulation(jobs, false)).await {
-                Ok(gas) if gas.to::<u64>() <= MAX_GAS + MAX_GAS_EACH * jobs.len() as u64 => {
-                    return Ok(Some(gas.to()));
-                }
-                Err(error) if !error.is_revert() => return Err(error.into()),
-                _ if jobs.len() == 1 => return Err(failed),
-                _ => {}
-            }
+        let failed = Err(Refusal::invalid(SIMULATION_FAILED));
+        if jobs.len() > 1 {
             let returned: Bytes = rpc.call("eth_call", self.simulation(jobs, true)).await?;
             let mut outcomes =
                 abi::aggregate3Call::abi_decode_returns(&returned).unwrap_or_default().into_iter();
             for job in
                 jobs.extract_if(.., |_| outcomes.next().is_some_and(|outcome| !outcome.success))
             {
-                self.answer(job.transfer.digest(), &Err(failed.clone()));
+                self.answer(job.transfer.digest(), &failed);
             }
         }
-        self.queue.extend(jobs.drain(..).map(|job| Job { alone: true, ..job }));
+        // One stands for all: they are alike, and each costs less in a batch than alone.
+        while !jobs.is_empty() {
+            match rpc.call::<U64>("eth_estimateGas", self.simulation(&jobs[..1], false)).await {
+                Ok(gas) if gas <= U64::from(MAX_GAS) => {
+                    return Ok(Some(gas.to::<u64>() * 11 / 10 + SPARE_GAS));
+                }
+                Err(error) if !error.is_revert() => return Err(error.into()),
+                _ => self.answer(jobs.remove(0).transfer.digest(), &failed),
+            }
+        }
         Ok(None)
     }
 

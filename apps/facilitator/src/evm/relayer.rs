@@ -128,6 +128,12 @@ impl Relayer {
         waiting.push(reply);
     }
 
+    /// Queues a job again. Whoever asks about it meanwhile waits for this copy.
+    pub fn requeue(&mut self, job: Job) {
+        self.waiting.entry(job.transfer.digest()).or_default();
+        self.queue.push_back(job);
+    }
+
     pub fn answer(&mut self, digest: [u8; 32], verdict: &Verdict) {
         for reply in self.waiting.remove(&digest).into_iter().flatten() {
             let _ = reply.send(verdict.clone());

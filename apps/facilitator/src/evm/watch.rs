@@ -110,7 +110,9 @@ impl Relayer {
 
     pub async fn send(&self, rpc: &Rpc, flight: &mut Flight) {
         let sent = rpc.call::<Value>("eth_sendRawTransaction", json!([flight.raw])).await;
-        let error = sent.err().filter(|error| !error.says(&["known", "already", "nonce too low"]));
+        let error = sent
+            .err()
+            .filter(|error| !error.says(&["already", "\"known transaction", "nonce too low"]));
         flight.trying.send_at =
             Instant::now() + if error.is_some() { RESEND_FAILED } else { RESEND_ACCEPTED };
         let Some(error) = error else { return };
@@ -121,7 +123,14 @@ impl Relayer {
             return;
         }
         tracing::warn!(network, transaction, cause = %error, "a transaction was not accepted");
-        let passing = error.says(&["underpriced", "fee", "nonce", "rate", "limit", "full"]);
+        let passing = error.says(&[
+            "underpriced",
+            "base fee",
+            "nonce too high",
+            "rate limit",
+            "too many",
+            "is full",
+        ]);
         flight.trying.rejections +=
             u32::from(matches!(error, farebox_chain::RpcError::Refused { .. }) && !passing);
     }
@@ -156,16 +165,23 @@ impl Relayer {
                 Some(receipt) if receipt.pays(site.chain.token(), signed) => {
                     Fate::Paid { transaction: ours.clone() }
                 }
-                _ => site.chain.evm_fate(signed, flight.seen).await?,
+                // One that cannot be looked up must not hold back the others.
+                _ => site
+                    .chain
+                    .evm_fate(signed, flight.seen, json!(U64::from(head)))
+                    .await
+                    .unwrap_or(Fate::Unconfirmed),
             };
             let failed = |reason| job.record(ours.clone()).ended(Some(reason));
             match fate {
                 Fate::Paid { transaction } => payments.push(job.record(transaction).ended(None)),
                 Fate::Dead { reason } => payments.push(failed(reason)),
                 Fate::Unconfirmed => next.decided_at = None,
-                Fate::Unspent if job.retried => payments.push(failed("invalid_transaction_state")),
+                Fate::Unspent if job.first_seen.is_some() => {
+                    payments.push(failed("invalid_transaction_state"))
+                }
                 Fate::Unspent => {
-                    again.push(Job { alone: true, retried: true, ..job.clone() });
+                    again.push(Job { alone: true, first_seen: Some(flight.seen), ..job.clone() });
                     continue;
                 }
             }
@@ -174,7 +190,7 @@ impl Relayer {
         let forget = again.iter().map(|job| job.transfer.settlement_id()).collect();
         site.write(Change { payments: payments.clone(), forget, ..next.kept() }).await?;
         *flight = next;
-        self.queue.extend(again);
+        again.into_iter().for_each(|job| self.requeue(job));
         for payment in payments {
             payment.verdict(payment.digest).inspect(|verdict| self.answer(payment.digest, verdict));
         }

@@ -25,17 +25,26 @@ use crate::{
     store::{Change, State},
 };
 
+const MAX_CREATED_A_DAY: u32 = 100;
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const NO_ACCOUNT: &str = "invalid_exact_svm_payload_recipient_account_missing";
 
 pub struct Solana {
     site: Site,
     keypair: Keypair,
+    /// A day, and how many token accounts this process has set out to create in it.
+    created: Mutex<(i64, u32)>,
     sending: Mutex<HashMap<SettlementId, watch::Receiver<Option<Verdict>>>>,
 }
 
 impl Solana {
     pub async fn start(site: Site) -> Result<Arc<Self>, StartError> {
-        let solana = Arc::new(Self { keypair: site.key()?, sending: Mutex::default(), site });
+        let solana = Arc::new(Self {
+            keypair: site.key()?,
+            created: Mutex::default(),
+            sending: Mutex::default(),
+            site,
+        });
         solana.resume().await?;
         Ok(solana)
     }
@@ -52,7 +61,7 @@ impl Solana {
         let rpc = self.site.chain.rpc().await?;
         let (source, destination) =
             tokio::try_join!(rpc.account(transfer.source), rpc.account(transfer.destination))?;
-        if source.and_then(|source| source.tokens()) < Some(transfer.amount) {
+        if source.as_ref().and_then(|source| source.tokens()) < Some(transfer.amount) {
             return Err(Reason::InsufficientFunds.into());
         }
         if destination.is_some_and(|destination| destination.tokens().is_some()) {
@@ -62,7 +71,9 @@ impl Solana {
         let earlier = self.site.payment(creation_id(&transfer)).await?;
         let payee = FindLinkRequest { address: order.terms.pay_to.clone() };
         let created = earlier.is_some_and(|earlier| earlier.state == State::Settled);
-        if !created && self.site.context.peers.wallets.find_payee(payee).await?.known {
+        // The transfer cannot be simulated yet, so its source is checked by hand.
+        let sound = source.is_some_and(|source| source.is_source_of(&transfer));
+        if !created && sound && self.site.context.peers.wallets.find_payee(payee).await?.known {
             return Ok(false);
         }
         // It may have been created since the first look.
@@ -92,6 +103,14 @@ impl Solana {
         }
     }
 
+    fn count_creation(&self) -> Result<(), Refusal> {
+        let (today, mut created) =
+            (self.site.context.clock.wall_ms() / DAY_MS, self.created.lock());
+        *created = (today, if created.0 == today { created.1 + 1 } else { 1 });
+        let too_many = || Refusal::Unavailable("the day's token accounts have been created".into());
+        (created.1 <= MAX_CREATED_A_DAY).then_some(()).ok_or_else(too_many)
+    }
+
     async fn create_account(self: &Arc<Self>, order: &Order) -> Result<(), Refusal> {
         let (solana, (_, transfer)) = (self.clone(), parts(order)?);
         let (id, owner) = (
@@ -99,6 +118,7 @@ impl Solana {
             order.terms.pay_to.parse().map_err(|_| Reason::InvalidRequirements)?,
         );
         let create = async move {
+            solana.count_creation()?;
             let latest = solana
                 .site
                 .chain

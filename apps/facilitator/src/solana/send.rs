@@ -111,9 +111,9 @@ impl Solana {
         let (rpc, name) = (self.site.chain.rpc().await?, transaction.name());
         // Asked first, so that it cannot land between the look at its status and the verdict.
         let expired = rpc
-            .has_expired(transaction, flight.signed_ms, self.site.context.clock.wall_ms())
+            .expired_by(transaction, flight.signed_ms, self.site.context.clock.wall_ms())
             .await?;
-        if send && !expired {
+        if send && expired.is_none() {
             // Only its status counts: a send can fail and land, or succeed and be dropped.
             let _ = rpc
                 .call::<Value>(
@@ -122,14 +122,16 @@ impl Solana {
                 )
                 .await;
         }
-        let params = json!([[name], {"searchTransactionHistory": expired}]);
-        let [status] =
-            rpc.call::<InContext<[Value; 1]>>("getSignatureStatuses", params).await?.value;
+        let params = json!([[name], {"searchTransactionHistory": expired.is_some()}]);
+        let InContext { context, value: [status] } =
+            rpc.call::<InContext<[Value; 1]>>("getSignatureStatuses", params).await?;
         let failure = match status["confirmationStatus"].as_str() {
             Some("confirmed" | "finalized") => {
                 (!status["err"].is_null()).then_some("invalid_transaction_state")
             }
-            None if expired && status.is_null() => Some(EXPIRED),
+            None if status.is_null() && expired.is_some_and(|slot| slot <= context.slot) => {
+                Some(EXPIRED)
+            }
             _ => return Ok(None),
         };
         let payment =

@@ -45,6 +45,8 @@ struct Evidence {
     request: String,
     verified_payer: Option<String>,
     seen: Option<Sighting>,
+    /// Whether it was made for our own facilitator, which the config may since have changed.
+    own: bool,
 }
 
 /// A claim's evidence, read.
@@ -124,7 +126,15 @@ impl ChainBackend {
                 "the facilitator refused the payment; nothing was charged",
             ));
         }
-        Ok((short, Evidence { request, verified_payer: verdict.payer, seen }))
+        Ok((
+            short,
+            Evidence {
+                request,
+                verified_payer: verdict.payer,
+                seen,
+                own: self.facilitator.is_own(),
+            },
+        ))
     }
 
     /// None without an RPC. A node that fails knows nothing.
@@ -141,7 +151,7 @@ impl ChainBackend {
     /// since it may be refusing a payment that it has already sent.
     async fn ask(&self, case: &Case, first: bool) -> Movement {
         let Evidence { request, verified_payer, .. } = &case.evidence;
-        let own = self.facilitator.is_own();
+        let own = case.evidence.own && self.facilitator.is_own();
         let refusal =
             match self.facilitator.settle(request, &case.terms, verified_payer.as_deref()).await {
                 Told::Settled { transaction, response } => {

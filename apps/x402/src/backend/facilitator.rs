@@ -144,7 +144,7 @@ impl Facilitator {
         verified_payer: Option<&str>,
     ) -> Told {
         match self.call(Route::Settle(request)).await {
-            Ok((status, body)) => judge(status, &body, terms, verified_payer),
+            Ok((status, body)) => judge(status, &body, terms, verified_payer, self.is_own()),
             Err(NoAnswer { sent, cause }) => {
                 tracing::warn!(
                     network = terms.network,
@@ -176,7 +176,13 @@ fn is_word(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-:.".contains(&byte))
 }
 
-fn judge(status: u16, body: &[u8], terms: &Requirements, verified_payer: Option<&str>) -> Told {
+fn judge(
+    status: u16,
+    body: &[u8],
+    terms: &Requirements,
+    verified_payer: Option<&str>,
+    own: bool,
+) -> Told {
     let Some(answer) =
         object(body).and_then(|answer| serde_json::from_value::<SettleResponse>(answer).ok())
     else {
@@ -186,8 +192,9 @@ fn judge(status: u16, body: &[u8], terms: &Requirements, verified_payer: Option<
         let reason = answer.error_reason.unwrap_or_else(|| "unexpected".into());
         let clear =
             is_verdict(status) && !UNCLEAR.iter().any(|word| reason.to_lowercase().contains(word));
-        // A transaction that was sent and failed may have lost a race to one that paid.
-        return match (clear && answer.transaction.is_empty(), is_word(&reason)) {
+        // A transaction that was sent and failed may have lost a race to one that paid. Our own
+        // facilitator has looked.
+        return match (clear && (own || answer.transaction.is_empty()), is_word(&reason)) {
             (false, _) => Told::Unclear,
             (true, true) => Told::Refused { reason },
             (true, false) => {
@@ -223,6 +230,7 @@ mod tests {
             answer.to_string().as_bytes(),
             &serde_json::from_value(terms).unwrap(),
             Some("0xab"),
+            false,
         )
     }
 

@@ -93,7 +93,7 @@ pub trait Backend: Send + Sync {
     /// Whether a settled payment can still be given back.
     fn can_void(&self) -> bool;
 
-    /// Makes a delivered payment final.
+    /// Makes a delivered payment final. It is called only if [`Backend::can_void`].
     async fn confirm(&self, claim: &Claim) -> Result<(), Unavailable>;
 
     /// Gives a settled payment back. It is called only if [`Backend::can_void`].

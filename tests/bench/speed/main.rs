@@ -1,0 +1,24 @@
+//! What a payment costs. `tests/bench/run` builds the peers and runs this; `docs/performance.md`
+//! has the method.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod compare;
+#[path = "../figures.rs"]
+mod figures;
+#[allow(dead_code, unused_imports)]
+#[path = "../../e2e/harness/mod.rs"]
+mod harness;
+mod load;
+mod subject;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    for part in std::env::args().skip(1).filter(|argument| argument != "--bench") {
+        match part.as_str() {
+            "compare" => compare::run(true).await,
+            "quick" => compare::run(false).await,
+            _ => panic!("no part is named {part}; choose from compare, quick, overload and scale"),
+        }
+        println!();
+    }
+}
