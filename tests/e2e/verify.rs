@@ -15,6 +15,11 @@ async fn a_tampered_store_fails_the_audit() {
         ("ledger", "UPDATE entries SET seq = seq + 100 WHERE cause = 'deposit'", "overdraws"),
         ("ledger", "DELETE FROM audit", "audit record"),
         ("ledger", "DELETE FROM transfers", "but absent on the ledger"),
+        (
+            "ledger",
+            "INSERT INTO transfers SELECT NULL, id, state, payer, payee, amount, listing, 0 FROM transfers",
+            "more than once",
+        ),
         ("x402", "DELETE FROM settlements", "but absent and unknown on the rail"),
         ("x402", "UPDATE settlements SET payee_org = 'other'", "other parties"),
         ("x402", "UPDATE settlements SET delivery = 'failed'", "cannot be cleared and failed"),

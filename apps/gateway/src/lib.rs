@@ -97,5 +97,5 @@ async fn serve(
     if route.upstream.url == HELLO {
         return Json(hello(request.extensions().get::<Paid>())).into_response();
     }
-    forward::forward(&gateway.outbound, &route, request).await.into_response()
+    Box::pin(forward::forward(&gateway.outbound, &route, request)).await.into_response()
 }

@@ -32,7 +32,10 @@ impl App for IamApp {
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Box::new(sqlite::Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let store = Box::new(sqlite::Sqlite(
+            Db::open(&context.data_dir, sqlite::SCHEMA)?,
+            Default::default(),
+        ));
         let directory = Arc::new(Directory { store, clock: context.clock.clone() });
         admin::install_key(&directory, &context.data_dir.join("admin.key")).await?;
         Ok(Started::new(

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use farebox_kit::{
     Principal,
-    db::{Db, Schema, Sql, StoreError},
+    db::{Db, Memo, Schema, Sql, StoreError},
     page::Page,
 };
 use rusqlite::{Connection, Row, params};
@@ -13,7 +13,7 @@ use crate::store::{Key, Org, Store};
 pub const SCHEMA: Schema =
     Schema { app: "iam", migrations: &[include_str!("../migrations/0001_orgs.sql")] };
 
-pub struct Sqlite(pub Db);
+pub struct Sqlite(pub Db, pub Memo<Option<Principal>>);
 
 fn org(row: &Row<'_>) -> rusqlite::Result<Org> {
     Ok(Org {
@@ -89,7 +89,7 @@ impl Store for Sqlite {
     async fn principal(&self, sha256: [u8; 32]) -> Result<Option<Principal>, StoreError> {
         let sql = "SELECT orgs.id, keys.id, super_admin FROM keys JOIN orgs ON orgs.id = keys.org
                    WHERE sha256 = ? AND revoked_ms IS NULL";
-        self.0.read(|db| {
+        self.1.read(&self.0, sha256, |db| {
             db.one(sql, [sha256], |row| {
                 Ok(Principal {
                     org: row.get(0)?,

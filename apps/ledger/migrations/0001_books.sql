@@ -19,10 +19,11 @@ CREATE TABLE deposits (
     created_ms INTEGER NOT NULL
 ) STRICT;
 
--- One row for each settlement id. A void that arrives first leaves a row with no parties.
+-- One row for each settlement id, found through the index in ledger.index, which also serves `payer`.
+-- A void that arrives first leaves a row with no parties.
 CREATE TABLE transfers (
     seq INTEGER PRIMARY KEY,
-    id BLOB NOT NULL UNIQUE,
+    id BLOB NOT NULL,
     state TEXT NOT NULL,
     payer TEXT NOT NULL,
     payee TEXT NOT NULL,
@@ -30,8 +31,6 @@ CREATE TABLE transfers (
     listing TEXT NOT NULL,
     created_ms INTEGER NOT NULL
 ) STRICT;
-
-CREATE INDEX transfers_by_payer ON transfers (payer);
 
 -- Append-only. The entries of one cause sum to zero. `source` is the seq of a deposit when the
 -- cause is 'deposit', and of a transfer otherwise.

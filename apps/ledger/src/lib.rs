@@ -32,7 +32,7 @@ pub struct Books {
 impl Books {
     /// Opens the books in `db`, which has [`SCHEMA`].
     pub async fn open(db: Db, context: &Context) -> Result<Self, StoreError> {
-        let store = Box::new(sqlite::Sqlite(db));
+        let store = Box::new(sqlite::Sqlite::open(db).await?);
         let asset = store.asset(Address::new(rand::random()).to_string()).await?;
         Ok(Self { store, asset, context: context.clone() })
     }

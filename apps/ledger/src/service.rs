@@ -52,9 +52,8 @@ impl Ledger for Books {
     }
 
     async fn funds(&self, request: FundsRequest) -> Result<FundsReply, Unavailable> {
-        Ok(FundsReply {
-            available_micros: self.store.balance(&request.org).await?.available.micros(),
-        })
+        let funds = self.store.funds(&request.org, Usd::from_micros(request.wanted_micros)).await?;
+        Ok(FundsReply { available_micros: funds.micros() })
     }
 
     async fn hold(&self, request: HoldRequest) -> Result<TransferReply, Unavailable> {

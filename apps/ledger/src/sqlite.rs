@@ -1,11 +1,14 @@
 //! The store on SQLite.
 
+use std::{collections::HashMap, sync::Arc};
+
 use async_trait::async_trait;
 use farebox_kit::{
-    db::{Db, Schema, Sql, StoreError},
+    db::{Db, Index, Indexed, Schema, Sql, StoreError},
     page::Page,
 };
 use farebox_wire::{SettlementId, Usd};
+use parking_lot::Mutex;
 use rusqlite::{Connection, Row, params};
 
 use crate::{
@@ -17,7 +20,23 @@ use crate::{
 pub const SCHEMA: Schema =
     Schema { app: "ledger", migrations: &[include_str!("../migrations/0001_books.sql")] };
 
-pub struct Sqlite(pub Db);
+const INDEXED: Indexed = Indexed { table: "transfers", columns: &["id", "payer"] };
+const MAX_FLOORS: usize = 65_536;
+
+pub struct Sqlite(Db, Arc<Shared>);
+
+struct Shared {
+    index: Arc<Index>,
+    /// What recent payers have at least. Only a hold lowers a balance, and each one lowers this.
+    floors: Mutex<HashMap<String, Usd>>,
+}
+
+impl Sqlite {
+    pub async fn open(db: Db) -> Result<Self, StoreError> {
+        let index = Index::open(&db, INDEXED).await?;
+        Ok(Self(db, Arc::new(Shared { index, floors: Mutex::default() })))
+    }
+}
 
 /// Reads `SELECT *` by position, which costs less than by name.
 fn transfer(row: &Row<'_>) -> rusqlite::Result<Transfer> {
@@ -53,42 +72,57 @@ fn balance(db: &Connection, org: &str) -> rusqlite::Result<Balance> {
     Ok(balance?.unwrap_or_default())
 }
 
-fn execute(db: &Connection, order: Order) -> rusqlite::Result<Option<State>> {
-    let sql = "SELECT * FROM transfers WHERE id = ?";
-    let (seq, known) =
-        db.one(sql, [order.id().0], |row| Ok((row.get::<_, i64>(0)?, transfer(row)?)))?.unzip();
+fn execute(db: &Connection, shared: &Shared, order: Order) -> rusqlite::Result<Option<State>> {
+    let (id, sql) = (order.id().0, "SELECT * FROM transfers WHERE seq = ? AND id = ?");
+    let read = |seq| db.one(sql, params![seq, id], |row| Ok((seq, transfer(row)?)));
+    let (seq, known) = shared.index.find(&id, read)?.unzip();
     let before = known.as_ref().map(|known| known.state);
     let funds = order.spender().map(|org| balance(db, org)).transpose()?.unwrap_or_default();
     let Some(posting) = order.decide(known, funds.available) else { return Ok(before) };
     let Transfer { id, state, payer, payee, amount, listing, created_ms } = posting.transfer;
-    match seq {
-        Some(seq) => db.run("UPDATE transfers SET state = ? WHERE seq = ?", params![state, seq])?,
-        None => db.run(
-            "INSERT INTO transfers (id, state, payer, payee, amount, listing, created_ms) VALUES (?, ?, ?, ?, ?, ?, ?)",
-            params![id.0, state, payer, payee, amount.micros(), listing, created_ms],
-        )?,
+    let seq = match seq {
+        Some(seq) => db
+            .run("UPDATE transfers SET state = ? WHERE seq = ?", params![state, seq])
+            .map(|_| seq)?,
+        None => {
+            let sql = "INSERT INTO transfers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)";
+            db.run(sql, params![id.0, state, payer, payee, amount.micros(), listing, created_ms])?;
+            shared.index.add(db.last_insert_rowid(), &[Some(&id.0), Some(payer.as_bytes())]);
+            let mut floors = shared.floors.lock();
+            if floors.len() >= MAX_FLOORS {
+                floors.clear();
+            }
+            floors.insert(
+                payer,
+                Usd::from_micros(funds.available.micros().saturating_sub(amount.micros())),
+            );
+            db.last_insert_rowid()
+        }
     };
-    if let Some(movement) = posting.movement {
-        book(db, seq.unwrap_or(db.last_insert_rowid()), movement)?;
-    }
+    posting.movement.map(|movement| book(db, seq, movement)).transpose()?;
     Ok(Some(state))
 }
 
 fn book(db: &Connection, source: i64, movement: Movement) -> rusqlite::Result<()> {
     let micros =
         i64::try_from(movement.amount.micros()).map_err(|_| rusqlite::Error::InvalidQuery)?;
-    for ((org, account), change) in [(movement.from, -micros), (movement.to, micros)] {
-        let sql =
-            "INSERT INTO entries (cause, source, org, account, amount) VALUES (?, ?, ?, ?, ?)";
-        db.run(sql, params![movement.cause, source, org, account, change])?;
-        let changes = match account {
-            Account::Available => (org, change, 0),
-            Account::Pending => (org, 0, change),
-            Account::Outside => continue,
-        };
+    let ((from, debited), (to, credited)) = (&movement.from, &movement.to);
+    let sql = "INSERT OR FAIL INTO entries VALUES (NULL, ?1, ?2, ?3, ?4, -?7), (NULL, ?1, ?2, ?5, ?6, ?7)";
+    db.run(sql, params![movement.cause, source, from, debited, to, credited, micros])?;
+    // What `org` gains on one of its accounts.
+    let gain = |org: &String, account| {
+        micros
+            * (i64::from((org, account) == (to, *credited))
+                - i64::from((org, account) == (from, *debited)))
+    };
+    for org in [Some(from).filter(|from| *from != to && *debited != Account::Outside), Some(to)]
+        .into_iter()
+        .flatten()
+    {
+        let changes = (org, gain(org, Account::Available), gain(org, Account::Pending));
         let sql =
             "UPDATE balances SET available = available + ?2, pending = pending + ?3 WHERE org = ?1";
-        if db.run(sql, (&changes.0, changes.1, changes.2))? == 0 {
+        if db.run(sql, changes)? == 0 {
             db.run("INSERT INTO balances (org, available, pending) VALUES (?, ?, ?)", changes)?;
         }
     }
@@ -112,7 +146,10 @@ impl Store for Sqlite {
     }
 
     async fn execute(&self, order: Order) -> Result<Option<State>, StoreError> {
-        self.0.write(move |db| execute(db, order)).await
+        let shared = self.1.clone();
+        let state = self.0.write_hot(move |db| execute(db, &shared, order), |state| state).await;
+        self.1.index.tend();
+        state
     }
 
     async fn deposit(&self, deposit: Deposit) -> Result<(String, Usd), StoreError> {
@@ -128,14 +165,24 @@ impl Store for Sqlite {
         self.0.write(apply).await
     }
 
+    async fn funds(&self, org: &str, wanted: Usd) -> Result<Usd, StoreError> {
+        let floor = self
+            .1
+            .floors
+            .lock()
+            .get(org)
+            .copied()
+            .filter(|floor| wanted > Usd::ZERO && *floor >= wanted);
+        floor.map_or_else(|| Ok(self.0.read(|db| balance(db, org))?.available), Ok)
+    }
+
     async fn balance(&self, org: &str) -> Result<Balance, StoreError> {
         self.0.read(|db| balance(db, org))
     }
 
     async fn usage(&self, org: String, page: Page) -> Result<Vec<(i64, Transfer)>, StoreError> {
-        let sql = "SELECT * FROM transfers WHERE payer = ?3 AND seq < ?1 AND state IN ('pending', 'posted')
-                   ORDER BY seq DESC LIMIT ?2";
-        self.0.page(sql, page, Some(org), transfer).await
+        let sql = "SELECT * FROM transfers WHERE seq = ? AND payer = ? AND state IN ('pending', 'posted')";
+        self.1.index.page((1, org), sql, page, transfer).await
     }
 
     async fn audit(&self, page: Page) -> Result<Vec<(i64, AuditRecord)>, StoreError> {

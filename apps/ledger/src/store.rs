@@ -14,6 +14,8 @@ pub trait Store: Send + Sync {
     async fn execute(&self, order: Order) -> Result<Option<State>, StoreError>;
     /// Applies a deposit unless its ref is known. Returns the org and amount that the ref has.
     async fn deposit(&self, deposit: Deposit) -> Result<(String, Usd), StoreError>;
+    /// What `org` can spend or, if that covers `wanted`, any amount between the two.
+    async fn funds(&self, org: &str, wanted: Usd) -> Result<Usd, StoreError>;
     async fn balance(&self, org: &str) -> Result<Balance, StoreError>;
     /// The transfers that `org` has paid or is paying.
     async fn usage(&self, org: String, page: Page) -> Result<Vec<(i64, Transfer)>, StoreError>;

@@ -42,7 +42,10 @@ impl App for MarketplaceApp {
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Box::new(sqlite::Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let store = Box::new(sqlite::Sqlite(
+            Db::open(&context.data_dir, sqlite::SCHEMA)?,
+            Default::default(),
+        ));
         let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
         let catalogue = Arc::new(Catalogue { store, mcp, importing, context: context.clone() });
         Ok(Started::new(
@@ -55,7 +58,8 @@ impl App for MarketplaceApp {
 #[async_trait]
 impl Marketplace for Catalogue {
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
-        let listing = self.store.get(&request.listing).await?.filter(|listing| !listing.deleted);
+        let listing =
+            self.store.for_sale(&request.listing).await?.filter(|listing| !listing.deleted);
         Ok(PriceReply { price: listing.map(|listing| listing.price(&request.method)) })
     }
 
@@ -63,7 +67,7 @@ impl Marketplace for Catalogue {
         &self,
         request: FindUpstreamRequest,
     ) -> Result<FindUpstreamReply, Unavailable> {
-        let listing = self.store.get(&request.listing).await?;
+        let listing = self.store.for_sale(&request.listing).await?;
         // A tool is reached only over MCP, where its arguments are checked.
         let route = listing.filter(|listing| listing.terms.tool.is_none());
         Ok(FindUpstreamReply { upstream: route.and_then(|listing| listing.terms.upstream()) })

@@ -1,8 +1,10 @@
 //! The store on SQLite.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use farebox_kit::{
-    db::{Db, Schema, Sql, StoreError},
+    db::{Db, Memo, Schema, Sql, StoreError},
     page::Page,
 };
 use farebox_plane::SearchRequest;
@@ -19,7 +21,7 @@ use crate::{
 pub const SCHEMA: Schema =
     Schema { app: "marketplace", migrations: &[include_str!("../migrations/0001_listings.sql")] };
 
-pub struct Sqlite(pub Db);
+pub struct Sqlite(pub Db, pub Memo<Option<Arc<Listing>>>);
 
 impl ToSql for Terms {
     fn to_sql(&self, slot: Assign<'_>) -> rusqlite::Result<()> {
@@ -106,6 +108,15 @@ impl Store for Sqlite {
 
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError> {
         self.0.read(|db| db.one("SELECT * FROM listings WHERE id = ?", [id], listing))
+    }
+
+    async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError> {
+        let lean = |row: &Row<'_>| {
+            let mut listing = listing(row)?;
+            listing.terms.tool.iter_mut().for_each(|tool| drop(tool.input_schema.take()));
+            Ok(Arc::new(listing))
+        };
+        self.1.read(&self.0, id, |db| db.one("SELECT * FROM listings WHERE id = ?", [id], lean))
     }
 
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Listing)>, StoreError> {

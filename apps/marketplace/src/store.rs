@@ -1,5 +1,7 @@
 //! What the app keeps.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_plane::SearchRequest;
@@ -22,6 +24,8 @@ pub trait Store: Send + Sync {
     async fn replace(&self, listing: Listing) -> Result<bool, StoreError>;
     /// Finds deleted listings too.
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError>;
+    /// Like [`Store::get`], for each request to a listing. It leaves out a tool's schema.
+    async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError>;
     /// The newest listing with this tool name, deleted or not.
     async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError>;
     /// An org's live tools.

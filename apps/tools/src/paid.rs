@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::request::Parts;
 use farebox_kit::{
-    ApiError, Principal, outbound,
+    ApiError, Principal, identity, outbound,
     settle::{Admission, HandOver, Lease},
 };
 use farebox_plane::{
@@ -46,6 +46,7 @@ impl Tools {
             url: tool_url(&tool.name),
             body_digest: Sha256::digest(canonical.to_string()).to_vec(),
             payment: payment.map(|payment| encode_header(&payment.to_string())),
+            client: identity::client(&call.head.headers, true),
             ..SettleRequest::default()
         };
         farebox_mcp::schema::check_arguments(tool.input_schema, canonical).await?;

@@ -34,7 +34,10 @@ impl App for WalletsApp {
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Box::new(sqlite::Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let store = Box::new(sqlite::Sqlite(
+            Db::open(&context.data_dir, sqlite::SCHEMA)?,
+            Default::default(),
+        ));
         let registry = Arc::new(Registry { store, clock: context.clock.clone() });
         Ok(Started::new(
             operation::routes(&registry, api::operations()),

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use farebox_kit::{
-    db::{Db, Schema, Sql, StoreError},
+    db::{Db, Memo, Schema, Sql, StoreError},
     page::Page,
 };
 use rusqlite::{Connection, Row, params};
@@ -12,7 +12,13 @@ use crate::store::{Added, Store, Wallet};
 pub const SCHEMA: Schema =
     Schema { app: "wallets", migrations: &[include_str!("../migrations/0001_wallets.sql")] };
 
-pub struct Sqlite(pub Db);
+pub struct Sqlite(pub Db, pub Memos);
+
+#[derive(Default)]
+pub struct Memos {
+    wallets: Memo<Option<Wallet>>,
+    links: Memo<Option<String>>,
+}
 
 fn wallet(row: &Row<'_>) -> rusqlite::Result<Wallet> {
     Ok(Wallet {
@@ -47,11 +53,13 @@ impl Store for Sqlite {
     }
 
     async fn get(&self, id: &str) -> Result<Option<Wallet>, StoreError> {
-        self.0.read(|db| db.one("SELECT * FROM wallets WHERE id = ?", [id], wallet))
+        self.1
+            .wallets
+            .read(&self.0, id, |db| db.one("SELECT * FROM wallets WHERE id = ?", [id], wallet))
     }
 
     async fn linked_org(&self, address: &str) -> Result<Option<String>, StoreError> {
-        self.0.read(|db| linked_org(db, address))
+        self.1.links.read(&self.0, address, |db| linked_org(db, address))
     }
 
     async fn has_address(&self, address: &str) -> Result<bool, StoreError> {

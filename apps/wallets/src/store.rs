@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 
+#[derive(Clone)]
 pub struct Wallet {
     pub id: String,
     pub org: String,

@@ -1,8 +1,9 @@
--- One row for each claimed payment. `id` is the hash of (payer address, nonce), and its
--- uniqueness is what makes a payment count once. `seq` only orders rows.
+-- One row for each claimed payment. `id` is the hash of (payer address, nonce), and its uniqueness
+-- is what makes a payment count once. The one writer checks it, in the transaction that inserts,
+-- through the index in x402.index, which also serves `payer` and `payee_org`.
 CREATE TABLE settlements (
     seq INTEGER PRIMARY KEY,
-    id BLOB NOT NULL UNIQUE,
+    id BLOB NOT NULL,
 
     -- Frozen by the claim.
     credential BLOB NOT NULL,
@@ -44,13 +45,11 @@ CREATE TABLE settlements (
     evidence TEXT
 ) STRICT;
 
-CREATE INDEX open_claims ON settlements (signer, fingerprint) WHERE open;
+CREATE INDEX open_claims ON settlements (seq) WHERE open;
 CREATE INDEX unpaid ON settlements (signer) WHERE on_credit AND settled_ms IS NULL;
 CREATE INDEX doubts ON settlements (seq)
     WHERE payment = 'owed' OR (payment = 'dispatched' AND delivery != 'leased')
         OR (delivery = 'delivered' AND settled_ms IS NULL);
-CREATE INDEX by_payer ON settlements (payer);
-CREATE INDEX by_payee ON settlements (payee_org);
 
 -- An idempotency key belongs to the claim with its highest turn. Two claims cannot take one turn.
 CREATE UNIQUE INDEX key_turns ON settlements (signer, idempotency_key, key_turn) WHERE key_turn IS NOT NULL;

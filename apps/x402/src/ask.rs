@@ -22,6 +22,8 @@ const KEY_BYTES: std::ops::RangeInclusive<usize> = 16..=255;
 
 pub struct Ask {
     pub principal: Option<Principal>,
+    /// The buyer's network address, if the caller knows it.
+    pub client: String,
     pub listing: String,
     pub method: String,
     /// The URL that a challenge names.
@@ -32,7 +34,7 @@ pub struct Ask {
     pub arrived_ms: i64,
     /// Cancelled once the caller has stopped waiting.
     pub gone: CancellationToken,
-    pub payment: Option<Presented>,
+    pub payment: Option<Box<Presented>>,
 }
 
 /// A payment, and the request that it was shown with.
@@ -77,7 +79,7 @@ impl Ask {
         let payment = request
             .payment
             .as_deref()
-            .map(|header| Presented::read(header, &request))
+            .map(|header| Presented::read(header, &request).map(Box::new))
             .transpose()?;
         let stage = if request.will_complete { request.stage() } else { Stage::Upfront };
         let server = Server {
@@ -87,6 +89,7 @@ impl Ask {
         };
         Ok(Self {
             principal,
+            client: request.client,
             listing: request.resource,
             method: request.method,
             url,

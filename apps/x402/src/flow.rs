@@ -16,12 +16,15 @@ use farebox_plane::{
     rail::{Caller, Free, Outcome, SettleRequest, Stage},
 };
 
+use farebox_wire::LEDGER_NETWORK;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ask::Ask,
+    ask::{Ask, Presented},
     backend::Backend,
     claim::Claim,
+    limits::Limits,
+    quote::Quote,
     state::{Event, Moment, Standing},
     stop::Stop,
     store::{Change, Store},
@@ -35,18 +38,24 @@ pub struct Flow {
     pub backends: Vec<Arc<dyn Backend>>,
     /// Held from a look at what is unpaid until the claim that adds to it is stored.
     pub lending: tokio::sync::Mutex<()>,
+    pub limits: Limits,
     pub context: Context,
 }
 
 impl Flow {
+    /// The paying branches are boxed, so that a plain 402 has no large future to move.
     async fn run(&self, ask: &Ask) -> Result<Outcome, Stop> {
         match (ask.stage, self.known_claim(ask).await?) {
-            (Stage::Collect, claim) => return self.collect(ask, claim).await,
-            (_, Some(claim)) => return self.resume(ask, claim).await,
+            (Stage::Collect, claim) => return Box::pin(self.collect(ask, claim)).await,
+            (_, Some(claim)) => return Box::pin(self.resume(ask, claim)).await,
             (_, None) => {}
         }
         let Some(quote) = self.quote(ask).await? else { return Ok(Outcome::Free(Free {})) };
         let Some(payment) = &ask.payment else { return Ok(quote.challenge(None)) };
+        Box::pin(self.sell(ask, payment, quote)).await
+    }
+
+    async fn sell(&self, ask: &Ask, payment: &Presented, quote: Quote) -> Result<Outcome, Stop> {
         let (mut claim, short) = self.verify(ask, payment, &quote).await?;
         if let Some(outcome) = self.serve_from_earlier(ask, &mut claim).await? {
             return Ok(outcome);
@@ -68,7 +77,21 @@ impl Flow {
         gone: CancellationToken,
     ) -> Outcome {
         let outcome = async {
-            self.run_until_decided(&Ask::read(&self.context, caller, request, gone).await?).await
+            // A handler that has run already is not turned away.
+            let limited = request.payment.is_some() && request.stage() != Stage::Collect;
+            let admitted =
+                limited.then(|| self.limits.admit(&request.client, self.context.clock.steady_ms()));
+            let mut _place = admitted.transpose()?;
+            let ask = Ask::read(&self.context, caller, request, gone).await?;
+            if limited
+                && ask
+                    .payment
+                    .as_ref()
+                    .is_some_and(|payment| payment.envelope.accepted.network != LEDGER_NETWORK)
+            {
+                _place = Some(self.limits.admit_to_chain()?);
+            }
+            self.run_until_decided(&ask).await
         };
         outcome.await.unwrap_or_else(|stop| Outcome::Refusal(stop.into_refusal()))
     }
@@ -82,7 +105,8 @@ impl Flow {
             };
             // A twin of this payment may have been claimed meanwhile, and have spent the funds
             // that this one found missing. A challenge would make the client pay a second time.
-            if !self.has_live_twin(ask).await? {
+            if !Box::pin(self.has_live_twin(ask)).await? {
+                self.limits.count_bad(&ask.client, self.context.clock.steady_ms())?;
                 let quote = self.quote(ask).await?;
                 return Ok(
                     quote.map_or(Outcome::Free(Free {}), |quote| quote.challenge(Some(invalid)))

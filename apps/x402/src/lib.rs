@@ -12,6 +12,7 @@ mod deliver;
 mod discovery;
 mod doubts;
 mod flow;
+mod limits;
 mod money;
 mod quote;
 mod receipts;
@@ -57,7 +58,7 @@ impl App for X402App {
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Arc::new(Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let store = Arc::new(Sqlite::open(Db::open(&context.data_dir, sqlite::SCHEMA)?).await?);
         let mut backends: Vec<Arc<dyn Backend>> =
             vec![Arc::new(LedgerBackend::new(&context.peers))];
         for network in &context.config.networks {

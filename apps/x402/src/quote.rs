@@ -1,5 +1,7 @@
 //! The price, the payee and the terms of a 402.
 
+use std::sync::LazyLock;
+
 use farebox_plane::{
     FindWalletRequest, Offer, PriceRequest, Wallet,
     price_reply::Price,
@@ -7,8 +9,10 @@ use farebox_plane::{
 };
 use farebox_wire::{
     LEDGER_NETWORK, Usd,
-    x402::{self, PaymentRequired, Requirements, Resource, identifier},
+    x402::{self, Requirements, Resource, identifier},
 };
+use serde::Serialize;
+use serde_json::{Map, Value, value::RawValue};
 
 use crate::{
     ask::Ask,
@@ -16,11 +20,31 @@ use crate::{
     stop::{Invalid, Stop},
 };
 
+/// What every challenge offers.
+pub static EXTENSIONS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
+    [(identifier::NAME.to_owned(), identifier::declaration())].into_iter().collect()
+});
+static EXTENSIONS_JSON: LazyLock<Box<RawValue>> =
+    LazyLock::new(|| serde_json::value::to_raw_value(&*EXTENSIONS).unwrap_or_default());
+
+/// [`x402::PaymentRequired`], from parts that need not be copied or written again.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Required<'a> {
+    x402_version: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+    resource: &'a Resource,
+    accepts: &'a [Requirements],
+    extensions: &'a RawValue,
+}
+
 pub struct Quote {
     pub amount: Usd,
     pub payee: Wallet,
     pub serve_first: bool,
-    pub required: PaymentRequired,
+    pub resource: Resource,
+    pub accepts: Vec<Requirements>,
 }
 
 impl Flow {
@@ -35,16 +59,8 @@ impl Flow {
         };
         let (payee, accepts) = self.accepts(&offer, ask.principal.is_some()).await?;
         let amount = Usd::from_micros(offer.amount_micros);
-        let required = PaymentRequired {
-            x402_version: x402::VERSION,
-            error: None,
-            resource: Resource { url: ask.url.clone(), description: offer.description },
-            accepts,
-            extensions: [(identifier::NAME.to_owned(), identifier::declaration())]
-                .into_iter()
-                .collect(),
-        };
-        Ok(Some(Quote { amount, payee, serve_first: offer.serve_first, required }))
+        let resource = Resource { url: ask.url.clone(), description: offer.description };
+        Ok(Some(Quote { amount, payee, serve_first: offer.serve_first, resource, accepts }))
     }
 
     /// An offer's payee, and the ways to pay it.
@@ -88,9 +104,15 @@ fn unpayable(why: &str) -> Stop {
 
 impl Quote {
     /// The 402 for a request with no payment, or with an `invalid` one.
-    pub fn challenge(mut self, invalid: Option<Invalid>) -> Outcome {
-        self.required.error = invalid.as_ref().map(|invalid| invalid.reason.clone());
-        let payment_required = serde_json::to_string(&self.required).unwrap_or_default();
+    pub fn challenge(self, invalid: Option<Invalid>) -> Outcome {
+        let required = Required {
+            x402_version: x402::VERSION,
+            error: invalid.as_ref().map(|invalid| invalid.reason.as_str()),
+            resource: &self.resource,
+            accepts: &self.accepts,
+            extensions: &EXTENSIONS_JSON,
+        };
+        let payment_required = serde_json::to_string(&required).unwrap_or_default();
         Outcome::Challenge(match invalid {
             Some(Invalid { reason, message, payment_response }) => {
                 Challenge { reason, message: message.into(), payment_required, payment_response }

@@ -94,7 +94,7 @@ impl Flow {
                     return Err(Stop::key_reused());
                 }
                 let earlier = self.await_lease(self.root(holder).await?).await?;
-                if let Some(outcome) = self.cover(ask, new, earlier).await? {
+                if let Some(outcome) = Box::pin(self.cover(ask, new, earlier)).await? {
                     return Ok(Some(outcome));
                 }
             }
@@ -109,7 +109,7 @@ impl Flow {
         let start = usize::from(new.id.0[0]) % stalled.len().max(1);
         stalled.rotate_left(start);
         for earlier in stalled {
-            if let Some(outcome) = self.cover(ask, new, earlier).await? {
+            if let Some(outcome) = Box::pin(self.cover(ask, new, earlier)).await? {
                 return Ok(Some(outcome));
             }
         }

@@ -29,6 +29,7 @@ impl RailService {
             store,
             backends,
             lending: Default::default(),
+            limits: Default::default(),
             context: context.clone(),
         });
         flow.take_over().await?;

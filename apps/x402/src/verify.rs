@@ -1,13 +1,13 @@
 //! Checks a new payment against the terms that we stated. Nothing here writes.
 
-use farebox_wire::x402::{PaymentPayload, PaymentRequired, Reason, Requirements};
+use farebox_wire::x402::{PaymentPayload, Reason, Requirements};
 
 use crate::{
     ask::{Ask, Presented, without_query},
     backend::Offered,
     claim::Claim,
     flow::Flow,
-    quote::Quote,
+    quote::{EXTENSIONS, Quote},
     state::Progress,
     stop::Stop,
 };
@@ -23,12 +23,12 @@ impl Flow {
         let (proof, now) = (payment.proof()?, self.now());
         let network = &payment.envelope.accepted.network;
         if let Ok(backend) = self.backend(network)
-            && !quote.required.accepts.iter().any(|terms| terms.network == *network)
+            && !quote.accepts.iter().any(|terms| terms.network == *network)
         {
             // If it is missing because it is down, the buyer must not be told to pay another way.
             backend.terms(quote.amount, &quote.payee).await?;
         }
-        let terms = chosen_terms(&payment.envelope, &quote.required)?;
+        let terms = chosen_terms(&payment.envelope, quote)?;
         let transfer = &proof.transfer;
         transfer.check_terms(terms)?;
         transfer.check_time(now.wall_ms.max(0) as u64 / 1000, 0)?;
@@ -73,10 +73,7 @@ impl Flow {
 }
 
 /// Our own copy of the entry that the client echoed.
-fn chosen_terms<'a>(
-    payment: &PaymentPayload,
-    stated: &'a PaymentRequired,
-) -> Result<&'a Requirements, Stop> {
+fn chosen_terms<'a>(payment: &PaymentPayload, stated: &'a Quote) -> Result<&'a Requirements, Stop> {
     let terms = stated.accepts.iter().find(|terms| terms.network == payment.accepted.network);
     let terms = terms
         .ok_or_else(|| Stop::invalid(Reason::InvalidNetwork, "this network is not offered"))?;
@@ -86,7 +83,7 @@ fn chosen_terms<'a>(
             "`accepted` differs from the current terms",
         ));
     }
-    if !payment.echoes(stated) {
+    if !payment.echoes(&stated.resource, &EXTENSIONS) {
         return Err(Stop::invalid(
             Reason::InvalidRequirements,
             "`resource` or `extensions` differs from the challenge",

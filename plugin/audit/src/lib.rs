@@ -1,7 +1,7 @@
 //! The auditor: it checks the ledger's rows against each other, and against the rail's.
 //!
 //! It reads SQL and shares no code with the apps, so that it cannot share their mistakes. It never
-//! writes, and is sound while the server runs.
+//! writes to a store, and is sound while the server runs.
 
 mod books;
 mod deliveries;
@@ -63,11 +63,14 @@ pub fn audit(rail: Option<&Connection>, ledger: &Connection) -> Result<Report> {
     let mut report = Report::default();
     let earlier = rail.map(snapshot).transpose()?;
     let ledger = snapshot(ledger)?;
+    index_ids(&ledger, "transfers", &mut report)?;
     books::check(&ledger, &mut report)?;
     if let Some(earlier) = earlier {
+        index_ids(&earlier, "settlements", &mut Report::default())?;
         payments::check_claims(&earlier, &ledger, &mut report)?;
     }
     let later = rail.map(snapshot).transpose()?;
+    later.iter().try_for_each(|later| index_ids(later, "settlements", &mut report))?;
     payments::check_transfers(&ledger, later.as_deref(), &mut report)?;
     Ok(report)
 }
@@ -77,6 +80,17 @@ fn snapshot(db: &Connection) -> Result<rusqlite::Transaction<'_>> {
     // A transaction takes its view at its first read.
     transaction.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
     Ok(transaction)
+}
+
+/// Makes a temporary table `ids` for finding rows, so that the apps' own index need not be trusted,
+/// and checks that no id has two.
+fn index_ids(db: &Connection, table: &str, report: &mut Report) -> Result<()> {
+    db.execute_batch(&format!(
+        "CREATE TEMP TABLE ids (id BLOB, seq INTEGER, PRIMARY KEY (id, seq)) WITHOUT ROWID;
+         INSERT INTO ids SELECT id, seq FROM {table} ORDER BY id, seq"
+    ))?;
+    let sql = "SELECT 'x402_' || lower(hex(id)) FROM ids GROUP BY id HAVING count(*) > 1";
+    report.none_of(db, &format!("it is in {table} more than once"), sql)
 }
 
 fn name(id: &[u8]) -> String {

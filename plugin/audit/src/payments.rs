@@ -28,7 +28,7 @@ fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> 
 /// What the rail had recorded, the ledger must have by now.
 pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report) -> Result<()> {
     let mut transfer =
-        ledger.prepare("SELECT state, payer, payee, amount FROM transfers WHERE id = ?")?;
+        ledger.prepare("SELECT state, payer, payee, amount FROM transfers WHERE seq = (SELECT seq FROM ids WHERE id = ?)")?;
     let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts, payer, payee_org, amount FROM settlements")?;
     let mut rows = claims.query([])?;
     while let Some(row) = rows.next()? {
@@ -73,7 +73,8 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
                WHERE delivery = 'delivered' AND settled_ms IS NULL AND NOT on_credit";
     report.none_of(rail, "it was delivered unpaid, and not on credit", sql)?;
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements AS spent WHERE payment = 'covered' AND NOT EXISTS (
-                   SELECT 1 FROM settlements AS paid WHERE paid.id = spent.covered_by AND paid.settled_ms IS NOT NULL
+                   SELECT 1 FROM settlements AS paid WHERE paid.seq = (SELECT seq FROM ids WHERE id = spent.covered_by)
+                   AND (paid.settled_ms IS NOT NULL OR paid.delivery = 'delivered')
                    AND paid.signer = spent.signer AND paid.fingerprint = spent.fingerprint)";
     report.none_of(rail, "no payment by its signer for its request covers it", sql)
 }
@@ -85,7 +86,7 @@ pub fn check_transfers(
     report: &mut Report,
 ) -> Result<()> {
     let mut claim = rail
-        .map(|rail| rail.prepare("SELECT payment, delivery FROM settlements WHERE id = ?"))
+        .map(|rail| rail.prepare("SELECT payment, delivery FROM settlements WHERE seq = (SELECT seq FROM ids WHERE id = ?)"))
         .transpose()?;
     let mut transfers =
         ledger.prepare("SELECT id, state FROM transfers WHERE state != 'refused'")?;

@@ -1,11 +1,14 @@
 //! The one door: it resolves who is calling, drops what a caller could forge, and picks the app.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    sync::Arc,
+};
 
 use axum::{
     Router,
     extract::Request,
-    http::{HeaderMap, HeaderValue, Uri, header},
+    http::{HeaderMap, HeaderName, HeaderValue, Uri, header},
     response::{IntoResponse, Response},
 };
 use farebox_kit::{
@@ -16,7 +19,7 @@ use tower::ServiceExt;
 
 use crate::{mount::Apps, reference, status};
 
-const FORWARDED_FOR: &str = "x-forwarded-for";
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 pub struct Edge {
     apps: Arc<Apps>,
@@ -24,7 +27,7 @@ pub struct Edge {
     iam: Arc<dyn Iam>,
     config: Arc<Config>,
     /// `X-Forwarded-Proto` and `X-Forwarded-Host`, from `public_url` and never from `Host`.
-    origin: Vec<(&'static str, HeaderValue)>,
+    origin: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Edge {
@@ -36,7 +39,7 @@ impl Edge {
         ];
         let origin = origin
             .into_iter()
-            .filter_map(|(name, value)| Some((name, value?.parse().ok()?)))
+            .filter_map(|(name, value)| Some((HeaderName::from_static(name), value?.parse().ok()?)))
             .collect();
         Self {
             own_routes: status::routes(&apps).merge(reference::routes(&context.public_url)),
@@ -85,10 +88,14 @@ impl Edge {
         Ok(Some(principal))
     }
 
+    fn is_trusted(&self, hop: IpAddr) -> bool {
+        self.config.trusted_proxies.iter().any(|proxy| proxy.contains(hop))
+    }
+
     /// Leaves only the identity and forwarding headers that an app can believe.
     fn vouch_for(&self, peer: IpAddr, headers: &mut HeaderMap) {
         remove_hop_headers(headers);
-        let trusted = self.config.trusted_proxies.iter().any(|proxy| proxy.contains(peer));
+        let trusted = self.is_trusted(peer);
         identity::remove_headers(headers, |name| {
             let forwarding =
                 name.starts_with("x-forwarded-") || name == "forwarded" || name == "x-real-ip";
@@ -97,11 +104,20 @@ impl Edge {
         let before = headers.get_all(FORWARDED_FOR).iter().filter_map(|hops| hops.to_str().ok());
         let hops = before.fold(String::new(), |all, hops| all + hops + ", ")
             + &peer.to_canonical().to_string();
-        if let Ok(hops) = HeaderValue::try_from(hops) {
-            headers.insert(FORWARDED_FOR, hops);
+        // A proxy vouches for the hop before it, and for no earlier one.
+        let mut addresses = hops.rsplit(',').map_while(|hop| hop.trim().parse().ok());
+        let client = match addresses.find(|hop| !self.is_trusted(*hop)).unwrap_or(peer) {
+            // One subscriber has a whole /64.
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).to_string(),
+            address => address.to_string(),
+        };
+        for (name, value) in [(FORWARDED_FOR, hops), (identity::CLIENT, client)] {
+            if let Ok(value) = HeaderValue::try_from(value) {
+                headers.insert(name, value);
+            }
         }
         for (name, value) in &self.origin {
-            headers.entry(*name).or_insert_with(|| value.clone());
+            headers.entry(name).or_insert_with(|| value.clone());
         }
     }
 }

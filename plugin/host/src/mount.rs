@@ -89,7 +89,7 @@ impl Mounted {
         match &self.place {
             Place::Off => farebox_kit::ApiError::not_found("route").into_response(),
             Place::Here(routes) => routes.clone().oneshot(request).await.into_response(),
-            Place::Child(child) => child.forward(request).await.into_response(),
+            Place::Child(child) => Box::pin(child.forward(request)).await.into_response(),
         }
     }
 }

@@ -13,6 +13,9 @@ pub const FROM: HeaderName = HeaderName::from_static("x-farebox-from");
 /// The settlement id, for the upstream and for the buyer.
 pub const SETTLEMENT: HeaderName = HeaderName::from_static("x-farebox-settlement");
 
+/// The buyer's network address, from the edge to an app.
+pub const CLIENT: HeaderName = HeaderName::from_static("x-farebox-client");
+
 /// `failed`, on an answer that did not count as a delivery.
 pub const DELIVERY: HeaderName = HeaderName::from_static("x-farebox-delivery");
 
@@ -26,6 +29,14 @@ pub fn api_key(headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
         (key, None) => Ok(key),
         _ => Err(ApiError::unauthorized("send one API key, not several")),
     }
+}
+
+/// The address that the edge found behind a request. It is empty outside the host, where anyone
+/// could set the header.
+pub fn client(headers: &HeaderMap, behind_edge: bool) -> String {
+    let client =
+        headers.get(CLIENT).filter(|_| behind_edge).and_then(|client| client.to_str().ok());
+    client.unwrap_or_default().to_owned()
 }
 
 /// The answer to a key that resolves to nobody.

@@ -96,7 +96,9 @@ pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> 
     if body.size_hint().lower() > max_bytes as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, max_bytes).collect()).await {
+    match Box::pin(tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, max_bytes).collect()))
+        .await
+    {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(_)) => Err(ApiError::invalid("the body was cut short")),

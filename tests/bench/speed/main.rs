@@ -9,6 +9,8 @@ mod figures;
 #[path = "../../e2e/harness/mod.rs"]
 mod harness;
 mod load;
+mod overload;
+mod scale;
 mod subject;
 
 #[tokio::main(flavor = "current_thread")]
@@ -17,6 +19,8 @@ async fn main() {
         match part.as_str() {
             "compare" => compare::run(true).await,
             "quick" => compare::run(false).await,
+            "overload" => overload::run().await,
+            "scale" => scale::run().await,
             _ => panic!("no part is named {part}; choose from compare, quick, overload and scale"),
         }
         println!();

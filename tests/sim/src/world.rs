@@ -64,7 +64,7 @@ pub async fn simulate(seed: u64) -> Run {
     let chaos = Chaos::new(seed);
     let ledger = Db::in_memory(farebox_ledger::SCHEMA).unwrap();
     let world = Arc::new(World {
-        store: Sqlite(Db::in_memory(farebox_x402::sqlite::SCHEMA).unwrap()),
+        store: Sqlite::open(Db::in_memory(farebox_x402::sqlite::SCHEMA).unwrap()).await.unwrap(),
         books: Arc::new(Books::open(ledger.clone(), &context(&chaos, 0)).await.unwrap()),
         rail: Mutex::new((Arc::new(Absent), CancellationToken::new())),
         chaos: chaos.clone(),

@@ -84,7 +84,10 @@ impl Backend for LedgerBackend {
     async fn has_funds(&self, claim: &Claim) -> Result<bool, Unavailable> {
         let funds = self
             .ledger
-            .funds(FundsRequest { org: claim.payer.clone().unwrap_or_default() })
+            .funds(FundsRequest {
+                org: claim.payer.clone().unwrap_or_default(),
+                wanted_micros: claim.amount.micros(),
+            })
             .await?;
         Ok(funds.available_micros >= claim.amount.micros())
     }

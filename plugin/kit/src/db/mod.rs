@@ -1,11 +1,16 @@
 //! SQLite plumbing: one file for each app, in WAL mode with `synchronous=FULL`.
 
+mod index;
+mod memo;
 mod migrate;
 mod writer;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -15,6 +20,10 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, params_from_iter, typ
 use tokio::sync::Semaphore;
 
 use self::writer::Writer;
+pub use self::{
+    index::{Index, Indexed},
+    memo::Memo,
+};
 use crate::page::Page;
 
 /// How long a statement waits for another process's lock.
@@ -59,6 +68,8 @@ impl Schema {
 pub struct Db {
     schema: Schema,
     engine: Arc<Engine>,
+    /// How many times this process has changed it.
+    commits: Arc<AtomicU64>,
 }
 
 enum Engine {
@@ -75,17 +86,25 @@ enum Engine {
 impl Db {
     /// Opens the app's file, creating and migrating it as needed.
     pub fn open(data_dir: &Path, schema: Schema) -> Result<Self, StoreError> {
-        let path = schema.path(data_dir);
+        Self::open_file(schema.path(data_dir), schema)
+    }
+
+    fn open_file(path: PathBuf, schema: Schema) -> Result<Self, StoreError> {
+        let commits = Arc::<AtomicU64>::default();
         let open = || -> Result<Writer, Box<dyn std::error::Error>> {
             let mut connection = connect(&path)?;
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
             migrate::run(&mut connection, schema.migrations)?;
-            Ok(Writer::start(schema.app, connection)?)
+            Ok(Writer::start(schema.app, connection, commits.clone())?)
         };
         let writer =
             open().map_err(|error| schema.error(format!("{}: {error}", path.display())))?;
         let (readers, scans) = (Mutex::default(), Semaphore::new(MAX_SCANS));
-        Ok(Self { schema, engine: Arc::new(Engine::File { path, readers, scans, writer }) })
+        Ok(Self {
+            schema,
+            engine: Arc::new(Engine::File { path, readers, scans, writer }),
+            commits,
+        })
     }
 
     /// A database that lives only in this value, for tests.
@@ -93,7 +112,11 @@ impl Db {
         let mut connection = Connection::open_in_memory().map_err(|error| schema.error(error))?;
         connection.set_prepared_statement_cache_capacity(64);
         migrate::run(&mut connection, schema.migrations).map_err(|error| schema.error(error))?;
-        Ok(Self { schema, engine: Arc::new(Engine::Memory(Mutex::new(connection))) })
+        Ok(Self {
+            schema,
+            engine: Arc::new(Engine::Memory(Mutex::new(connection))),
+            commits: Arc::default(),
+        })
     }
 
     /// Runs an indexed look-up on the calling thread, which costs less than a hand-off would.
@@ -147,11 +170,35 @@ impl Db {
         &self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.submit(|db| writer::atomically(db, change), |output| output).await
+    }
+
+    /// Like [`Db::write`], for a change that fails only if the disk does. It gets no savepoint,
+    /// which costs a copy of each page, so an error fails all that share its commit.
+    ///
+    /// `committed` runs once the change is on disk, in the order of the writes, and even if the
+    /// caller has gone.
+    pub async fn write_hot<T: Send + 'static, U: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        committed: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Result<U, StoreError> {
+        self.submit(|db| change(db).map(Ok), committed).await
+    }
+
+    async fn submit<T: Send + 'static, U: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<rusqlite::Result<T>> + Send + 'static,
+        committed: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Result<U, StoreError> {
         match &*self.engine {
-            Engine::File { writer, .. } => writer.write(change).await,
-            Engine::Memory(connection) => writer::atomically(&connection.lock(), change)
-                .flatten()
-                .map_err(|error| error.to_string()),
+            Engine::File { writer, .. } => writer.write(change, committed).await,
+            Engine::Memory(connection) => {
+                let written =
+                    writer::atomically(&connection.lock(), |db| change(db).flatten()).flatten();
+                self.commits.fetch_add(1, Ordering::Release);
+                written.map(committed).map_err(|error| error.to_string())
+            }
         }
         .map_err(|cause| self.schema.error(cause))
     }

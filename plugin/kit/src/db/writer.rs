@@ -2,7 +2,11 @@
 
 use std::{
     io,
-    sync::mpsc::{Receiver, SyncSender, sync_channel},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
     thread::{self, JoinHandle},
 };
 
@@ -21,22 +25,29 @@ trait Job: Send {
     fn answer(self: Box<Self>, committed: &Result<(), String>);
 }
 
-struct Change<T, F> {
+struct Change<T, U, F, C> {
     change: Option<F>,
+    committed: C,
     result: Result<T, String>,
-    reply: oneshot::Sender<Result<T, String>>,
+    reply: oneshot::Sender<Result<U, String>>,
 }
 
-impl<T: Send, F: FnOnce(&Connection) -> rusqlite::Result<T> + Send> Job for Change<T, F> {
+impl<T, U, F, C> Job for Change<T, U, F, C>
+where
+    T: Send,
+    F: FnOnce(&Connection) -> rusqlite::Result<rusqlite::Result<T>> + Send,
+    U: Send,
+    C: FnOnce(T) -> U + Send,
+{
     fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()> {
         if let Some(change) = self.change.take() {
-            self.result = atomically(connection, change)?.map_err(|error| error.to_string());
+            self.result = change(connection)?.map_err(|error| error.to_string());
         }
         Ok(())
     }
 
     fn answer(self: Box<Self>, committed: &Result<(), String>) {
-        let _ = self.reply.send(committed.clone().and(self.result));
+        let _ = self.reply.send(committed.clone().and(self.result).map(self.committed));
     }
 }
 
@@ -72,31 +83,35 @@ impl Drop for Joined {
 }
 
 impl Writer {
-    pub fn start(app: &str, connection: Connection) -> io::Result<Self> {
+    /// `commits` counts the groups that have ended.
+    pub fn start(app: &str, connection: Connection, commits: Arc<AtomicU64>) -> io::Result<Self> {
         let (queue, jobs) = sync_channel(MAX_QUEUED);
         let thread = thread::Builder::new().name(format!("{app}-writer"));
-        let thread = thread.spawn(move || commit_groups(&connection, &jobs))?;
+        let thread = thread.spawn(move || commit_groups(&connection, &jobs, &commits))?;
         Ok(Self { queue, _thread: Joined(Some(thread)) })
     }
 
-    pub async fn write<T: Send + 'static>(
+    /// The outer error of `change` fails its whole group. `committed` runs on the writer's thread.
+    pub async fn write<T: Send + 'static, U: Send + 'static>(
         &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, String> {
+        change: impl FnOnce(&Connection) -> rusqlite::Result<rusqlite::Result<T>> + Send + 'static,
+        committed: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Result<U, String> {
         let (reply, answer) = oneshot::channel();
-        let job = Change { change: Some(change), result: Err(String::new()), reply };
+        let job = Change { change: Some(change), committed, result: Err(String::new()), reply };
         self.queue.try_send(Box::new(job)).map_err(|_| "the write queue is full or closed")?;
         answer.await.map_err(|_| "the writer stopped")?
     }
 }
 
-fn commit_groups(connection: &Connection, jobs: &Receiver<Box<dyn Job>>) {
+fn commit_groups(connection: &Connection, jobs: &Receiver<Box<dyn Job>>, commits: &AtomicU64) {
     while let Ok(first) = jobs.recv() {
         let mut group = vec![first];
         let committed = commit(connection, &mut group, jobs).map_err(|error| error.to_string());
         if !connection.is_autocommit() {
             let _ = connection.run("ROLLBACK", []);
         }
+        commits.fetch_add(1, Ordering::Release);
         for job in group {
             job.answer(&committed);
         }

@@ -61,7 +61,7 @@ pub async fn once(
             lease.delivered(Some(answer(&head, body.to_vec()))).await;
             let _ = buyer.send(paid(&lease, Response::from_parts(head, body.into())));
         }
-        Served::Stream(response) if keep => relay_and_keep(&lease, response, buyer).await,
+        Served::Stream(response) if keep => Box::pin(relay_and_keep(&lease, response, buyer)).await,
         Served::Stream(response) => hand_over(&lease, response, buyer).await,
     }
 }

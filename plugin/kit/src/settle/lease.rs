@@ -93,7 +93,8 @@ impl Lease {
     pub async fn collect(mut self) -> Result<Admission, Unavailable> {
         let Some(call) = self.call.take() else { return Ok(Admission::Paid(self)) };
         let (caller, request) = *call;
-        self.settle.ask(caller, SettleRequest { stage: Stage::Collect.into(), ..request }).await
+        Box::pin(self.settle.ask(caller, SettleRequest { stage: Stage::Collect.into(), ..request }))
+            .await
     }
 
     /// Reports that the buyer was served. It may be repeated, to add the `answer` to keep.

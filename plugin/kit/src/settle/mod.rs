@@ -209,6 +209,10 @@ impl Settle {
             method: head.method.to_string(),
             url: [&self.public_url, target].concat(),
             body_digest: Sha256::digest(&purchase.body).to_vec(),
+            client: crate::identity::client(
+                &head.headers,
+                payment.is_some() && !self.host_run.is_empty(),
+            ),
             payment,
             idempotency_key,
             ..SettleRequest::default()
@@ -228,7 +232,7 @@ impl Settle {
             Ok(Admission::Paid(lease)) => {
                 let request = purchase.into_request(Some(lease.paid()));
                 let handler = async move { handler(request).await.into_response() };
-                return deliver::once(lease, Box::pin(handler), buyer).await;
+                return Box::pin(deliver::once(lease, Box::pin(handler), buyer)).await;
             }
             Ok(Admission::Free) => handler(purchase.into_request(None)).await.into_response(),
             other => headers::turned_away(other),

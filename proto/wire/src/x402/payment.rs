@@ -91,15 +91,14 @@ impl PaymentPayload {
         .transpose()
     }
 
-    /// Whether this repeats the resource and extensions of `challenge`. A client may leave either
+    /// Whether this repeats the resource and extensions of a challenge. A client may leave either
     /// out, and may add to an extension, but may change nothing.
-    pub fn echoes(&self, challenge: &PaymentRequired) -> bool {
-        let ours = &challenge.resource;
+    pub fn echoes(&self, ours: &Resource, extensions: &Map<String, Value>) -> bool {
         let resource = self.resource.as_ref().is_none_or(|echo| {
             echo.url == ours.url
                 && (echo.description.is_none() || echo.description == ours.description)
         });
-        resource && agree(&challenge.extensions, &self.extensions)
+        resource && agree(extensions, &self.extensions)
     }
 }
 

@@ -1,27 +1,62 @@
 //! The store on SQLite.
 
+mod open;
+
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use farebox_kit::{
-    db::{Db, Schema, Sql, StoreError},
+    db::{Db, Index, Indexed, Schema, Sql, StoreError},
     page::Page,
 };
 use farebox_plane::rail::Answer;
 use farebox_wire::{SettlementId, Usd};
+use parking_lot::Mutex;
 use prost::Message;
 use rusqlite::{Connection, Row, params, types::FromSqlError};
 
+use self::open::Open;
 use crate::{
     claim::Claim,
-    state::Progress,
+    state::{Delivery, Progress},
     store::{Change, Role, Store, Unpaid},
 };
 
 /// The rail's database.
 pub const SCHEMA: Schema =
-    Schema { app: "x402", migrations: &[include_str!("../migrations/0001_settlements.sql")] };
+    Schema { app: "x402", migrations: &[include_str!("../../migrations/0001_settlements.sql")] };
+
+const INDEXED: Indexed = Indexed { table: "settlements", columns: &["id", "payer", "payee_org"] };
 
 /// The store in a database that has [`SCHEMA`].
-pub struct Sqlite(pub Db);
+pub struct Sqlite(pub Db, Arc<Finder>);
+
+/// The ways to a claim's row.
+struct Finder {
+    index: Arc<Index>,
+    open: Mutex<Open>,
+}
+
+impl Sqlite {
+    /// Nothing else may write to `db` from here on.
+    pub async fn open(db: Db) -> Result<Self, StoreError> {
+        let (index, mut open) = (Index::open(&db, INDEXED).await?, Open::default());
+        let rows = db.read(|db| db.all("SELECT * FROM settlements WHERE open", [], numbered))?;
+        rows.into_iter().for_each(|(seq, claim)| open.insert(seq, claim));
+        Ok(Self(db, Arc::new(Finder { index, open: Mutex::new(open) })))
+    }
+}
+
+impl Finder {
+    fn row(&self, db: &Connection, id: SettlementId) -> rusqlite::Result<Option<(i64, Claim)>> {
+        let sql = "SELECT * FROM settlements WHERE seq = ? AND id = ?";
+        self.index.find(&id.0, |seq| db.one(sql, params![seq, id.0], numbered))
+    }
+}
+
+fn numbered(row: &Row<'_>) -> rusqlite::Result<(i64, Claim)> {
+    Ok((row.get(0)?, claim(row)?))
+}
 
 /// Reads `SELECT *` by position, which costs less than by name.
 fn claim(row: &Row<'_>) -> rusqlite::Result<Claim> {
@@ -80,50 +115,78 @@ fn insert(db: &Connection, c: &Claim) -> rusqlite::Result<bool> {
     Ok(db.run(sql, values)? == 1)
 }
 
-fn update(db: &Connection, id: SettlementId, p: &Progress) -> rusqlite::Result<bool> {
+fn update(db: &Connection, seq: i64, p: &Progress) -> rusqlite::Result<bool> {
     let sql = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5, holder = ?6,
                lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
                call = ?12, served_key = ?13, on_credit = ?14, response = ?15, open = ?16,
                evidence = CASE WHEN ?16 THEN evidence END
-               WHERE id = ?1 AND version = ?2 - 1";
+               WHERE seq = ?1 AND version = ?2 - 1";
     #[rustfmt::skip]
     let values = params![
-        id.0, p.version, p.payment, p.delivery, p.attempts, p.holder, p.lease_until_ms,
+        seq, p.version, p.payment, p.delivery, p.attempts, p.holder, p.lease_until_ms,
         p.refund_at_ms, p.settled_ms, p.tx_hash, p.reason, p.call, p.served_key, p.on_credit,
         p.response, p.is_open(),
     ];
     Ok(db.run(sql, values)? == 1)
 }
 
-fn write(db: &Connection, change: Change) -> rusqlite::Result<bool> {
-    if let Some(claim) = &change.insert
-        && !insert(db, claim)?
-    {
-        return Ok(false);
-    }
-    if let Some((id, progress)) = &change.update
-        && !update(db, *id, progress)?
-    {
-        if let Some(claim) = &change.insert {
-            db.run("DELETE FROM settlements WHERE id = ?", [claim.id.0])?;
+/// What a write that has won its race does to the copy of the open claims.
+type Written = ([Option<(i64, Claim)>; 2], Option<(SettlementId, Progress)>);
+
+fn write(db: &Connection, finder: &Finder, change: Change) -> rusqlite::Result<Option<Written>> {
+    let mut inserted = None;
+    if let Some(claim) = change.insert {
+        if finder.row(db, claim.id)?.is_some() || !insert(db, &claim)? {
+            return Ok(None);
         }
-        return Ok(false);
+        let (seq, payer) = (db.last_insert_rowid(), claim.payer.as_ref().map(String::as_bytes));
+        finder.index.add(seq, &[Some(&claim.id.0), payer, Some(claim.payee_org.as_bytes())]);
+        inserted = Some((seq, claim));
+    }
+    let mut reopened = None;
+    if let Some((id, progress)) = &change.update {
+        let open = finder.open.lock().get(*id).map(|(seq, _)| *seq);
+        if open.is_none() {
+            reopened = finder.row(db, *id)?;
+        }
+        let seq = open.or(reopened.as_ref().map(|(seq, _)| *seq));
+        if !seq.map_or(Ok(false), |seq| update(db, seq, progress))? {
+            inserted
+                .map(|(seq, _)| db.run("DELETE FROM settlements WHERE seq = ?", [seq]))
+                .transpose()?;
+            return Ok(None);
+        }
     }
     if let Some((id, answer, expires_ms)) = change.keep {
         let sql = "INSERT INTO answers VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
         db.run(sql, params![id.0, expires_ms, answer.encode_to_vec()])?;
     }
-    Ok(true)
+    let reopened = reopened
+        .zip(change.update.as_ref())
+        .map(|((seq, claim), (_, progress))| (seq, Claim { progress: progress.clone(), ..claim }));
+    Ok(Some(([inserted, reopened], change.update)))
 }
 
 #[async_trait]
 impl Store for Sqlite {
     async fn write(&self, change: Change) -> Result<bool, StoreError> {
-        self.0.write(move |db| write(db, change)).await
+        let (writing, finder) = (self.1.clone(), self.1.clone());
+        let committed = move |written: Option<Written>| {
+            let Some((rows, update)) = written else { return false };
+            let mut open = finder.open.lock();
+            rows.into_iter().flatten().for_each(|(seq, claim)| open.insert(seq, claim));
+            update.into_iter().for_each(|(id, progress)| open.update(id, progress));
+            true
+        };
+        let won = self.0.write_hot(move |db| write(db, &writing, change), committed).await;
+        self.1.index.tend();
+        won
     }
 
     async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError> {
-        self.0.read(|db| db.one("SELECT * FROM settlements WHERE id = ?", [id.0], claim))
+        let open = self.1.open.lock().get(id).cloned();
+        let row = open.map_or_else(|| self.0.read(|db| self.1.row(db, id)), |row| Ok(Some(row)))?;
+        Ok(row.map(|(_, claim)| claim))
     }
 
     async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError> {
@@ -139,24 +202,22 @@ impl Store for Sqlite {
         steady_ms: i64,
         limit: u32,
     ) -> Result<Vec<Claim>, StoreError> {
-        let sql = "SELECT * FROM settlements WHERE open AND signer = ? AND fingerprint = ?
-                   AND delivery != 'delivered' AND NOT (delivery = 'leased' AND lease_until_ms > ?)";
-        self.0.read(|db| {
-            let mut statement = db.prepare_cached(sql)?;
-            statement
-                .query_map(params![signer, fingerprint, steady_ms], claim)?
-                .take(limit as usize)
-                .collect()
-        })
+        let stalled = |claim: &&Claim| match claim.progress.delivery {
+            Delivery::Delivered => false,
+            Delivery::Leased => claim.progress.lease_until_ms <= steady_ms,
+            _ => true,
+        };
+        let open = self.1.open.lock();
+        Ok(open
+            .of_request(signer, fingerprint)
+            .filter(stalled)
+            .take(limit as usize)
+            .cloned()
+            .collect())
     }
 
     async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError> {
-        let sql = "SELECT * FROM settlements INDEXED BY open_claims WHERE open
-                   AND (signer, fingerprint, seq) > (?1, ?2, coalesce((SELECT seq FROM settlements WHERE id = ?3), 0))
-                   ORDER BY signer, fingerprint, seq LIMIT ?4";
-        let (signer, fingerprint, id) =
-            after.map(|c| (c.signer, c.fingerprint, c.id.0)).unwrap_or_default();
-        self.0.scan(move |db| db.all(sql, params![signer, fingerprint, id, limit], claim)).await
+        Ok(self.1.open.lock().after(after.as_ref()).take(limit as usize).cloned().collect())
     }
 
     async fn settled(
@@ -165,17 +226,17 @@ impl Store for Sqlite {
         role: Role,
         page: Page,
     ) -> Result<Vec<(i64, Claim)>, StoreError> {
-        let sql = match role {
-            Role::Payer => {
-                "SELECT * FROM settlements WHERE payer = ?3 AND seq < ?1 AND settled_ms IS NOT NULL
-                 ORDER BY seq DESC LIMIT ?2"
-            }
-            Role::Payee => {
-                "SELECT * FROM settlements WHERE payee_org = ?3 AND seq < ?1 AND settled_ms IS NOT NULL
-                 ORDER BY seq DESC LIMIT ?2"
-            }
+        let (column, sql) = match role {
+            Role::Payer => (
+                1,
+                "SELECT * FROM settlements WHERE seq = ? AND payer = ? AND settled_ms IS NOT NULL",
+            ),
+            Role::Payee => (
+                2,
+                "SELECT * FROM settlements WHERE seq = ? AND payee_org = ? AND settled_ms IS NOT NULL",
+            ),
         };
-        self.0.page(sql, page, Some(org), claim).await
+        self.1.index.page((column, org), sql, page, claim).await
     }
 
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {
