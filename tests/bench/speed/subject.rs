@@ -27,7 +27,7 @@ pub struct Subject {
 }
 
 pub fn peer_binary() -> Command {
-    Command::new(in_repo("tests/bench/x402-axum/target/release/x402-axum-peer"))
+    Command::new(in_repo("tests/bench/x402-axum/target/release/examples/peer"))
 }
 
 impl Subject {

@@ -175,7 +175,7 @@ async fn send_until_decided(request: &RequestBuilder) -> Result<Response> {
 }
 
 fn is_undecided(response: &Response) -> bool {
-    matches!(response.status().as_u16(), 409 | 503)
+    matches!(response.status().as_u16(), 409 | 429 | 503)
         && response.headers().contains_key(RETRY_AFTER)
         && !response.headers().contains_key(identity::DELIVERY)
 }

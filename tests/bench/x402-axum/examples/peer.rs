@@ -1,7 +1,12 @@
 //! `peer facilitator` is a stub that accepts everything at once. `peer server URL PAYEE...` sells
 //! `/0`, `/1` and so on through the facilitator at `URL`. Each prints its own URL.
 
-use axum::{Json, Router, body::Bytes, routing::{get, post}, serve::ListenerExt};
+use axum::{
+    Json, Router,
+    body::Bytes,
+    routing::{get, post},
+    serve::ListenerExt,
+};
 use serde_json::json;
 use x402_axum::X402Middleware;
 use x402_chain_eip155::{KnownNetworkEip155, V2Eip155Exact, chain::ChecksummedAddress};
