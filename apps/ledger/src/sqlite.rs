@@ -72,14 +72,18 @@ fn balance(db: &Connection, org: &str) -> rusqlite::Result<Balance> {
     Ok(balance?.unwrap_or_default())
 }
 
-fn execute(db: &Connection, shared: &Shared, order: Order) -> rusqlite::Result<Option<State>> {
+/// The transfer's state, and its payer's new floor, which holds only once it is committed.
+type Executed = (Option<State>, Option<(String, Usd)>);
+
+fn execute(db: &Connection, shared: &Shared, order: Order) -> rusqlite::Result<Executed> {
     let (id, sql) = (order.id().0, "SELECT * FROM transfers WHERE seq = ? AND id = ?");
     let read = |seq| db.one(sql, params![seq, id], |row| Ok((seq, transfer(row)?)));
     let (seq, known) = shared.index.find(&id, read)?.unzip();
     let before = known.as_ref().map(|known| known.state);
     let funds = order.spender().map(|org| balance(db, org)).transpose()?.unwrap_or_default();
-    let Some(posting) = order.decide(known, funds.available) else { return Ok(before) };
+    let Some(posting) = order.decide(known, funds.available) else { return Ok((before, None)) };
     let Transfer { id, state, payer, payee, amount, listing, created_ms } = posting.transfer;
+    let mut floor = None;
     let seq = match seq {
         Some(seq) => db
             .run("UPDATE transfers SET state = ? WHERE seq = ?", params![state, seq])
@@ -87,20 +91,17 @@ fn execute(db: &Connection, shared: &Shared, order: Order) -> rusqlite::Result<O
         None => {
             let sql = "INSERT INTO transfers VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)";
             db.run(sql, params![id.0, state, payer, payee, amount.micros(), listing, created_ms])?;
-            shared.index.add(db.last_insert_rowid(), &[Some(&id.0), Some(payer.as_bytes())]);
-            let mut floors = shared.floors.lock();
-            if floors.len() >= MAX_FLOORS {
-                floors.clear();
-            }
-            floors.insert(
+            shared.index.add(db.last_insert_rowid(), &[Some(&id.0), Some(payer.as_bytes())])?;
+            shared.floors.lock().remove(&payer);
+            floor = Some((
                 payer,
                 Usd::from_micros(funds.available.micros().saturating_sub(amount.micros())),
-            );
+            ));
             db.last_insert_rowid()
         }
     };
     posting.movement.map(|movement| book(db, seq, movement)).transpose()?;
-    Ok(Some(state))
+    Ok((Some(state), floor))
 }
 
 fn book(db: &Connection, source: i64, movement: Movement) -> rusqlite::Result<()> {
@@ -146,8 +147,16 @@ impl Store for Sqlite {
     }
 
     async fn execute(&self, order: Order) -> Result<Option<State>, StoreError> {
-        let shared = self.1.clone();
-        let state = self.0.write_hot(move |db| execute(db, &shared, order), |state| state).await;
+        let (writing, shared) = (self.1.clone(), self.1.clone());
+        let committed = move |(state, floor): Executed| {
+            let mut floors = shared.floors.lock();
+            if floors.len() >= MAX_FLOORS {
+                floors.clear();
+            }
+            floors.extend(floor);
+            state
+        };
+        let state = self.0.write_hot(move |db| execute(db, &writing, order), committed).await;
         self.1.index.tend();
         state
     }

@@ -140,7 +140,7 @@ fn write(db: &Connection, finder: &Finder, change: Change) -> rusqlite::Result<O
             return Ok(None);
         }
         let (seq, payer) = (db.last_insert_rowid(), claim.payer.as_ref().map(String::as_bytes));
-        finder.index.add(seq, &[Some(&claim.id.0), payer, Some(claim.payee_org.as_bytes())]);
+        finder.index.add(seq, &[Some(&claim.id.0), payer, Some(claim.payee_org.as_bytes())])?;
         inserted = Some((seq, claim));
     }
     let mut reopened = None;

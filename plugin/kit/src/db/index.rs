@@ -31,6 +31,9 @@ const TABLES: &str = "
 /// A merge rewrites most of the file, so a larger table merges more rows at a time.
 const MIN_BATCH: i64 = 16_384;
 const MAX_BATCH: i64 = 196_608;
+/// While merges fail, writes stop here, and so does the growth of memory.
+const MAX_UNMERGED: i64 = 5 * MAX_BATCH;
+const MAX_SETS: usize = 4;
 const TABLE_PER_BATCH: i64 = 40;
 /// Small, so that tests merge often.
 const BATCH_IN_MEMORY: i64 = 8;
@@ -63,6 +66,13 @@ pub struct Index {
 fn key(column: usize, value: &[u8]) -> i64 {
     let hash = Sha256::new().chain_update([column as u8]).chain_update(value).finalize();
     i64::from_le_bytes(hash.first_chunk().copied().unwrap_or_default())
+}
+
+fn failure(cause: &str) -> rusqlite::Error {
+    rusqlite::Error::SqliteFailure(
+        rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_ERROR),
+        Some(cause.into()),
+    )
 }
 
 impl Index {
@@ -134,7 +144,15 @@ impl Index {
     }
 
     /// Adds a row. Call it in the write that inserts the row; if that is undone, no harm follows.
-    pub fn add(&self, seq: i64, values: &[Option<&[u8]>]) {
+    pub fn add(&self, seq: i64, values: &[Option<&[u8]>]) -> rusqlite::Result<()> {
+        if seq > self.newest.load(Ordering::Relaxed) + 1 {
+            return Err(failure(
+                "something else has written to the store; restart to index its rows",
+            ));
+        }
+        if seq - self.merged() > MAX_UNMERGED {
+            return Err(failure("the index is too far behind its table"));
+        }
         let entries = values
             .iter()
             .enumerate()
@@ -144,6 +162,7 @@ impl Index {
             set.extend(entries);
         }
         self.newest.store(seq, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Starts a merge in the background, if one is due. Call it after a write.
@@ -167,7 +186,9 @@ impl Index {
     }
 
     async fn merge(&self) -> Result<(), StoreError> {
-        self.recent.lock().push(Default::default());
+        if self.recent.lock().len() < MAX_SETS {
+            self.recent.lock().push(Default::default());
+        }
         let mut entries = self.entries(self.merged(), 2 * MAX_BATCH).await?;
         let Some(&(_, last)) = entries.last() else { return Ok(()) };
         let mark = entries[entries.partition_point(|(_, seq)| *seq < last)];
@@ -232,7 +253,7 @@ impl Index {
         let stored = self
             .file
             .read(|db| db.all("SELECT seq FROM keys WHERE key = ?", [key], |row| row.get(0)));
-        first(stored.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?)
+        first(stored.map_err(|error| failure(&error.cause))?)
     }
 
     /// A page of the rows that have `value` in `column`. `sql` gets a `seq` as `?1` and the value as
@@ -284,7 +305,7 @@ mod tests {
             adding.add(
                 db.last_insert_rowid(),
                 &[Some(id.as_bytes()), owner.as_ref().map(String::as_bytes)],
-            );
+            )?;
             if undone { Err(rusqlite::Error::InvalidQuery) } else { Ok(()) }
         };
         assert_eq!(index.store.write(insert).await.is_err(), undone);
@@ -356,5 +377,13 @@ mod tests {
                 "step {step}"
             );
         }
+    }
+
+    #[tokio::test]
+    async fn a_row_that_it_was_not_told_of_stops_further_inserts() {
+        let db = Db::in_memory(SCHEMA).unwrap();
+        let index = Index::open(&db, INDEXED).await.unwrap();
+        db.write(|db| db.run("INSERT INTO t VALUES (NULL, 'a', NULL)", [])).await.unwrap();
+        assert!(index.add(2, &[Some(b"a")]).unwrap_err().to_string().contains("restart"));
     }
 }

@@ -78,7 +78,9 @@ struct Joined(Option<JoinHandle<()>>);
 
 impl Drop for Joined {
     fn drop(&mut self) {
-        let _ = self.0.take().map(JoinHandle::join);
+        // A job can hold the last handle on its own database.
+        let other = self.0.take().filter(|writer| writer.thread().id() != thread::current().id());
+        let _ = other.map(JoinHandle::join);
     }
 }
 
