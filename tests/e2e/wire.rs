@@ -260,10 +260,11 @@ async fn no_key_or_signature_reaches_the_log_or_the_stores() {
 
 #[tokio::test]
 async fn a_flood_of_bad_payments_writes_nothing_is_rate_limited_and_spares_good_ones() {
-    let m = Market::with("trusted_proxies = ['127.0.0.1']").await;
+    let m =
+        Market::with("trusted_proxies = ['127.0.0.1']\n[x402]\nbad_payments_per_second = 1").await;
     let (good, poor) = (m.buyer.sign(&m.url).await, Org::create(&m.farebox.admin, "0").await);
     let (forged, unfunded) = (good.resigned(&poor.signer, |_| {}), poor.sign(&m.url).await);
-    let from = |buyer: &Org, payment, hops: &str| {
+    let from = |buyer: &Org, payment: &Payment, hops: &str| {
         buyer.paying(&m.url, payment).header("x-forwarded-for", hops).answer()
     };
     let versions = || {
@@ -271,19 +272,18 @@ async fn a_flood_of_bad_payments_writes_nothing_is_rate_limited_and_spares_good_
             .map(|app| std::fs::read(m.farebox.data_dir().join(format!("{app}.db-wal"))).unwrap())
     };
     let (before, mut sent) = (versions(), 0);
-    // The hops that the client made up do not make it someone else.
     let limited = eventually(async || {
-        sent += 50;
-        let hops = format!("10.0.0.{}, 203.0.113.7", sent % 250);
-        let answers = futures_util::future::join_all(
-            (0..25).flat_map(|_| [from(&m.buyer, &forged, &hops), from(&poor, &unfunded, &hops)]),
-        )
-        .await;
-        answers.into_iter().find(|answer| answer.status != 402).ok_or("never limited".into())
+        sent += 1;
+        // The hops that the client made up do not make it someone else.
+        let hops = format!("10.0.0.{sent}, 203.0.113.7");
+        let (buyer, payment) = if sent % 2 == 0 { (&m.buyer, &forged) } else { (&poor, &unfunded) };
+        Some(from(buyer, payment, &hops).await)
+            .filter(|answer| answer.status != 402)
+            .ok_or("never limited".into())
     })
     .await;
     limited.fails(429, "too_many_bad_payments");
-    assert!(sent > 500 && limited.header("retry-after").is_some() && versions() == before);
+    assert!(sent > 5 && limited.header("retry-after").is_some() && versions() == before);
     from(&m.buyer, &forged, "203.0.113.8")
         .await
         .rechallenges("invalid_exact_evm_payload_signature");

@@ -11,7 +11,7 @@ use farebox_plane::{
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::{backend::Backend, flow::Flow, store::Store};
+use crate::{backend::Backend, flow::Flow, limits::Limits, store::Store};
 
 /// A running rail.
 pub struct RailService {
@@ -29,7 +29,7 @@ impl RailService {
             store,
             backends,
             lending: Default::default(),
-            limits: Default::default(),
+            limits: Limits::new(&context.config.x402),
             context: context.clone(),
         });
         flow.take_over().await?;

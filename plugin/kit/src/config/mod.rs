@@ -2,7 +2,7 @@
 
 mod networks;
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{net::IpAddr, num::NonZeroU8, path::PathBuf, time::Duration};
 
 use farebox_wire::Usd;
 use ipnet::IpNet;
@@ -82,6 +82,7 @@ pub struct RailConfig {
     pub facilitator_timeout_ms: Millis,
     pub max_unpaid_per_payer: Usd,
     pub max_unpaid: Usd,
+    pub bad_payments_per_second: NonZeroU8,
 }
 
 impl Default for Config {
@@ -120,6 +121,7 @@ impl Default for RailConfig {
             facilitator_timeout_ms: Millis(25_000),
             max_unpaid_per_payer: Usd::from_micros(5_000_000),
             max_unpaid: Usd::from_micros(500_000_000),
+            bad_payments_per_second: NonZeroU8::MIN.saturating_add(99),
         }
     }
 }
