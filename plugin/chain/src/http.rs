@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use farebox_kit::{StartError, outbound::POOL_IDLE_TIMEOUT};
+use farebox_kit::{
+    StartError,
+    outbound::{POOL_IDLE_TIMEOUT, is_local, root_cause},
+};
 use reqwest::{Client, RequestBuilder, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,8 +27,7 @@ pub fn client(url: &Url) -> Result<Client, StartError> {
         .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(POOL_IDLE_TIMEOUT);
-    let local = matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-    Ok(if local { client.no_proxy() } else { client }.build()?)
+    Ok(if is_local(url) { client.no_proxy() } else { client }.build()?)
 }
 
 /// The status and the body of the answer.
@@ -33,12 +35,9 @@ pub async fn exchange(
     request: RequestBuilder,
     max_bytes: usize,
 ) -> Result<(u16, Vec<u8>), NoAnswer> {
-    let failed = |error: reqwest::Error| {
-        let (sent, error) = (!error.is_connect(), error.without_url());
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-            (*error).source()
-        });
-        NoAnswer { sent, cause: causes.last().map(ToString::to_string).unwrap_or_default() }
+    let failed = |error: reqwest::Error| NoAnswer {
+        sent: !error.is_connect(),
+        cause: root_cause(&error.without_url()).to_string(),
     };
     let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(failed)? {

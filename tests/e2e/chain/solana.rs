@@ -69,6 +69,21 @@ fn address(org: &Org) -> String {
     Keypair::from_seed(org.secret.0).key().to_string()
 }
 
+async fn a_payment_that_cannot_be_sent() -> (Node, Relay, Market) {
+    let node = Node::start().await;
+    let relay = Relay::to(&node.process.url).await;
+    let m = node
+        .market(&format!(
+            "{RECONCILE_OFTEN}facilitator_timeout_ms = 3000\n{}",
+            node.own(&relay.url)
+        ))
+        .await;
+    node.api.node("testFund", json!([address(&m.seller), 0])).await;
+    relay.on("sendTransaction", Reaction::Say(502, String::new()));
+    assert_eq!(node.buy(&m, &m.url).await["status"], 503);
+    (node, relay, m)
+}
+
 #[tokio::test]
 async fn x402_svm_pays_and_a_known_payees_account_is_created_once() {
     let node = Node::start().await;
@@ -96,17 +111,7 @@ async fn x402_svm_pays_and_a_known_payees_account_is_created_once() {
 
 #[tokio::test]
 async fn a_transaction_stored_before_a_crash_is_sent_after_it_and_serves_the_buyer_once() {
-    let node = Node::start().await;
-    let relay = Relay::to(&node.process.url).await;
-    let mut m = node
-        .market(&format!(
-            "{RECONCILE_OFTEN}facilitator_timeout_ms = 3000\n{}",
-            node.own(&relay.url)
-        ))
-        .await;
-    node.api.node("testFund", json!([address(&m.seller), 0])).await;
-    relay.on("sendTransaction", Reaction::Say(502, String::new()));
-    assert_eq!(node.buy(&m, &m.url).await["status"], 503);
+    let (node, relay, mut m) = a_payment_that_cannot_be_sent().await;
     m.farebox.kill().await;
     relay.mend();
     m.farebox.restart().await;
@@ -148,17 +153,7 @@ async fn through_the_official_facilitator_a_lost_reply_is_found_on_chain_and_a_r
 
 #[tokio::test]
 async fn a_transaction_that_never_lands_is_refused_only_once_the_chain_has_left_it_behind() {
-    let node = Node::start().await;
-    let relay = Relay::to(&node.process.url).await;
-    let mut m = node
-        .market(&format!(
-            "{RECONCILE_OFTEN}facilitator_timeout_ms = 3000\n{}",
-            node.own(&relay.url)
-        ))
-        .await;
-    node.api.node("testFund", json!([address(&m.seller), 0])).await;
-    relay.on("sendTransaction", Reaction::Say(502, String::new()));
-    assert_eq!(node.buy(&m, &m.url).await["status"], 503);
+    let (node, relay, mut m) = a_payment_that_cannot_be_sent().await;
     // Neither a new fee payer nor a blockhash that the node does not know decides it.
     m.farebox.kill().await;
     std::fs::write(

@@ -42,9 +42,8 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT);
-        let local =
-            matches!(connection.server.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-        let http = if local { http.no_proxy() } else { http }.build()?;
+        let http =
+            if outbound::is_local(&connection.server) { http.no_proxy() } else { http }.build()?;
         let client = Self {
             http,
             server: connection.server.clone(),
@@ -82,7 +81,7 @@ impl Client {
                 503,
                 format!(
                     "no answer from {server} ({}); start `farebox serve`, or set FAREBOX_URL",
-                    cause(&error)
+                    outbound::root_cause(&error)
                 ),
             )
         })?;
@@ -99,11 +98,6 @@ impl Client {
     pub async fn post(&self, path: &str, body: Value) -> Result<Value> {
         self.send(self.request(Method::POST, path).json(&body)).await
     }
-}
-
-/// The innermost reason for a failed request.
-pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), cause)
 }
 
 /// Explains an error answer.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use farebox_kit::{identity, ids};
+use farebox_kit::{identity, ids, outbound::root_cause};
 use farebox_wire::{LEDGER_NETWORK, Usd, networks, x402};
 use reqwest::{
     Method, RequestBuilder, Response, Url,
@@ -161,7 +161,7 @@ impl Pay {
 async fn send(request: &RequestBuilder) -> Result<Response> {
     let sent =
         request.try_clone().context("the request is not valid; check its headers")?.send().await;
-    Ok(sent.map_err(|error| Failure::new(503, format!("no answer: {}", client::cause(&error))))?)
+    Ok(sent.map_err(|error| Failure::new(503, format!("no answer: {}", root_cause(&error))))?)
 }
 
 async fn send_until_decided(request: &RequestBuilder) -> Result<Response> {

@@ -58,6 +58,11 @@ pub fn base_url(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
+/// Whether `url` names this machine, so that no proxy should carry requests to it.
+pub fn is_local(url: &Url) -> bool {
+    matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"))
+}
+
 /// Removes the headers that describe one connection, which a proxy must not pass on.
 pub fn remove_hop_headers(headers: &mut HeaderMap) {
     let named = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
@@ -147,9 +152,13 @@ pub fn failed() -> ApiError {
     ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", "the upstream gave no usable answer")
 }
 
+/// The innermost reason for a failed request.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
 fn unreachable(error: &(dyn Error + 'static)) -> ApiError {
-    let root =
-        std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    let root = root_cause(error);
     if root.is::<Forbidden>() {
         return Forbidden.into();
     }
