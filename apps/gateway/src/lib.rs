@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use axum::{
-    Extension, Json, Router,
-    extract::{Request, State},
+    Json,
+    extract::Request,
     http::{Method, StatusCode},
     response::{IntoResponse, Response},
 };
@@ -19,7 +19,8 @@ use farebox_kit::{
     outbound::{HELLO, Outbound, hello},
 };
 use farebox_plane::{FindUpstreamRequest, Marketplace, Upstream, listing_path};
-use tower::{Layer, ServiceExt};
+use futures_util::FutureExt;
+use tower::{Layer, Service, service_fn};
 
 /// The `gateway` app.
 pub struct GatewayApp;
@@ -30,10 +31,8 @@ struct Gateway {
     public_url: String,
 }
 
-/// The listing that a request names. The price and the forwarding both follow from this one value.
-#[derive(Clone)]
+/// Where the listing that a request names is served from.
 struct Route {
-    listing: String,
     upstream: Upstream,
     /// The listing's public URL.
     url: String,
@@ -50,15 +49,21 @@ impl App for GatewayApp {
             public_url: context.public_url.clone(),
         });
         let enforce = Enforce::by(Settle::for_app(context), |head| {
-            Some(head.extensions.get::<Route>()?.listing.clone())
+            Some(target::listing(head.uri.path())?.to_owned())
         });
-        let paid = enforce.layer(axum::handler::Handler::with_state(serve, gateway.clone()));
-        let route_then_serve = async move |mut request: Request| -> Result<Response, ApiError> {
-            let route = gateway.route(request.method(), request.uri().path()).await?;
-            request.extensions_mut().insert(route);
-            Ok(paid.oneshot(request).await.into_response())
-        };
-        Ok(Started::new(Router::new().fallback(route_then_serve), None))
+        Ok(Started::direct(move |request| {
+            let (gateway, enforce) = (gateway.clone(), enforce.clone());
+            Box::pin(async move {
+                let route = match gateway.route(request.method(), request.uri().path()).await {
+                    Ok(route) => Arc::new(route),
+                    Err(error) => return error.into_response(),
+                };
+                let paid = service_fn(move |request| {
+                    serve(gateway.clone(), route.clone(), request).map(Ok)
+                });
+                enforce.layer(paid).call(request).await.into_response()
+            })
+        }))
     }
 }
 
@@ -83,17 +88,12 @@ impl Gateway {
         Ok(Route {
             upstream: found.upstream.ok_or_else(|| ApiError::not_found("listing"))?,
             url: self.public_url.clone() + &listing_path(listing),
-            listing: listing.to_owned(),
             rest: rest.to_owned(),
         })
     }
 }
 
-async fn serve(
-    State(gateway): State<Arc<Gateway>>,
-    Extension(route): Extension<Route>,
-    request: Request,
-) -> Response {
+async fn serve(gateway: Arc<Gateway>, route: Arc<Route>, request: Request) -> Response {
     if route.upstream.url == HELLO {
         return Json(hello(request.extensions().get::<Paid>())).into_response();
     }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use farebox_kit::ApiError;
 use percent_encoding::percent_decode;
 
+const PREFIX: &str = "/r/";
 /// How many layers of percent-encoding are looked through. A path with more is refused.
 const MAX_ENCODINGS: usize = 4;
 
@@ -13,11 +14,16 @@ const MAX_ENCODINGS: usize = 4;
 /// `rest` is forwarded byte for byte, so one that any server might read as climbing out of the
 /// listing's upstream, perhaps into a dearer one, is refused.
 pub fn split(path: &str) -> Result<(&str, &str), ApiError> {
-    let below = path.strip_prefix("/r/").ok_or_else(|| ApiError::not_found("listing"))?;
-    if may_climb(below) {
+    let listing = listing(path).ok_or_else(|| ApiError::not_found("listing"))?;
+    if may_climb(&path[PREFIX.len()..]) {
         return Err(ApiError::invalid("the path has a `..` segment"));
     }
-    Ok(below.split_at(below.find('/').unwrap_or(below.len())))
+    Ok((listing, &path[PREFIX.len() + listing.len()..]))
+}
+
+/// The listing that a path names. The price and the forwarding both follow from this one reading.
+pub fn listing(path: &str) -> Option<&str> {
+    path.strip_prefix(PREFIX)?.split('/').next()
 }
 
 fn may_climb(path: &str) -> bool {

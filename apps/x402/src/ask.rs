@@ -33,7 +33,7 @@ pub struct Ask {
     /// When the request arrived, on the steady clock.
     pub arrived_ms: i64,
     /// Cancelled once the caller has stopped waiting.
-    pub gone: CancellationToken,
+    gone: Option<CancellationToken>,
     pub payment: Option<Box<Presented>>,
 }
 
@@ -58,7 +58,7 @@ impl Ask {
         context: &Context,
         caller: Caller,
         mut request: SettleRequest,
-        gone: CancellationToken,
+        gone: Option<CancellationToken>,
     ) -> Result<Self, Stop> {
         let arrived_ms = context.clock.steady_ms();
         let principal = match caller {
@@ -106,6 +106,10 @@ impl Ask {
         Some(self.payment.as_ref()?.proof.as_ref()?.id)
     }
 
+    pub fn is_abandoned(&self) -> bool {
+        self.gone.as_ref().is_some_and(CancellationToken::is_cancelled)
+    }
+
     pub fn api_key_id(&self) -> Option<&str> {
         self.principal.as_ref().map(|principal| principal.key_id.as_str())
     }
@@ -149,7 +153,8 @@ pub fn without_query(url: &str) -> &str {
 
 fn quoted_url(url: &str) -> Result<&str, Stop> {
     // JSON spends two bytes on each of these.
-    let fits = |url: &&str| url.len() + url.matches(['"', '\\']).count() <= MAX_QUOTED_URL_BYTES;
+    let escapes = |url: &str| url.bytes().filter(|byte| matches!(byte, b'"' | b'\\')).count();
+    let fits = |url: &&str| url.len() + escapes(url) <= MAX_QUOTED_URL_BYTES;
     if url.contains(char::is_control) {
         return Err(ApiError::invalid("the URL holds a control character").into());
     }

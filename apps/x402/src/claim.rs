@@ -1,12 +1,29 @@
 //! A claim: all that is needed to finish a payment, with no second look at price or payee.
 
+use std::{ops::Deref, sync::Arc};
+
 use farebox_wire::{SettlementId, Usd, x402::SettleResponse};
 
 use crate::state::Progress;
 
-/// A row of the store. Only `progress` ever changes.
+/// A row of the store. It reads as its [`Frozen`] part, which its copies share.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Claim {
+    pub frozen: Arc<Frozen>,
+    pub progress: Progress,
+}
+
+impl Deref for Claim {
+    type Target = Frozen;
+
+    fn deref(&self) -> &Frozen {
+        &self.frozen
+    }
+}
+
+/// What a claim fixes for good.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Frozen {
     pub id: SettlementId,
     /// A hash of the signed credential.
     pub credential: [u8; 32],
@@ -37,7 +54,6 @@ pub struct Claim {
     /// What the backend needs to move the money, in a form of its own. It can hold the signature,
     /// and is kept only while the claim is open.
     pub evidence: Option<String>,
-    pub progress: Progress,
 }
 
 impl Claim {

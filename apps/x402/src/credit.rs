@@ -48,8 +48,8 @@ impl Flow {
         let claim = self.advance(held.ok_or_else(lapsed)?, Event::Dispatch { call }).await?;
         let movement = self.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
         let caps = &self.context.config.x402;
-        let may_release = claim.amount <= caps.max_unpaid_per_payer.min(caps.max_unpaid)
-            && !ask.gone.is_cancelled();
+        let may_release =
+            claim.amount <= caps.max_unpaid_per_payer.min(caps.max_unpaid) && !ask.is_abandoned();
         let claim = match movement {
             Movement::NotSent if may_release => {
                 self.advance(claim, Event::Release { sent: false }).await?

@@ -35,7 +35,7 @@ impl Flow {
         };
         if claim.progress.delivery == Delivery::Delivered {
             // Reconcile closes it if this fails.
-            let _ = self.close(claim).await;
+            let _ = Box::pin(self.close(claim)).await;
         }
         Outcome::Receipt(receipt)
     }
@@ -64,7 +64,7 @@ impl Flow {
         let Some(id) = id else { return Ok(None) };
         let Some(claim) = self.store.get(id).await? else { return Ok(None) };
         if let Some(unheard) = unheard {
-            return self.release(self.root(claim).await?, unheard.call_id).await;
+            return Box::pin(self.release(self.root(claim).await?, unheard.call_id)).await;
         }
         let now = self.now();
         let event = match report.delivered {

@@ -69,10 +69,11 @@ struct Doubt {
 
 impl From<Claim> for Doubt {
     fn from(claim: Claim) -> Self {
-        let delivered = claim.progress.delivery == Delivery::Delivered;
+        let (progress, claim) = (claim.progress, Arc::unwrap_or_clone(claim.frozen));
+        let delivered = progress.delivery == Delivery::Delivered;
         Self {
             id: claim.id.to_string(),
-            state: match claim.progress.payment {
+            state: match progress.payment {
                 Payment::Dispatched => "in_doubt",
                 Payment::Refused if delivered => "uncollectable",
                 other => other.as_str(),
@@ -83,7 +84,7 @@ impl From<Claim> for Doubt {
             from: claim.signer,
             payee: claim.payee,
             nonce: claim.nonce,
-            tx_hash: claim.progress.tx_hash,
+            tx_hash: progress.tx_hash,
             listing: claim.listing,
             created_at: rfc3339(claim.created_ms),
         }

@@ -26,7 +26,7 @@ use crate::{
     limits::Limits,
     quote::Quote,
     state::{Event, Moment, Standing},
-    stop::Stop,
+    stop::{Invalid, Stop},
     store::{Change, Store},
 };
 
@@ -43,16 +43,16 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// The paying branches are boxed, so that a plain 402 has no large future to move.
-    async fn run(&self, ask: &Ask) -> Result<Outcome, Stop> {
+    async fn run(&self, ask: &Ask, payment: &Presented) -> Result<Outcome, Stop> {
         match (ask.stage, self.known_claim(ask).await?) {
-            (Stage::Collect, claim) => return Box::pin(self.collect(ask, claim)).await,
-            (_, Some(claim)) => return Box::pin(self.resume(ask, claim)).await,
-            (_, None) => {}
+            // These are rare, and boxed so that a sale has no room to make for them.
+            (Stage::Collect, claim) => Box::pin(self.collect(ask, claim)).await,
+            (_, Some(claim)) => Box::pin(self.resume(ask, claim)).await,
+            (_, None) => match self.quote(ask).await? {
+                Some(quote) => self.sell(ask, payment, quote).await,
+                None => Ok(Outcome::Free(Free {})),
+            },
         }
-        let Some(quote) = self.quote(ask).await? else { return Ok(Outcome::Free(Free {})) };
-        let Some(payment) = &ask.payment else { return Ok(quote.challenge(None)) };
-        Box::pin(self.sell(ask, payment, quote)).await
     }
 
     async fn sell(&self, ask: &Ask, payment: &Presented, quote: Quote) -> Result<Outcome, Stop> {
@@ -62,7 +62,7 @@ impl Flow {
         }
         self.check_funds(&claim, short).await?;
         if quote.serve_first && ask.stage == Stage::MayCollect {
-            return Ok(self.grant(ask, self.lend(ask, claim).await?).await);
+            return Ok(self.grant(ask, Box::pin(self.lend(ask, claim)).await?).await);
         }
         let claim = self.claim(claim, Event::Dispatch { call: ask.server.call }).await?;
         let claim = self.move_money(ask, claim).await?;
@@ -74,7 +74,7 @@ impl Flow {
         &self,
         caller: Caller,
         request: SettleRequest,
-        gone: CancellationToken,
+        gone: Option<CancellationToken>,
     ) -> Outcome {
         let outcome = async {
             // A handler that has run already is not turned away.
@@ -91,14 +91,18 @@ impl Flow {
             {
                 _place = Some(self.limits.admit_to_chain()?);
             }
-            self.run_until_decided(&ask).await
+            match &ask.payment {
+                Some(payment) => Box::pin(self.run_until_decided(&ask, payment)).await,
+                None if ask.stage == Stage::Collect => Box::pin(self.collect(&ask, None)).await,
+                None => self.challenge(&ask, None).await,
+            }
         };
         outcome.await.unwrap_or_else(|stop| Outcome::Refusal(stop.into_refusal()))
     }
 
-    async fn run_until_decided(&self, ask: &Ask) -> Result<Outcome, Stop> {
+    async fn run_until_decided(&self, ask: &Ask, payment: &Presented) -> Result<Outcome, Stop> {
         for _ in 0..MAX_RACES {
-            let invalid = match self.run(ask).await {
+            let invalid = match self.run(ask, payment).await {
                 Err(Stop::Raced) => continue,
                 Err(Stop::Invalid(invalid)) => invalid,
                 decided => return decided,
@@ -107,13 +111,15 @@ impl Flow {
             // that this one found missing. A challenge would make the client pay a second time.
             if !Box::pin(self.has_live_twin(ask)).await? {
                 self.limits.count_bad(&ask.client, self.context.clock.steady_ms())?;
-                let quote = self.quote(ask).await?;
-                return Ok(
-                    quote.map_or(Outcome::Free(Free {}), |quote| quote.challenge(Some(invalid)))
-                );
+                return Box::pin(self.challenge(ask, Some(invalid))).await;
             }
         }
         Err(Stop::Raced)
+    }
+
+    async fn challenge(&self, ask: &Ask, invalid: Option<Invalid>) -> Result<Outcome, Stop> {
+        let quote = self.quote(ask).await?;
+        Ok(quote.map_or(Outcome::Free(Free {}), |quote| quote.challenge(invalid)))
     }
 
     async fn known_claim(&self, ask: &Ask) -> Result<Option<Claim>, Stop> {

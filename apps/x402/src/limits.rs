@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use farebox_kit::config::RailConfig;
+use farebox_kit::{OVERLOADED, config::RailConfig};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::stop::Stop;
@@ -77,7 +77,7 @@ impl Limits {
 
 fn take(places: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, Stop> {
     let busy = |_| {
-        Stop::refused(503, "overloaded", "too many payments at once; nothing was charged")
+        Stop::refused(503, OVERLOADED, "too many payments at once; nothing was charged")
             .retry_after(1)
     };
     places.clone().try_acquire_owned().map_err(busy)

@@ -29,7 +29,7 @@ impl Flow {
         movement: Movement,
     ) -> Result<Claim, Stop> {
         // A caller who has gone serves nobody, so the payment stays redeemable.
-        let server = Some(ask.server.clone()).filter(|_| !ask.gone.is_cancelled());
+        let server = Some(ask.server.clone()).filter(|_| !ask.is_abandoned());
         let claim = self.record(claim, movement, server).await?;
         match claim.progress.payment {
             Payment::Settled if claim.progress.delivery != Delivery::Waiting => Ok(claim),

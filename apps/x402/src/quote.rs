@@ -20,6 +20,8 @@ use crate::{
     stop::{Invalid, Stop},
 };
 
+const USUAL_CHALLENGE_BYTES: usize = 1024;
+
 /// What every challenge offers.
 pub static EXTENSIONS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
     [(identifier::NAME.to_owned(), identifier::declaration())].into_iter().collect()
@@ -112,7 +114,9 @@ impl Quote {
             accepts: &self.accepts,
             extensions: &EXTENSIONS_JSON,
         };
-        let payment_required = serde_json::to_string(&required).unwrap_or_default();
+        let mut json = Vec::with_capacity(USUAL_CHALLENGE_BYTES);
+        let _ = serde_json::to_writer(&mut json, &required);
+        let payment_required = String::from_utf8(json).unwrap_or_default();
         Outcome::Challenge(match invalid {
             Some(Invalid { reason, message, payment_response }) => {
                 Challenge { reason, message: message.into(), payment_required, payment_response }

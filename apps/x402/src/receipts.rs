@@ -73,7 +73,7 @@ pub struct Receipt {
 
 impl From<Claim> for Receipt {
     fn from(claim: Claim) -> Self {
-        let progress = claim.progress;
+        let (progress, claim) = (claim.progress, Arc::unwrap_or_clone(claim.frozen));
         Self {
             id: claim.id.to_string(),
             resource: claim.resource,

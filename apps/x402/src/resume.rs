@@ -1,7 +1,7 @@
 //! Payments that the rail has met before: the same credential again, the same idempotency key, or
 //! the same signer paying again for a request that went unserved.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use farebox_plane::{
     Unavailable,
@@ -11,7 +11,7 @@ use farebox_wire::{SettlementId, x402::Reason};
 
 use crate::{
     ask::Ask,
-    claim::Claim,
+    claim::{Claim, Frozen},
     flow::Flow,
     receipts::Receipt,
     state::{Event, Progress, Standing},
@@ -93,12 +93,12 @@ impl Flow {
                 if holder.fingerprint != new.fingerprint || !same_payer(&holder, new) {
                     return Err(Stop::key_reused());
                 }
-                let earlier = self.await_lease(self.root(holder).await?).await?;
+                let earlier = Box::pin(self.await_lease(self.root(holder).await?)).await?;
                 if let Some(outcome) = Box::pin(self.cover(ask, new, earlier)).await? {
                     return Ok(Some(outcome));
                 }
             }
-            new.key_turn = Some(next_turn);
+            Arc::make_mut(&mut new.frozen).key_turn = Some(next_turn);
         }
         let mut stalled = self
             .store
@@ -122,12 +122,8 @@ impl Flow {
             return Err(Stop::Raced);
         }
         let earlier = self.resolve(earlier).await?;
-        let spent = Claim {
-            covered_by: Some(earlier.id),
-            evidence: None,
-            progress: Progress::covered(self.now()),
-            ..new.clone()
-        };
+        let frozen = Frozen { covered_by: Some(earlier.id), evidence: None, ..Frozen::clone(new) };
+        let spent = Claim { frozen: frozen.into(), progress: Progress::covered(self.now()) };
         let spend = Change { insert: Some(spent), ..Change::default() };
         match self.standing(&earlier) {
             Standing::Redeemable => {

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use farebox_kit::Context;
+use farebox_kit::{Context, finish};
 use farebox_plane::{
     Rail, Unavailable,
-    rail::{Caller, CompleteReply, CompleteRequest, Outcome, SettleRequest},
+    rail::{Caller, CompleteReply, CompleteRequest, Outcome, Receipt, SettleRequest},
 };
-use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::{backend::Backend, flow::Flow, limits::Limits, store::Store};
@@ -41,29 +40,29 @@ impl RailService {
 #[async_trait]
 impl Rail for RailService {
     async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable> {
-        let gone = CancellationToken::new();
         if request.payment.is_none() {
-            return Ok(self.flow.answer(caller, request, gone).await);
+            return Ok(self.flow.answer(caller, request, None).await);
         }
-        let _waiting = gone.clone().drop_guard();
-        let (flow, (reply, outcome)) = (self.flow.clone(), oneshot::channel());
-        // In a task of its own, so that a caller who goes away cannot cancel it halfway.
-        self.flow.context.tasks.spawn(async move {
-            if let Err(Outcome::Receipt(unheard)) =
-                reply.send(flow.answer(caller, request, gone).await)
-            {
-                let (settlement_id, attempt) = (unheard.settlement_id, unheard.attempt);
-                let _ = flow
-                    .complete(CompleteRequest { settlement_id, attempt, ..Default::default() })
-                    .await;
+        let (flow, gone) = (self.flow.clone(), CancellationToken::new());
+        let waiting = gone.clone();
+        let answer = Box::pin(async move { flow.answer(caller, request, Some(gone)).await });
+        // A caller who goes away cannot cancel it halfway, and serves nobody.
+        let orphaned = |answer| {
+            waiting.cancel();
+            let flow = self.flow.clone();
+            async move {
+                if let Outcome::Receipt(Receipt { settlement_id, attempt, .. }) = answer.await {
+                    let failed = CompleteRequest { settlement_id, attempt, ..Default::default() };
+                    let _ = flow.complete(failed).await;
+                }
             }
-        });
-        outcome.await.map_err(|error| Unavailable::new("x402", error))
+        };
+        Ok(finish::regardless(&self.flow.context.tasks, answer, orphaned).await)
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
         let flow = self.flow.clone();
-        let completed = self.flow.context.tasks.spawn(async move { flow.complete(report).await });
-        completed.await.map_err(|error| Unavailable::new("x402", error))?
+        let complete = Box::pin(async move { flow.complete(report).await });
+        finish::regardless(&self.flow.context.tasks, complete, |rest| rest).await
     }
 }

@@ -5,7 +5,7 @@ use farebox_wire::x402::{PaymentPayload, Reason, Requirements};
 use crate::{
     ask::{Ask, Presented, without_query},
     backend::Offered,
-    claim::Claim,
+    claim::{Claim, Frozen},
     flow::Flow,
     quote::{EXTENSIONS, Quote},
     state::Progress,
@@ -38,7 +38,7 @@ impl Flow {
         let verified = backend
             .verify(Offered { envelope, transfer, terms, signer: &signer, signed_by_key, caller })
             .await?;
-        let claim = Claim {
+        let frozen = Frozen {
             id: proof.id,
             credential: proof.digest,
             fingerprint: payment.fingerprint,
@@ -58,9 +58,8 @@ impl Flow {
             covered_by: None,
             created_ms: now.wall_ms,
             evidence: verified.evidence,
-            progress: Progress::claimed(now),
         };
-        Ok((claim, verified.short))
+        Ok((Claim { frozen: frozen.into(), progress: Progress::claimed(now) }, verified.short))
     }
 
     /// Turns away a payer who cannot pay, before that costs a write.

@@ -1,6 +1,7 @@
 //! The one door: it resolves who is calling, drops what a caller could forge, and picks the app.
 
 use std::{
+    fmt::Write,
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
 };
@@ -60,7 +61,7 @@ impl Edge {
     async fn dispatch(&self, peer: IpAddr, mut request: Request) -> Result<Response, ApiError> {
         // The host's own routes need no key, so that they answer while `iam` is down.
         let Some(app) = self.apps.owner(request.uri().path()) else {
-            return Ok(self.own_routes.clone().oneshot(request).await.into_response());
+            return Ok(Box::pin(self.own_routes.clone().oneshot(request)).await.into_response());
         };
         if let Some(principal) = self.principal(request.headers()).await? {
             request.headers_mut().remove(header::AUTHORIZATION);
@@ -95,6 +96,7 @@ impl Edge {
     /// Leaves only the identity and forwarding headers that an app can believe.
     fn vouch_for(&self, peer: IpAddr, headers: &mut HeaderMap) {
         remove_hop_headers(headers);
+        headers.reserve(2 + self.origin.len());
         let trusted = self.is_trusted(peer);
         identity::remove_headers(headers, |name| {
             let forwarding =
@@ -102,13 +104,16 @@ impl Edge {
             identity::is_identity_header(name) || forwarding && !trusted
         });
         let before = headers.get_all(FORWARDED_FOR).iter().filter_map(|hops| hops.to_str().ok());
-        let hops = before.fold(String::new(), |all, hops| all + hops + ", ")
-            + &peer.to_canonical().to_string();
+        let peer = peer.to_canonical();
+        let mut hops = before.fold(String::with_capacity(64), |all, hops| all + hops + ", ");
+        let _ = write!(hops, "{peer}");
         // A proxy vouches for the hop before it, and for no earlier one.
         let mut addresses = hops.rsplit(',').map_while(|hop| hop.trim().parse().ok());
-        let client = match addresses.find(|hop| !self.is_trusted(*hop)).unwrap_or(peer) {
+        let client = trusted.then(|| addresses.find(|hop| !self.is_trusted(*hop))).flatten();
+        let client = match client.unwrap_or(peer) {
             // One subscriber has a whole /64.
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).to_string(),
+            _ if !trusted => hops.clone(),
             address => address.to_string(),
         };
         for (name, value) in [(FORWARDED_FOR, hops), (identity::CLIENT, client)] {

@@ -8,8 +8,9 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use farebox_kit::{Context, Provides, Started, operation::Operations};
+use farebox_kit::{Context, Direct, Provides, Started, operation::Operations};
 use farebox_manifest::{APPS, Row, start_order};
+use futures_util::{FutureExt, future::BoxFuture};
 use tower::ServiceExt;
 
 use crate::processes::{self, Brief, Supervised};
@@ -24,7 +25,7 @@ pub struct Mounted {
 
 pub enum Place {
     Off,
-    Here(Router),
+    Here(Direct),
     Child(Arc<Supervised>),
 }
 
@@ -57,7 +58,10 @@ impl Apps {
                     let started = start(&row, context, &peers).await?;
                     let routes = started.routes.with_state(());
                     peers.push(Peer { row, service: started.provides, routes: routes.clone() });
-                    Place::Here(routes)
+                    let routed: Direct = Arc::new(move |request| {
+                        Box::pin(routes.clone().oneshot(request).map(IntoResponse::into_response))
+                    });
+                    Place::Here(started.direct.unwrap_or(routed))
                 }
             };
             apps.push(Mounted { row, place });
@@ -85,11 +89,15 @@ impl Apps {
 }
 
 impl Mounted {
-    pub async fn serve(&self, request: Request) -> Response {
+    pub fn serve(&self, request: Request) -> BoxFuture<'_, Response> {
         match &self.place {
-            Place::Off => farebox_kit::ApiError::not_found("route").into_response(),
-            Place::Here(routes) => routes.clone().oneshot(request).await.into_response(),
-            Place::Child(child) => Box::pin(child.forward(request)).await.into_response(),
+            Place::Off => {
+                Box::pin(async { farebox_kit::ApiError::not_found("route").into_response() })
+            }
+            Place::Here(app) => app(request),
+            Place::Child(child) => {
+                Box::pin(child.forward(request).map(IntoResponse::into_response))
+            }
         }
     }
 }

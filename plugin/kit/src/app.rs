@@ -3,8 +3,9 @@
 use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
-use axum::Router;
+use axum::{Router, extract::Request, response::Response};
 use farebox_plane::{Facilitator, Iam, Ledger, Marketplace, Peers, Rail, Remote, Wallets, rail};
+use futures_util::future::BoxFuture;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -74,11 +75,29 @@ impl Context {
 pub struct Started {
     pub routes: Router,
     pub provides: Option<Provides>,
+    /// The same as `routes`, for an app with one handler, which needs no routing.
+    pub direct: Option<Direct>,
 }
+
+/// Answers every request to an app.
+pub type Direct = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
 
 impl Started {
     pub fn new(routes: Router, provides: Option<Provides>) -> Self {
-        Self { routes, provides }
+        Self { routes, provides, direct: None }
+    }
+
+    /// An app that answers every request with `handler`.
+    pub fn direct(
+        handler: impl Fn(Request) -> BoxFuture<'static, Response> + Send + Sync + 'static,
+    ) -> Self {
+        let direct: Direct = Arc::new(handler);
+        let routed = direct.clone();
+        Self {
+            routes: Router::new().fallback(move |request| routed(request)),
+            provides: None,
+            direct: Some(direct),
+        }
     }
 }
 

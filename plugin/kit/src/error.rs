@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 
 use axum::{
-    Json,
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use farebox_plane::{Unavailable, rail::Refusal};
 use serde::{Deserialize, Serialize};
 
-use crate::db::StoreError;
+use crate::{db::StoreError, server};
+
+/// The code of a refusal for want of room.
+pub const OVERLOADED: &str = "overloaded";
 
 /// Why a request failed.
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -104,8 +106,15 @@ impl From<StoreError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(self.body)).into_response();
+        let mut response = Response::new(serde_json::to_vec(&self.body).unwrap_or_default().into());
+        // With room for a challenge and for what the edge adds.
+        (*response.status_mut(), *response.headers_mut()) =
+            (self.status, HeaderMap::with_capacity(8));
         let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if self.body.error == OVERLOADED {
+            headers.insert(server::REST, HeaderValue::from_static("1"));
+        }
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if let Some(seconds) = self.retry_after_secs {
             headers.insert(header::RETRY_AFTER, seconds.into());

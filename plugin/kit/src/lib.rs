@@ -9,6 +9,7 @@ pub mod config;
 pub mod cors;
 pub mod db;
 mod error;
+pub mod finish;
 pub mod identity;
 pub mod ids;
 pub mod operation;
@@ -23,9 +24,9 @@ pub mod tls;
 pub use farebox_plane::Principal;
 
 pub use self::{
-    app::{App, Context, Provides, StartError, Started},
+    app::{App, Context, Direct, Provides, StartError, Started},
     clock::Clock,
     config::Config,
-    error::{ApiError, ErrorBody},
+    error::{ApiError, ErrorBody, OVERLOADED},
     settle::{Enforce, Paid, Settle},
 };

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     body::{Body, Bytes, HttpBody},
     extract::Request,
-    http::StatusCode,
+    http::{HeaderName, StatusCode},
     response::Response,
     serve::Listener,
 };
@@ -15,7 +15,11 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{conn::auto, graceful::GracefulShutdown},
 };
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::ApiError;
@@ -27,6 +31,10 @@ pub const MAX_HEAD_BYTES: u32 = 128 * 1024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Marks a refusal for overload. Its connection's next request waits out the `Retry-After`, so
+/// that buyers who retry at once take no time from those being served.
+pub(crate) const REST: HeaderName = HeaderName::from_static("x-farebox-rest");
+const REST_FOR: Duration = Duration::from_secs(1);
 /// The largest flow-control window of HTTP/2.
 pub const MAX_WINDOW_BYTES: u32 = i32::MAX as u32;
 
@@ -68,10 +76,24 @@ pub async fn serve<L, H, F>(
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Some((socket, peer)) = stopping.run_until_cancelled(listener.accept()).await {
         let Ok(place) = places.clone().try_acquire_owned() else { continue };
-        let handler = handler.clone();
+        let (handler, rests_until) = (handler.clone(), Arc::new(Mutex::new(None)));
         let service = service_fn(move |request: Request<Incoming>| {
-            let answer = handler(peer.clone(), request.map(Body::new));
-            async move { Ok::<_, std::convert::Infallible>(answer.await) }
+            let (handler, peer, rests_until) = (handler.clone(), peer.clone(), rests_until.clone());
+            Box::pin(async move {
+                let rest = rests_until.lock().take();
+                if let Some(until) = rest {
+                    Box::pin(sleep_until(until)).await;
+                }
+                let mut answer = handler(peer, request.map(Body::new)).await;
+                let refused = answer.status() == StatusCode::SERVICE_UNAVAILABLE;
+                if refused
+                    && protocols == Protocols::Http1
+                    && answer.headers_mut().remove(REST).is_some()
+                {
+                    *rests_until.lock() = Some(Instant::now() + REST_FOR);
+                }
+                Ok::<_, std::convert::Infallible>(answer)
+            })
         });
         let connection =
             open.watch(http.serve_connection(TokioIo::new(socket), service).into_owned());

@@ -1,8 +1,8 @@
 //! EIP-3009 transfer authorizations: the payload of the `exact` scheme on EVM networks.
 
-use std::fmt;
+use std::{cell::RefCell, fmt, sync::LazyLock};
 
-use alloy_primitives::{Address, B256, Keccak256, U256, hex};
+use alloy_primitives::{Address, B256, Keccak256, U256, hex, keccak256};
 use alloy_sol_types::{Eip712Domain, SolStruct, sol};
 use serde_json::{Value, json};
 
@@ -132,7 +132,14 @@ impl SignedTransfer {
 
     /// Who signed this under `domain`.
     pub fn recover(&self, domain: &Eip712Domain) -> Option<Address> {
-        evm::recover(self.authorization.eip712_signing_hash(domain), &self.signature)
+        static TYPE_HASH: LazyLock<B256> =
+            LazyLock::new(|| keccak256(TransferWithAuthorization::eip712_encode_type().as_bytes()));
+        let signed =
+            keccak256([TYPE_HASH.as_slice(), &self.authorization.eip712_encode_data()].concat());
+        evm::recover(
+            keccak256([&[0x19, 0x01], &separator(domain)[..], &signed[..]].concat()),
+            &self.signature,
+        )
     }
 
     pub fn settlement_id(&self) -> SettlementId {
@@ -147,6 +154,15 @@ impl SignedTransfer {
         hash.update(&self.signature);
         hash.finalize().0
     }
+}
+
+/// It takes five hashes, and most payments share a domain with the one before.
+fn separator(domain: &Eip712Domain) -> B256 {
+    thread_local!(static LAST: RefCell<Option<(Eip712Domain, B256)>> = const { RefCell::new(None) });
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|(known, _)| known != domain);
+        last.get_or_insert_with(|| (domain.clone(), domain.separator())).1
+    })
 }
 
 fn decimal(text: &str) -> Option<U256> {

@@ -86,13 +86,17 @@ impl<'de> Visitor<'de> for Strict {
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
         let inner = self.deeper()?;
-        let mut object = Map::new();
+        let (mut object, mut nulls) = (Map::new(), false);
         while let Some(key) = members.next_key::<String>()? {
-            if object.insert(key, members.next_value_seed(inner)?).is_some() {
+            let value = members.next_value_seed(inner)?;
+            nulls |= value.is_null();
+            if object.insert(key, value).is_some() {
                 return Err(de::Error::custom("a key is repeated"));
             }
         }
-        object.retain(|_, value| self.keep_nulls || !value.is_null());
+        if nulls && !self.keep_nulls {
+            object.retain(|_, value| !value.is_null());
+        }
         Ok(Value::Object(object))
     }
 }

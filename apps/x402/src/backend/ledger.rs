@@ -48,6 +48,9 @@ impl Backend for LedgerBackend {
             Ok(key) => Address::from_word(key.0.into()).to_string(),
             Err(_) => payee.address.clone(),
         };
+        // With room for the flow's own entry.
+        let mut extra = serde_json::Map::with_capacity(EXTRA.len() + 1);
+        extra.extend(EXTRA.map(|(key, value)| (key.into(), value.into())));
         Ok(Some(Requirements {
             scheme: x402::EXACT.into(),
             network: LEDGER_NETWORK.into(),
@@ -56,7 +59,7 @@ impl Backend for LedgerBackend {
             asset: self.ledger.asset(Empty {}).await?.address,
             pay_to,
             max_timeout_seconds: SIGNATURE_LIFE_SECS,
-            extra: EXTRA.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+            extra,
         }))
     }
 

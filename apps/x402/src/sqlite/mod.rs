@@ -17,7 +17,7 @@ use rusqlite::{Connection, Row, params, types::FromSqlError};
 
 use self::open::Open;
 use crate::{
-    claim::Claim,
+    claim::{Claim, Frozen},
     state::{Delivery, Progress},
     store::{Change, Role, Store, Unpaid},
 };
@@ -60,7 +60,7 @@ fn numbered(row: &Row<'_>) -> rusqlite::Result<(i64, Claim)> {
 
 /// Reads `SELECT *` by position, which costs less than by name.
 fn claim(row: &Row<'_>) -> rusqlite::Result<Claim> {
-    Ok(Claim {
+    let frozen = Frozen {
         id: SettlementId(row.get(1)?),
         credential: row.get(2)?,
         fingerprint: row.get(3)?,
@@ -80,6 +80,9 @@ fn claim(row: &Row<'_>) -> rusqlite::Result<Claim> {
         covered_by: row.get::<_, Option<_>>(17)?.map(SettlementId),
         created_ms: row.get(18)?,
         evidence: row.get(34)?,
+    };
+    Ok(Claim {
+        frozen: frozen.into(),
         progress: Progress {
             version: row.get(19)?,
             payment: row.get(20)?,

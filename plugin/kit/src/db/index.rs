@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, Row, params};
 use sha2::{Digest, Sha256};
 
-use super::{Db, Engine, Schema, Sql, StoreError};
+use super::{Db, Engine, Files, Schema, Sql, StoreError};
 use crate::page::Page;
 
 const TABLES: &str = "
@@ -79,7 +79,9 @@ impl Index {
     pub async fn open(store: &Db, indexed: Indexed) -> Result<Arc<Self>, StoreError> {
         let schema = Schema { app: store.schema.app, migrations: &[TABLES] };
         let file = match &*store.engine {
-            Engine::File { path, .. } => Db::open_file(path.with_extension("index"), schema)?,
+            Engine::File { path, .. } => {
+                Db::open_file(path.with_extension("index"), Files::Private, schema)?
+            }
             Engine::Memory(_) => Db::in_memory(schema)?,
         };
         let (recent, merged, newest, merging) = Default::default();

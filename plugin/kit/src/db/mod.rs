@@ -1,5 +1,6 @@
 //! SQLite plumbing: one file for each app, in WAL mode with `synchronous=FULL`.
 
+mod checkpoint;
 mod index;
 mod memo;
 mod migrate;
@@ -16,10 +17,12 @@ use std::{
 
 use farebox_plane::Unavailable;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, Params, Row, params_from_iter, types::Value};
+use rusqlite::{
+    Connection, OpenFlags, OptionalExtension, Params, Row, params_from_iter, types::Value,
+};
 use tokio::sync::Semaphore;
 
-use self::writer::Writer;
+use self::{checkpoint::Checkpointer, writer::Writer};
 pub use self::{
     index::{Index, Indexed},
     memo::Memo,
@@ -75,6 +78,7 @@ pub struct Db {
 enum Engine {
     File {
         path: PathBuf,
+        files: Files,
         readers: Mutex<Vec<Connection>>,
         scans: Semaphore,
         writer: Writer,
@@ -86,23 +90,24 @@ enum Engine {
 impl Db {
     /// Opens the app's file, creating and migrating it as needed.
     pub fn open(data_dir: &Path, schema: Schema) -> Result<Self, StoreError> {
-        Self::open_file(schema.path(data_dir), schema)
+        Self::open_file(schema.path(data_dir), Files::Shared, schema)
     }
 
-    fn open_file(path: PathBuf, schema: Schema) -> Result<Self, StoreError> {
+    fn open_file(path: PathBuf, files: Files, schema: Schema) -> Result<Self, StoreError> {
         let commits = Arc::<AtomicU64>::default();
         let open = || -> Result<Writer, Box<dyn std::error::Error>> {
-            let mut connection = connect(&path)?;
+            let mut connection = files.connect(&path)?;
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
             migrate::run(&mut connection, schema.migrations)?;
-            Ok(Writer::start(schema.app, connection, commits.clone())?)
+            let checkpointer = Checkpointer::start(schema.app, &path, files, &connection)?;
+            Ok(Writer::start(schema.app, connection, checkpointer, commits.clone())?)
         };
         let writer =
             open().map_err(|error| schema.error(format!("{}: {error}", path.display())))?;
         let (readers, scans) = (Mutex::default(), Semaphore::new(MAX_SCANS));
         Ok(Self {
             schema,
-            engine: Arc::new(Engine::File { path, readers, scans, writer }),
+            engine: Arc::new(Engine::File { path, files, readers, scans, writer }),
             commits,
         })
     }
@@ -126,9 +131,9 @@ impl Db {
     ) -> Result<T, StoreError> {
         let result = match &*self.engine {
             Engine::Memory(connection) => query(&connection.lock()),
-            Engine::File { path, readers, .. } => {
+            Engine::File { path, files, readers, .. } => {
                 let idle = readers.lock().pop();
-                idle.map_or_else(|| connect(path), Ok).and_then(|connection| {
+                idle.map_or_else(|| files.connect(path), Ok).and_then(|connection| {
                     let result = query(&connection);
                     readers.lock().push(connection);
                     result
@@ -204,12 +209,26 @@ impl Db {
     }
 }
 
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.set_prepared_statement_cache_capacity(64);
-    connection.execute_batch("PRAGMA temp_store = MEMORY")?;
-    Ok(connection)
+/// Whether other processes can open a database while this one has it.
+#[derive(Clone, Copy)]
+enum Files {
+    Shared,
+    /// No, so a read makes no system call to lock it.
+    Private,
+}
+
+impl Files {
+    fn connect(self, path: &Path) -> rusqlite::Result<Connection> {
+        let vfs = match self {
+            Self::Shared => "unix",
+            Self::Private => "unix-excl",
+        };
+        let connection = Connection::open_with_flags_and_vfs(path, OpenFlags::default(), vfs)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(64);
+        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+        Ok(connection)
+    }
 }
 
 /// Queries through the statement cache.

@@ -13,7 +13,7 @@ use std::{
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::Sql;
+use super::{Sql, checkpoint::Checkpointer};
 
 const MAX_QUEUED: usize = 8192;
 const MAX_GROUP: usize = 512;
@@ -74,7 +74,14 @@ pub struct Writer {
     _thread: Joined,
 }
 
-struct Joined(Option<JoinHandle<()>>);
+/// A thread that is waited for when this is dropped.
+pub struct Joined(Option<JoinHandle<()>>);
+
+impl Joined {
+    pub fn new(thread: JoinHandle<()>) -> Self {
+        Self(Some(thread))
+    }
+}
 
 impl Drop for Joined {
     fn drop(&mut self) {
@@ -86,11 +93,19 @@ impl Drop for Joined {
 
 impl Writer {
     /// `commits` counts the groups that have ended.
-    pub fn start(app: &str, connection: Connection, commits: Arc<AtomicU64>) -> io::Result<Self> {
+    pub fn start(
+        app: &str,
+        connection: Connection,
+        mut checkpointer: Checkpointer,
+        commits: Arc<AtomicU64>,
+    ) -> io::Result<Self> {
         let (queue, jobs) = sync_channel(MAX_QUEUED);
         let thread = thread::Builder::new().name(format!("{app}-writer"));
-        let thread = thread.spawn(move || commit_groups(&connection, &jobs, &commits))?;
-        Ok(Self { queue, _thread: Joined(Some(thread)) })
+        let thread = thread.spawn(move || {
+            commit_groups(&connection, &jobs, &mut checkpointer, &commits);
+            drop(connection);
+        })?;
+        Ok(Self { queue, _thread: Joined::new(thread) })
     }
 
     /// The outer error of `change` fails its whole group. `committed` runs on the writer's thread.
@@ -106,7 +121,12 @@ impl Writer {
     }
 }
 
-fn commit_groups(connection: &Connection, jobs: &Receiver<Box<dyn Job>>, commits: &AtomicU64) {
+fn commit_groups(
+    connection: &Connection,
+    jobs: &Receiver<Box<dyn Job>>,
+    checkpointer: &mut Checkpointer,
+    commits: &AtomicU64,
+) {
     while let Ok(first) = jobs.recv() {
         let mut group = vec![first];
         let committed = commit(connection, &mut group, jobs).map_err(|error| error.to_string());
@@ -114,9 +134,9 @@ fn commit_groups(connection: &Connection, jobs: &Receiver<Box<dyn Job>>, commits
             let _ = connection.run("ROLLBACK", []);
         }
         commits.fetch_add(1, Ordering::Release);
-        for job in group {
-            job.answer(&committed);
-        }
+        let writes = group.len();
+        group.into_iter().for_each(|job| job.answer(&committed));
+        checkpointer.after_commit(connection, writes);
     }
 }
 

@@ -22,7 +22,7 @@ type NameListing = dyn Fn(&Parts) -> Option<String> + Send + Sync;
 /// Lets a request through only when it is paid for, or its listing is explicitly free.
 #[derive(Clone)]
 pub struct Enforce {
-    settle: Settle,
+    settle: Arc<Settle>,
     listing: Arc<NameListing>,
 }
 
@@ -38,7 +38,7 @@ impl Enforce {
         settle: Settle,
         listing: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { settle, listing: Arc::new(listing) }
+        Self { settle: settle.into(), listing: Arc::new(listing) }
     }
 }
 

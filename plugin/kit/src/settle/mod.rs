@@ -42,7 +42,7 @@ const RELEASE_FOR: Duration = Duration::from_secs(60);
 
 /// A request whose body has been read, so that a payment can be tied to it.
 pub struct Purchase {
-    head: Parts,
+    head: Box<Parts>,
     body: Bytes,
 }
 
@@ -52,7 +52,7 @@ impl Purchase {
     }
 
     fn into_request(self, paid: Option<Paid>) -> Request {
-        let mut request = Request::from_parts(self.head, self.body.into());
+        let mut request = Request::from_parts(*self.head, self.body.into());
         if let Some(paid) = paid {
             request.extensions_mut().insert(paid);
         }
@@ -119,6 +119,7 @@ impl Settle {
     /// Reads a request's body, within the limit.
     pub async fn read(&self, request: Request) -> Result<Purchase, ApiError> {
         let (head, body) = request.into_parts();
+        let head = Box::new(head);
         Ok(Purchase { head, body: read_body(body, self.max_body_bytes).await? })
     }
 
@@ -182,16 +183,18 @@ impl Settle {
             Ok(described) => described,
             Err(error) => return error.into_response(),
         };
-        let paying = request.payment.is_some();
-        let (buyer, answer) = oneshot::channel();
-        let sale = self.clone().sell(caller, request, purchase, handler, buyer);
-        if paying {
-            // In a task of its own, so that hanging up neither strands a payment nor makes the
-            // handler's work free.
-            self.tasks.spawn(sale);
-        } else {
-            sale.await;
+        if request.payment.is_none() {
+            return match self.admit(caller, request).await {
+                Ok(Admission::Free) => {
+                    Box::pin(handler(purchase.into_request(None))).await.into_response()
+                }
+                other => headers::turned_away(other),
+            };
         }
+        // In a task of its own, so that hanging up neither strands a payment nor makes the
+        // handler's work free.
+        let (buyer, answer) = oneshot::channel();
+        self.tasks.spawn(Box::pin(self.clone().sell(caller, request, purchase, handler, buyer)));
         answer.await.unwrap_or_else(|_| crate::outbound::failed().into_response())
     }
 
@@ -208,7 +211,10 @@ impl Settle {
             resource: listing.to_owned(),
             method: head.method.to_string(),
             url: [&self.public_url, target].concat(),
-            body_digest: Sha256::digest(&purchase.body).to_vec(),
+            body_digest: payment
+                .as_ref()
+                .map(|_| Sha256::digest(&purchase.body).to_vec())
+                .unwrap_or_default(),
             client: crate::identity::client(
                 &head.headers,
                 payment.is_some() && !self.host_run.is_empty(),
@@ -234,7 +240,9 @@ impl Settle {
                 let handler = async move { handler(request).await.into_response() };
                 return Box::pin(deliver::once(lease, Box::pin(handler), buyer)).await;
             }
-            Ok(Admission::Free) => handler(purchase.into_request(None)).await.into_response(),
+            Ok(Admission::Free) => {
+                Box::pin(handler(purchase.into_request(None))).await.into_response()
+            }
             other => headers::turned_away(other),
         };
         let _ = buyer.send(response);

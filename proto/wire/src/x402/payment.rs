@@ -57,7 +57,7 @@ impl PaymentPayload {
     }
 
     pub(super) fn from_value(payment: Value) -> Result<Self, Malformed> {
-        let Value::Object(members) = payment else {
+        let Value::Object(mut members) = payment else {
             return Err(Malformed::payload(format!(
                 "the payment must be a JSON object with no repeated key, at most {} deep",
                 json::MAX_DEPTH
@@ -75,9 +75,15 @@ impl PaymentPayload {
                 return Err(Malformed::payload(format!("`{name}` must be an object")));
             }
         }
-        serde_path_to_error::deserialize(Value::Object(members)).map_err(|error| {
-            Malformed::payload(format!("`{}` is incomplete or of the wrong type", error.path()))
-        })
+        let payload = members.get_mut("payload").map(Value::take).unwrap_or_default();
+        let extensions = match members.get_mut("extensions").map(Value::take) {
+            Some(Value::Object(extensions)) => extensions,
+            Some(_) => return Err(Malformed::payload("`extensions` must be an object")),
+            None => Map::new(),
+        };
+        let resource = members.get("resource").map(|echo| read("resource", echo)).transpose()?;
+        let accepted = read("accepted", &members["accepted"])?;
+        Ok(Self { x402_version: VERSION, resource, accepted, payload, extensions })
     }
 
     /// The `payment-identifier` id, if the client appended one.
@@ -100,6 +106,17 @@ impl PaymentPayload {
         });
         resource && agree(extensions, &self.extensions)
     }
+}
+
+/// Only a failure pays for finding its path.
+fn read<'a, T: Deserialize<'a>>(name: &str, member: &'a Value) -> Result<T, Malformed> {
+    T::deserialize(member).or_else(|_| serde_path_to_error::deserialize(member)).map_err(|error| {
+        let path = format!("{name}.{}", error.path());
+        Malformed::payload(format!(
+            "`{}` is incomplete or of the wrong type",
+            path.trim_end_matches('.')
+        ))
+    })
 }
 
 /// Whether every member that both objects have is equal, at any depth.
