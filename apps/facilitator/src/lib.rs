@@ -8,14 +8,14 @@ mod evm;
 mod network;
 mod service;
 mod solana;
-mod sqlite;
+mod sql;
 mod store;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use farebox_chain::Chain;
-use farebox_kit::{App, Context, Provides, StartError, Started, db::Db};
+use farebox_kit::{App, Context, Provides, StartError, Started, db::Schema};
 use farebox_wire::networks::Family;
 
 use self::{
@@ -28,8 +28,13 @@ pub struct FacilitatorApp;
 
 #[async_trait]
 impl App for FacilitatorApp {
+    fn schema(&self) -> Option<Schema> {
+        Some(sql::SCHEMA)
+    }
+
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Arc::new(sqlite::Sqlite(Db::open(&context.data_dir, sqlite::SCHEMA)?));
+        let store = Arc::new(sql::Sql(context.open(sql::SCHEMA).await?));
+        store.0.retire(context, sql::RETIRE);
         let mut networks = Vec::<Arc<dyn Network>>::new();
         for config in &context.config.networks {
             let Some(settings) = config.relayer.clone() else { continue };
@@ -41,6 +46,12 @@ impl App for FacilitatorApp {
             });
         }
         for network in &networks {
+            context.tasks.spawn(
+                context
+                    .stopping
+                    .clone()
+                    .run_until_cancelled_owned(network::report_gas(network.clone())),
+            );
             tracing::info!(network = network.site().id(), relayer = network.relayer(), "relaying");
         }
         let service = Arc::new(Service::new(networks, context));

@@ -1,6 +1,6 @@
 //! What each family of chain must provide, and what it is given.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use farebox_chain::{Chain, RpcError};
@@ -9,29 +9,41 @@ use farebox_plane::Unavailable;
 use farebox_wire::{
     SettlementId,
     transfer::{Broken, Transfer},
-    x402::{Reason, Requirements},
+    x402::{Reason, Requirements, SETTLEMENT_PENDING},
 };
 use serde::de::DeserializeOwned;
 
-use crate::store::{Change, Payment, Store};
+use crate::store::{Change, Owner, Payment, Store};
 
 /// A payment that ends sooner could expire on its way into a block.
 const MIN_LIFE_SECS: u64 = 6;
 
+/// How often a replica renews its hold on its transactions, and looks for ones that have lost theirs.
+pub const ADOPT_EVERY: Duration = Duration::from_secs(2);
+const READ_GAS_EVERY: Duration = Duration::from_secs(30);
+const OWNED_FOR_MS: i64 = 10_000;
+
 /// The transaction that paid, or why none did.
 pub type Verdict = Result<String, Refusal>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {
     /// The reason is one of x402's. The transaction is empty if none was sent.
+    #[error("{reason}")]
     Invalid { reason: String, transaction: String },
     /// Nothing was decided, and nothing new was sent. The cause is for the log.
+    #[error("{0}")]
     Unavailable(String),
 }
 
 impl Refusal {
     pub fn invalid(reason: &str) -> Self {
         Self::Invalid { reason: reason.into(), transaction: String::new() }
+    }
+
+    /// It is in a transaction that someone else is following.
+    pub fn pending() -> Self {
+        Self::invalid(SETTLEMENT_PENDING)
     }
 
     pub fn duplicate() -> Self {
@@ -76,12 +88,24 @@ pub trait Network: Send + Sync {
     /// The address that pays the fees.
     fn relayer(&self) -> String;
 
+    /// What the relayer has left for fees, in the chain's own coin.
+    async fn gas(&self) -> Result<f64, RpcError>;
+
     /// Says whether the order would settle now. It writes and sends nothing.
     async fn verify(&self, order: &Order) -> Result<(), Refusal>;
 
     /// Sends the order unless it has been sent, and waits for the outcome. The work goes on if
     /// this is dropped.
     async fn settle(self: Arc<Self>, order: Order) -> Verdict;
+}
+
+/// Keeps the gauge of a relayer's funds up to date. It is NaN while the node does not answer.
+pub async fn report_gas(network: Arc<dyn Network>) {
+    let gauge = metrics::gauge!("farebox_relayer_gas", "network" => network.site().id().to_owned());
+    loop {
+        gauge.set(network.gas().await.unwrap_or(f64::NAN));
+        tokio::time::sleep(READ_GAS_EVERY).await;
+    }
 }
 
 /// One network's node, settings and records.
@@ -112,13 +136,33 @@ impl Site {
         self.store.payment(self.id(), id).await
     }
 
-    pub async fn write(&self, change: Change) -> Result<(), StoreError> {
-        self.store.write(self.id(), change, self.context.clock.wall_ms()).await
+    fn owner(&self) -> Owner {
+        let (run, now_ms) = (self.context.host_run.clone(), self.context.clock.wall_ms());
+        Owner { network: self.id().to_owned(), run, now_ms, until_ms: now_ms + OWNED_FOR_MS }
     }
 
-    /// The transactions that the last run was watching.
-    pub async fn flights<F: DeserializeOwned>(&self) -> Result<Vec<F>, StartError> {
-        let stored = self.store.flights(self.id()).await?;
-        Ok(stored.iter().map(|body| serde_json::from_str(body)).collect::<Result<_, _>>()?)
+    /// False means that another replica got there first.
+    pub async fn try_write(&self, change: Change) -> Result<bool, StoreError> {
+        self.store.write(self.owner(), change).await
+    }
+
+    pub async fn write(&self, change: Change) -> Result<(), Refusal> {
+        let lost = || Refusal::Unavailable("another replica has taken the transaction over".into());
+        self.try_write(change).await?.then_some(()).ok_or_else(lost)
+    }
+
+    /// The transactions that are this run's to follow: its own, and those whose owner has gone.
+    pub async fn adopt<F: DeserializeOwned>(&self) -> Result<Vec<F>, Refusal> {
+        let (mut flights, owner) = (self.store.flights(self.id()).await?, self.owner());
+        flights.retain(|kept| {
+            self.context.succeeds(&kept.owner) || kept.owned_until_ms <= owner.now_ms
+        });
+        let owned =
+            if flights.is_empty() { Vec::new() } else { self.store.own(owner, flights).await? };
+        let read = |(name, body): &(String, String)| {
+            serde_json::from_str(body)
+                .map_err(|error| Refusal::Unavailable(format!("{name} is corrupt: {error}")))
+        };
+        owned.iter().map(read).collect()
     }
 }

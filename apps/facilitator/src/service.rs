@@ -1,6 +1,6 @@
 //! The facilitator's three calls, and who may make them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
 use farebox_kit::Context;
@@ -11,12 +11,16 @@ use farebox_wire::{
     x402::{self, FacilitatorRequest, Reason, Requirements, SETTLEMENT_PENDING},
 };
 use serde_json::{Map, Value, json};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 use crate::network::{Network, Order, Refusal, Verdict};
 
 /// How many requests are worked on at once for each kind of asker.
 const MAX_AT_ONCE: usize = 1024;
+const ASK_AGAIN: Duration = Duration::from_millis(100);
 const UNKNOWN_PAYEE: &str = "unknown_payee";
 
 pub type Reply = (StatusCode, Value);
@@ -81,14 +85,9 @@ impl Service {
 
     pub async fn settle(&self, asker: Asker, body: &[u8]) -> Reply {
         let settle = |network: Arc<dyn Network>, order: Order| async move {
-            let (id, digest) = (order.transfer.settlement_id(), order.transfer.digest());
-            if let Some(verdict) =
-                network.site().payment(id).await?.and_then(|known| known.verdict(digest))
-            {
-                return verdict;
-            }
-            let deadline = self.context.config.x402.chain_deadline();
-            if let Ok(verdict) = timeout(deadline, network.clone().settle(order)).await {
+            let (id, deadline) =
+                (order.transfer.settlement_id(), self.context.config.x402.chain_deadline());
+            if let Ok(verdict) = timeout(deadline, decide(&network, order)).await {
                 return verdict;
             }
             let sent = network.site().payment(id).await?.map(|payment| payment.transaction);
@@ -189,6 +188,23 @@ impl Service {
             }
         }
         Ok((network.clone(), Order { transfer, terms }))
+    }
+}
+
+/// Sends an order, or waits for whichever replica has sent it.
+async fn decide(network: &Arc<dyn Network>, order: Order) -> Verdict {
+    let (id, digest) = (order.transfer.settlement_id(), order.transfer.digest());
+    loop {
+        let verdict = match network.site().payment(id).await? {
+            Some(known) => known.verdict(digest).unwrap_or(Err(Refusal::pending())),
+            None => network.clone().settle(order.clone()).await,
+        };
+        match verdict {
+            Err(Refusal::Invalid { reason, .. }) if reason == SETTLEMENT_PENDING => {
+                sleep(ASK_AGAIN).await
+            }
+            verdict => return verdict,
+        }
     }
 }
 

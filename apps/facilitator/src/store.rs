@@ -56,12 +56,37 @@ pub struct Change {
     pub forget: Vec<SettlementId>,
     /// A transaction's name and its JSON, or no JSON once it needs no more watching.
     pub flight: Option<(String, Option<String>)>,
+    /// The flight and the payments are new. If not, the flight is the writer's own.
+    pub fresh: bool,
+}
+
+/// Who writes, and when.
+#[derive(Clone)]
+pub struct Owner {
+    pub network: String,
+    pub run: String,
+    pub now_ms: i64,
+    pub until_ms: i64,
+}
+
+/// A transaction that is being followed.
+pub struct Kept {
+    pub name: String,
+    pub owner: String,
+    pub owned_until_ms: i64,
 }
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    async fn write(&self, network: &str, change: Change, wall_ms: i64) -> Result<(), StoreError>;
+    /// False means that nothing was written, because another replica got there first.
+    async fn write(&self, owner: Owner, change: Change) -> Result<bool, StoreError>;
     async fn payment(&self, network: &str, id: SettlementId)
     -> Result<Option<Payment>, StoreError>;
-    async fn flights(&self, network: &str) -> Result<Vec<String>, StoreError>;
+    async fn flights(&self, network: &str) -> Result<Vec<Kept>, StoreError>;
+    /// Takes or renews those of `flights` that have not changed hands. Returns their names and JSON.
+    async fn own(
+        &self,
+        owner: Owner,
+        flights: Vec<Kept>,
+    ) -> Result<Vec<(String, String)>, StoreError>;
 }

@@ -2,7 +2,7 @@ CREATE TABLE orgs (
     seq INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     name TEXT NOT NULL,
-    super_admin INTEGER NOT NULL,
+    super_admin BOOLEAN NOT NULL,
     created_ms INTEGER NOT NULL
 ) STRICT;
 
@@ -18,4 +18,5 @@ CREATE TABLE keys (
     revoked_ms INTEGER
 ) STRICT;
 
-CREATE INDEX keys_by_org ON keys (org);
+CREATE INDEX keys_by_org ON keys (org, seq);
+CREATE INDEX revoked_keys ON keys (revoked_ms) WHERE revoked_ms IS NOT NULL;

@@ -11,8 +11,16 @@ use crate::{
 
 /// Writes the file if it is missing, and registers its key. The file comes first, so that a crash
 /// cannot leave a key that nobody holds. A revoked key stays revoked.
-pub async fn install_key(directory: &Directory, path: &Path) -> Result<(), StartError> {
+pub async fn install_key(
+    directory: &Directory,
+    path: &Path,
+    shared: bool,
+) -> Result<(), StartError> {
     if !path.try_exists()? {
+        // A replica that joins a deployment makes no key of its own.
+        if shared && directory.store.admin_org().await?.is_some() {
+            return Ok(());
+        }
         secret_file::create(path, &new_api_key())?;
         tracing::info!(path = %path.display(), "wrote the SuperAdmin's key");
     }
@@ -23,14 +31,12 @@ pub async fn install_key(directory: &Directory, path: &Path) -> Result<(), Start
         );
     }
     let now_ms = directory.clock.wall_ms();
-    let Some(org) = directory.store.admin_org().await? else {
-        let org = Org { super_admin: true, ..Org::new("admin".into(), now_ms) };
-        let key = Key::new(&org.id, "admin.key".into(), &api_key, now_ms);
-        return Ok(directory.store.add_org(org, key).await?);
-    };
-    directory
-        .store
-        .add_key(Key::new(&org.id, "admin.key".into(), &api_key, now_ms), u32::MAX)
-        .await?;
+    let key = |org: &Org| Key::new(&org.id, "admin.key".into(), &api_key, now_ms);
+    let fresh = Org { super_admin: true, ..Org::new("admin".into(), now_ms) };
+    let first_key = key(&fresh);
+    if !directory.store.add_org(fresh, first_key).await? {
+        let org = directory.store.admin_org().await?.ok_or("the admin's org is missing")?;
+        directory.store.add_key(key(&org), u32::MAX).await?;
+    }
     Ok(())
 }

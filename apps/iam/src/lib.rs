@@ -2,7 +2,7 @@
 
 mod admin;
 mod api;
-mod sqlite;
+mod sql;
 mod store;
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use farebox_kit::{
     App, Clock, Context, Provides, StartError, Started,
-    db::Db,
+    db::Schema,
     operation::{self, Spec},
 };
 use farebox_plane::{FindOrgReply, FindOrgRequest, Iam, ResolveReply, ResolveRequest, Unavailable};
@@ -31,13 +31,21 @@ impl App for IamApp {
         operation::specs(api::operations())
     }
 
+    fn schema(&self) -> Option<Schema> {
+        Some(sql::SCHEMA)
+    }
+
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Box::new(sqlite::Sqlite(
-            Db::open(&context.data_dir, sqlite::SCHEMA)?,
-            Default::default(),
-        ));
+        let db = context.open(sql::SCHEMA).await?;
+        db.retire(context, sql::RETIRE);
+        let store = Box::new(sql::Sql(db, Default::default()));
         let directory = Arc::new(Directory { store, clock: context.clock.clone() });
-        admin::install_key(&directory, &context.data_dir.join("admin.key")).await?;
+        admin::install_key(
+            &directory,
+            &context.data_dir.join("admin.key"),
+            context.database.is_some(),
+        )
+        .await?;
         Ok(Started::new(
             operation::routes(&directory, api::operations()),
             Some(Provides::Iam(directory)),

@@ -52,7 +52,8 @@ pub fn hash(api_key: &str) -> [u8; 32] {
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    async fn add_org(&self, org: Org, first_key: Key) -> Result<(), StoreError>;
+    /// False if it is the admin's, and another replica has just added that.
+    async fn add_org(&self, org: Org, first_key: Key) -> Result<bool, StoreError>;
     async fn org(&self, id: &str) -> Result<Option<Org>, StoreError>;
     async fn admin_org(&self) -> Result<Option<Org>, StoreError>;
     async fn orgs(&self, page: Page) -> Result<Vec<(i64, Org)>, StoreError>;

@@ -1,6 +1,6 @@
 -- The asset address that makes this deployment's signatures worthless anywhere else.
 CREATE TABLE identity (
-    only INTEGER PRIMARY KEY CHECK (only = 1),
+    one INTEGER PRIMARY KEY CHECK (one = 1),
     asset TEXT NOT NULL
 ) STRICT;
 
@@ -19,7 +19,7 @@ CREATE TABLE deposits (
     created_ms INTEGER NOT NULL
 ) STRICT;
 
--- One row for each settlement id, found through the index in ledger.index, which also serves `payer`.
+-- One row for each settlement id, which on SQLite is found through ledger.index, as `payer` is.
 -- A void that arrives first leaves a row with no parties.
 CREATE TABLE transfers (
     seq INTEGER PRIMARY KEY,
@@ -31,6 +31,10 @@ CREATE TABLE transfers (
     listing TEXT NOT NULL,
     created_ms INTEGER NOT NULL
 ) STRICT;
+
+CREATE INDEX refusals ON transfers (created_ms) WHERE state = 'refused';
+/* postgres */ CREATE UNIQUE INDEX transfers_by_id ON transfers (id);
+/* postgres */ CREATE INDEX transfers_by_payer ON transfers (payer, seq);
 
 -- Append-only. The entries of one cause sum to zero. `source` is the seq of a deposit when the
 -- cause is 'deposit', and of a transfer otherwise.

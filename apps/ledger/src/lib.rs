@@ -3,7 +3,8 @@
 mod api;
 mod rules;
 mod service;
-mod sqlite;
+mod sheet;
+mod sql;
 mod store;
 
 use std::sync::Arc;
@@ -11,12 +12,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
-    db::{Db, StoreError},
+    db::{Db, Schema, StoreError},
     operation::{self, Spec},
 };
 use farebox_wire::Address;
 
-pub use self::sqlite::SCHEMA;
+pub use self::sql::SCHEMA;
 use self::store::Store;
 
 /// The `ledger` app.
@@ -32,7 +33,7 @@ pub struct Books {
 impl Books {
     /// Opens the books in `db`, which has [`SCHEMA`].
     pub async fn open(db: Db, context: &Context) -> Result<Self, StoreError> {
-        let store = Box::new(sqlite::Sqlite::open(db).await?);
+        let store = Box::new(sql::Sql::open(db).await?);
         let asset = store.asset(Address::new(rand::random()).to_string()).await?;
         Ok(Self { store, asset, context: context.clone() })
     }
@@ -44,8 +45,14 @@ impl App for LedgerApp {
         operation::specs(api::operations())
     }
 
+    fn schema(&self) -> Option<Schema> {
+        Some(sql::SCHEMA)
+    }
+
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let books = Arc::new(Books::open(Db::open(&context.data_dir, SCHEMA)?, context).await?);
+        let db = context.open(SCHEMA).await?;
+        let books = Arc::new(Books::open(db.clone(), context).await?);
+        db.retire(context, sql::RETIRE);
         Ok(Started::new(
             operation::routes(&books, api::operations()),
             Some(Provides::Ledger(books)),

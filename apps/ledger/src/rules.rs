@@ -98,6 +98,17 @@ impl Order {
         }
     }
 
+    /// The orgs whose balances it can change.
+    pub fn parties<'a>(&'a self, known: Option<&'a Transfer>) -> impl Iterator<Item = &'a str> {
+        let (payer, payee) = match (self, known) {
+            (Self::Hold(transfer), _) | (Self::Void(..), Some(transfer)) => {
+                (Some(&transfer.payer), Some(&transfer.payee))
+            }
+            (_, known) => (None, known.map(|transfer| &transfer.payee)),
+        };
+        payer.into_iter().chain(payee).map(String::as_str)
+    }
+
     /// What the order does to the `known` transfer of its id. None means that nothing changes.
     pub fn decide(self, known: Option<Transfer>, available: Usd) -> Option<Posting> {
         let (transfer, state, movement) = match (self, known) {

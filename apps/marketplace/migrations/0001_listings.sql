@@ -4,11 +4,13 @@ CREATE TABLE listings (
     org TEXT NOT NULL,
     version INTEGER NOT NULL,
     -- A deleted listing keeps its row, so that a buyer who has paid can still be served.
-    deleted INTEGER NOT NULL,
+    deleted BOOLEAN NOT NULL,
     created_ms INTEGER NOT NULL,
     updated_ms INTEGER NOT NULL,
     -- What the publisher chose, as JSON.
     terms TEXT NOT NULL,
+    -- The header for the upstream, as JSON.
+    secret TEXT,
 
     -- Derived from the terms, for look-ups.
     kind TEXT NOT NULL,
@@ -17,6 +19,8 @@ CREATE TABLE listings (
     words TEXT
 ) STRICT;
 
-CREATE INDEX listings_by_org ON listings (org) WHERE NOT deleted;
+CREATE INDEX listings_by_org ON listings (org, seq) WHERE NOT deleted;
 CREATE INDEX listings_by_tool ON listings (tool) WHERE tool IS NOT NULL;
-CREATE INDEX catalogue ON listings (seq, kind, words) WHERE words IS NOT NULL;
+CREATE INDEX old_secrets ON listings (updated_ms) WHERE deleted AND secret IS NOT NULL;
+/* sqlite */ CREATE INDEX catalogue ON listings (seq, kind, words) WHERE words IS NOT NULL;
+/* postgres */ CREATE INDEX catalogue ON listings (seq) WHERE words IS NOT NULL;

@@ -4,7 +4,7 @@
 mod api;
 mod edit;
 mod listing;
-mod sqlite;
+mod sql;
 mod store;
 mod tools;
 mod view;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
-    db::Db,
+    db::Schema,
     operation::{self, Spec},
 };
 use farebox_plane::{
@@ -41,11 +41,14 @@ impl App for MarketplaceApp {
         operation::specs(api::operations())
     }
 
+    fn schema(&self) -> Option<Schema> {
+        Some(sql::SCHEMA)
+    }
+
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Box::new(sqlite::Sqlite(
-            Db::open(&context.data_dir, sqlite::SCHEMA)?,
-            Default::default(),
-        ));
+        let db = context.open(sql::SCHEMA).await?;
+        db.retire(context, sql::RETIRE);
+        let store = Box::new(sql::Sql(db, Default::default()));
         let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
         let catalogue = Arc::new(Catalogue { store, mcp, importing, context: context.clone() });
         Ok(Started::new(

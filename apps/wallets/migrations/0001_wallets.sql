@@ -3,7 +3,7 @@ CREATE TABLE wallets (
     id TEXT NOT NULL UNIQUE,
     org TEXT NOT NULL,
     address TEXT NOT NULL,
-    linked INTEGER NOT NULL,
+    linked BOOLEAN NOT NULL,
     created_ms INTEGER NOT NULL,
     UNIQUE (org, address)
 ) STRICT;

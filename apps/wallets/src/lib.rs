@@ -1,7 +1,7 @@
 //! Where money lands, and which org a signing address belongs to. It calls no other app.
 
 mod api;
-mod sqlite;
+mod sql;
 mod store;
 
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use farebox_kit::{
     App, Clock, Context, Provides, StartError, Started,
-    db::Db,
+    db::Schema,
     operation::{self, Spec},
 };
 use farebox_plane::{
@@ -33,11 +33,12 @@ impl App for WalletsApp {
         operation::specs(api::operations())
     }
 
+    fn schema(&self) -> Option<Schema> {
+        Some(sql::SCHEMA)
+    }
+
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Box::new(sqlite::Sqlite(
-            Db::open(&context.data_dir, sqlite::SCHEMA)?,
-            Default::default(),
-        ));
+        let store = Box::new(sql::Sql(context.open(sql::SCHEMA).await?, Default::default()));
         let registry = Arc::new(Registry { store, clock: context.clock.clone() });
         Ok(Started::new(
             operation::routes(&registry, api::operations()),

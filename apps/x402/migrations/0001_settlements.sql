@@ -1,6 +1,6 @@
 -- One row for each claimed payment. `id` is the hash of (payer address, nonce), and its uniqueness
--- is what makes a payment count once. The one writer checks it, in the transaction that inserts,
--- through the index in x402.index, which also serves `payer` and `payee_org`.
+-- is what makes a payment count once. On SQLite the one writer checks it, in the transaction that
+-- inserts, through x402.index, which also serves `payer` and `payee_org`.
 CREATE TABLE settlements (
     seq INTEGER PRIMARY KEY,
     id BLOB NOT NULL,
@@ -37,15 +37,23 @@ CREATE TABLE settlements (
     reason TEXT,
     call INTEGER NOT NULL,
     served_key BLOB,
-    on_credit INTEGER NOT NULL,
+    on_credit BOOLEAN NOT NULL,
     response TEXT,
-    open INTEGER NOT NULL,
+    open BOOLEAN NOT NULL,
 
     -- What a chain's backend needs to finish the payment. It is erased when the claim closes.
-    evidence TEXT
+    evidence TEXT,
+    -- Frozen: from then on the credential pays for nothing, even if this row is gone.
+    expires_ms INTEGER NOT NULL
 ) STRICT;
 
-CREATE INDEX open_claims ON settlements (seq) WHERE open;
+/* sqlite */ CREATE INDEX open_claims ON settlements (seq) WHERE open;
+/* postgres */ CREATE INDEX open_claims ON settlements (signer, fingerprint, id) WHERE open;
+/* postgres */ CREATE UNIQUE INDEX settlements_by_id ON settlements (id);
+/* postgres */ CREATE INDEX settlements_by_payer ON settlements (payer, seq);
+/* postgres */ CREATE INDEX settlements_by_payee ON settlements (payee_org, seq);
+/* postgres */ ALTER TABLE settlements SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 100000);
+CREATE INDEX uncharged ON settlements (expires_ms) WHERE payment = 'refused' OR payment = 'covered';
 CREATE INDEX unpaid ON settlements (signer) WHERE on_credit AND settled_ms IS NULL;
 CREATE INDEX doubts ON settlements (seq)
     WHERE payment = 'owed' OR (payment = 'dispatched' AND delivery != 'leased')

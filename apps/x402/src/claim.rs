@@ -51,6 +51,8 @@ pub struct Frozen {
     /// The earlier payment that was served in place of charging this one.
     pub covered_by: Option<SettlementId>,
     pub created_ms: i64,
+    /// When the credential stops being valid by itself.
+    pub expires_ms: i64,
     /// What the backend needs to move the money, in a form of its own. It can hold the signature,
     /// and is kept only while the claim is open.
     pub evidence: Option<String>,

@@ -19,17 +19,31 @@ const BAD_DEBT_MS: i64 = 24 * 60 * 60 * 1000;
 impl Flow {
     /// Claims a payment and leases it, with its money untouched.
     pub async fn lend(&self, ask: &Ask, claim: Claim) -> Result<Claim, Stop> {
-        let (_alone, caps) = (self.lending.lock().await, &self.context.config.x402);
-        let unpaid = self.store.unpaid(&claim.signer, self.now().wall_ms - BAD_DEBT_MS).await?;
-        // A price above a cap is served alone, and its answer is never released unpaid.
-        let fits = |unpaid: u64, cap: u64| unpaid == 0 || unpaid + claim.amount.micros() <= cap;
-        if !(fits(unpaid.payer_micros, caps.max_unpaid_per_payer.micros())
-            && fits(unpaid.total_micros, caps.max_unpaid.micros()))
-        {
+        let _alone = self.lending.lock().await;
+        let too_much = || {
             let message = "too much has been served and not yet collected; nothing was charged";
-            return Err(Stop::refused(503, "too_much_unpaid", message).retry_after(2));
+            Stop::refused(503, "too_much_unpaid", message).retry_after(2)
+        };
+        if !self.is_within_caps(&claim).await? {
+            return Err(too_much());
         }
-        self.claim(claim, Event::Lend(ask.server.clone())).await
+        let claim = self.claim(claim, Event::Lend(ask.server.clone())).await?;
+        // Another replica may have lent meanwhile. Of any two, the later one sees both.
+        if self.context.database.is_some() && !self.is_within_caps(&claim).await? {
+            self.advance(claim, Event::Fail { attempt: 1, voidable: false }).await?;
+            return Err(too_much());
+        }
+        Ok(claim)
+    }
+
+    async fn is_within_caps(&self, claim: &Claim) -> Result<bool, Stop> {
+        let unpaid = self.store.unpaid(&claim.signer, self.now().wall_ms - BAD_DEBT_MS).await?;
+        let (caps, price) = (&self.context.config.x402, claim.amount.micros());
+        let counted = if claim.progress.on_credit { price } else { 0 };
+        // A price above a cap is served alone, and its answer is never released unpaid.
+        let fits = |unpaid: u64, cap: u64| unpaid <= counted || unpaid - counted + price <= cap;
+        Ok(fits(unpaid.payer_micros, caps.max_unpaid_per_payer.micros())
+            && fits(unpaid.total_micros, caps.max_unpaid.micros()))
     }
 
     /// Moves the money for an answer that the caller is holding back, and says whether to send it.

@@ -167,8 +167,8 @@ impl Flow {
     }
 
     pub fn now(&self) -> Moment<'_> {
-        let Context { clock, config, .. } = &self.context;
-        Moment { wall_ms: clock.wall_ms(), steady_ms: clock.steady_ms(), timers: &config.x402 }
+        let Context { clock, config, host_run: run, .. } = &self.context;
+        Moment { wall_ms: clock.wall_ms(), steady_ms: clock.steady_ms(), timers: &config.x402, run }
     }
 
     pub fn standing(&self, claim: &Claim) -> Standing {

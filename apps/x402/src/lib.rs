@@ -19,7 +19,7 @@ mod receipts;
 mod reconcile;
 mod resume;
 mod service;
-pub mod sqlite;
+pub mod sql;
 pub mod state;
 mod stop;
 pub mod store;
@@ -30,14 +30,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
-    db::Db,
+    db::Schema,
     operation::{self, Operation, Spec},
 };
 
 pub use self::service::RailService;
 use self::{
     backend::{Backend, ChainBackend, LedgerBackend},
-    sqlite::Sqlite,
+    sql::Sql,
 };
 
 /// The `x402` app.
@@ -57,8 +57,13 @@ impl App for X402App {
         operation::specs(operations())
     }
 
+    fn schema(&self) -> Option<Schema> {
+        Some(sql::SCHEMA)
+    }
+
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Arc::new(Sqlite::open(Db::open(&context.data_dir, sqlite::SCHEMA)?).await?);
+        let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?).await?);
+        store.db.retire(context, sql::RETIRE);
         let mut backends: Vec<Arc<dyn Backend>> =
             vec![Arc::new(LedgerBackend::new(&context.peers))];
         for network in &context.config.networks {

@@ -17,10 +17,12 @@ const BATCH: u32 = 128;
 impl Flow {
     /// Runs before the first request. A dispatch died with the last rail, and a lease with the
     /// host run that held it. Any other holder may be alive, with a report that it could not make.
+    /// What another replica holds is left until its lease ends.
     pub async fn take_over(&self) -> Result<(), Unavailable> {
         self.for_each_open(async |claim: Claim| {
             let progress = &claim.progress;
-            if progress.delivery != Delivery::Leased {
+            let elsewhere = !progress.holder.is_empty() && !self.context.succeeds(&progress.holder);
+            if progress.delivery != Delivery::Leased || elsewhere {
                 return Ok(());
             }
             let survives = (progress.payment == Payment::Settled || progress.on_credit)

@@ -57,6 +57,7 @@ impl Flow {
             key_turn: None,
             covered_by: None,
             created_ms: now.wall_ms,
+            expires_ms: transfer.expires_ms(now.wall_ms),
             evidence: verified.evidence,
         };
         Ok((Claim { frozen: frozen.into(), progress: Progress::claimed(now) }, verified.short))

@@ -10,6 +10,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Clock, Config,
+    db::{Postgres, Schema},
     operation::{Operations, Spec},
 };
 
@@ -22,6 +23,11 @@ pub trait App: Send + Sync {
     /// The app's operations, known without starting it.
     fn operations(&self) -> Vec<Spec> {
         Vec::new()
+    }
+
+    /// The app's store, if it keeps anything.
+    fn schema(&self) -> Option<Schema> {
+        None
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError>;
@@ -40,6 +46,8 @@ pub struct Context {
     pub peers: Peers,
     pub operations: Operations,
     pub clock: Clock,
+    /// The server that replicas share. Without one, the stores are files in `data_dir`.
+    pub database: Option<Postgres>,
     /// Work that a clean shutdown waits for.
     pub tasks: TaskTracker,
     /// Tells background loops to end.
@@ -57,6 +65,7 @@ impl Context {
             peers: Peers::default(),
             operations: Operations::default(),
             clock: Clock::system(),
+            database: None,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }

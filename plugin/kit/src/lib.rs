@@ -15,6 +15,7 @@ pub mod ids;
 pub mod operation;
 pub mod outbound;
 pub mod page;
+mod replica;
 pub mod secret_file;
 pub mod server;
 pub mod settle;

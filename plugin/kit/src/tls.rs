@@ -23,9 +23,26 @@ const MAX_HANDSHAKES: usize = 1024;
 pub fn client() -> Result<ClientConfig, rustls::Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    trusting(roots)
+}
+
+/// A client that trusts the authorities in a PEM file or, without one, the system's.
+pub fn client_trusting(pem_file: Option<&Path>) -> Result<ClientConfig, StartError> {
+    let Some(path) = pem_file else { return Ok(client()?) };
+    let mut roots = RootCertStore::empty();
+    certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    Ok(trusting(roots)?)
+}
+
+fn trusting(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let chain = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    chain.map_err(|error| format!("{}: {error}", path.display()))
 }
 
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
@@ -47,10 +64,9 @@ impl TlsListener {
         key_file: &Path,
         protocol: &str,
     ) -> Result<Self, StartError> {
-        let named = |path: &Path, error| format!("{}: {error}", path.display());
-        let chain = CertificateDer::pem_file_iter(cert_file).and_then(Iterator::collect);
-        let chain = chain.map_err(|error| named(cert_file, error))?;
-        let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| named(key_file, error))?;
+        let chain = certificates(cert_file)?;
+        let key = PrivateKeyDer::from_pem_file(key_file)
+            .map_err(|error| format!("{}: {error}", key_file.display()))?;
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;

@@ -8,6 +8,9 @@ use crate::{
     x402::{self, Malformed, PaymentPayload, Reason, Requirements},
 };
 
+/// No blockhash lasts this long.
+const SOLANA_LIFE_MS: i64 = 180_000;
+
 /// A rule that a well-formed payment breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -97,6 +100,16 @@ impl Transfer {
         match self {
             Self::Evm(transfer) => transfer.check_time(now_secs, margin_secs),
             Self::Solana(_) => Ok(()),
+        }
+    }
+
+    /// When it stops being valid, at the latest, if it is valid at `now_ms`.
+    pub fn expires_ms(&self, now_ms: i64) -> i64 {
+        match self {
+            Self::Evm(transfer) => {
+                transfer.authorization.validBefore.saturating_to::<i64>().saturating_mul(1000)
+            }
+            Self::Solana(_) => now_ms + SOLANA_LIFE_MS,
         }
     }
 

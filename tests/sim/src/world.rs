@@ -6,12 +6,13 @@ use farebox_audit::Delivery;
 use farebox_kit::{
     Config, Context, Settle,
     config::Millis,
-    db::{Db, Sql},
+    db::{Conn, Db},
+    params,
 };
 use farebox_ledger::Books;
 use farebox_plane::{Absent, Rail};
 use farebox_wire::{Address, SettlementId, Usd};
-use farebox_x402::{RailService, backend::LedgerBackend, sqlite::Sqlite};
+use farebox_x402::{RailService, backend::LedgerBackend, sql::Sql};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -34,7 +35,7 @@ struct Served {
 
 pub struct World {
     pub chaos: Arc<Chaos>,
-    pub store: Sqlite,
+    pub store: Sql,
     ledger: Db,
     pub books: Arc<Books>,
     /// The payments whose last lease came with no money moved.
@@ -60,11 +61,16 @@ fn context(chaos: &Arc<Chaos>, host_run: u32) -> Context {
     context
 }
 
+fn sqlite(db: Conn<'_>) -> &rusqlite::Connection {
+    let Conn::Sqlite(db) = db else { unreachable!("the simulation's stores are in memory") };
+    db
+}
+
 pub async fn simulate(seed: u64) -> Run {
     let chaos = Chaos::new(seed);
     let ledger = Db::in_memory(farebox_ledger::SCHEMA).unwrap();
     let world = Arc::new(World {
-        store: Sqlite::open(Db::in_memory(farebox_x402::sqlite::SCHEMA).unwrap()).await.unwrap(),
+        store: Sql::open(Db::in_memory(farebox_x402::sql::SCHEMA).unwrap()).await.unwrap(),
         books: Arc::new(Books::open(ledger.clone(), &context(&chaos, 0)).await.unwrap()),
         rail: Mutex::new((Arc::new(Absent), CancellationToken::new())),
         chaos: chaos.clone(),
@@ -89,7 +95,7 @@ pub async fn simulate(seed: u64) -> Run {
     // Late messages land, and then whatever is still open must end by itself.
     sleep(Duration::from_secs(20)).await;
     for _ in 0..60 {
-        if world.count(&world.store.0, "settlements WHERE open") == 0 {
+        if world.count(&world.store.db, "settlements WHERE open") == 0 {
             break;
         }
         sleep(Duration::from_secs(10)).await;
@@ -168,7 +174,7 @@ impl World {
     }
 
     fn count(&self, db: &Db, rows: &str) -> i64 {
-        db.read(|db| db.one(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)))
+        db.read_here(|db| db.one(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)))
             .unwrap()
             .unwrap()
     }
@@ -177,7 +183,7 @@ impl World {
     pub fn is_charged(&self, id: SettlementId) -> bool {
         let sql = "SELECT 1 FROM transfers WHERE id = ? AND state IN ('pending', 'posted')";
         self.on_chain.lock().contains(&id)
-            || self.ledger.read(|db| db.one(sql, [id.0], |_| Ok(()))).unwrap().is_some()
+            || self.ledger.read_here(|db| db.one(sql, params![&id], |_| Ok(()))).unwrap().is_some()
     }
 
     pub fn witness(&self, id: SettlementId, by: &Life) {
@@ -199,11 +205,11 @@ impl World {
             .iter()
             .map(|served| Delivery { id: served.id.0, cut_off_by_crash: cut_off(served) })
             .collect();
-        let audited = self.store.0.read(|rail| {
-            let mut report = self.ledger.read(|ledger| farebox_audit::audit(Some(rail), ledger)).unwrap();
+        let audited = self.store.db.read_here(|claims| { let rail = sqlite(claims);
+            let mut report = self.ledger.read_here(|ledger| farebox_audit::audit(Some(rail), sqlite(ledger)).map_err(Into::into)).unwrap();
             let unrecorded = farebox_audit::check_deliveries(rail, &deliveries, &mut report)?;
             let sql = "SELECT id FROM settlements WHERE backend = 'chain' AND payment IN ('cleared', 'owed')";
-            Ok((report, unrecorded, rail.all(sql, [], |row| row.get(0).map(SettlementId))?))
+            Ok((report, unrecorded, claims.all(sql, [], |row| row.get(0).map(SettlementId))?))
         });
         let (mut report, unrecorded, booked_on_chain) = audited.unwrap();
 

@@ -57,7 +57,12 @@ impl Flight {
         keccak256(&self.raw).to_string()
     }
 
-    fn name(&self) -> String {
+    /// The nonce of the flight called `name`, if it is one of `relayer`'s.
+    pub fn nonce_in(name: &str, relayer: Address) -> Option<u64> {
+        name.split_once(':').filter(|(owner, _)| owner.parse() == Ok(relayer))?.1.parse().ok()
+    }
+
+    pub fn name(&self) -> String {
         format!("{}:{}", self.relayer, self.call.nonce)
     }
 

@@ -96,8 +96,13 @@ impl Relayer {
             self.queue.push_front(job);
         }
 
-        let ours = self.flights.iter().filter(|flight| flight.relayer == from);
-        let nonce = ours.map(|flight| flight.call.nonce + 1).fold(count.to(), u64::max);
+        // Replicas share the key, so the store says which nonces are taken.
+        let taken = site.store.flights(site.id()).await?;
+        let nonce = taken
+            .iter()
+            .filter_map(|kept| Flight::nonce_in(&kept.name, from))
+            .map(|nonce| nonce + 1)
+            .fold(count.to(), u64::max);
         let (to, data) = calldata(site.chain.token(), jobs, jobs.len() > 1);
         let (chain_id, gas) =
             (evm::chain_id(site.id()).unwrap_or_default(), gas_each * jobs.len() as u64);
@@ -105,7 +110,10 @@ impl Relayer {
         let mut flight = Flight::new(&self.signer, call, jobs.clone(), fees.block);
         let hash = flight.hash();
         let payments = jobs.iter().map(|job| job.record(hash.clone())).collect();
-        site.write(Change { payments, ..flight.kept() }).await?;
+        if !site.try_write(Change { payments, fresh: true, ..flight.kept() }).await? {
+            jobs.drain(..).rev().for_each(|job| self.queue.push_front(job));
+            return Ok(());
+        }
         self.send(rpc, &mut flight).await;
         self.flights.push(flight);
         self.poll = FIRST_POLL;
@@ -115,7 +123,7 @@ impl Relayer {
     /// The answer for a job that must not be sent.
     async fn decided(&self, job: &Job) -> Result<Option<Verdict>, Refusal> {
         if let Some(known) = self.site.payment(job.transfer.settlement_id()).await? {
-            return known.verdict(job.transfer.digest()).map(Some).ok_or_else(Refusal::duplicate);
+            return known.verdict(job.transfer.digest()).map(Some).ok_or_else(Refusal::pending);
         }
         // Its first transaction made it public, so someone else may have sent it since.
         if let Some(seen) = job.first_seen
@@ -123,7 +131,7 @@ impl Relayer {
                 self.site.chain.evm_fate(&job.transfer.authorization, seen, json!("latest")).await?
         {
             let payments = vec![job.record(transaction.clone()).ended(None)];
-            self.site.write(Change { payments, ..Change::default() }).await?;
+            self.site.write(Change { payments, fresh: true, ..Change::default() }).await?;
             return Ok(Some(Ok(transaction)));
         }
         self.site.check_time(&Transfer::Evm(job.transfer.clone())).map(|()| None)

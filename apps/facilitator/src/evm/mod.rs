@@ -8,7 +8,7 @@ mod watch;
 
 use std::sync::Arc;
 
-use alloy_primitives::{Address, Bytes};
+use alloy_primitives::{Address, Bytes, U256};
 use async_trait::async_trait;
 use farebox_chain::{NONCE_USED, RpcError, abi};
 use farebox_kit::StartError;
@@ -102,6 +102,17 @@ impl Network for Evm {
 
     fn relayer(&self) -> String {
         self.address.to_string()
+    }
+
+    async fn gas(&self) -> Result<f64, RpcError> {
+        let wei: U256 = self
+            .site
+            .chain
+            .rpc()
+            .await?
+            .call("eth_getBalance", json!([self.address, "latest"]))
+            .await?;
+        Ok(f64::from(wei) / 1e18)
     }
 
     async fn verify(&self, order: &Order) -> Result<(), Refusal> {

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{flight::Flight, job::Job};
-use crate::network::{Refusal, Site, Verdict};
+use crate::network::{ADOPT_EVERY, Refusal, Site, Verdict};
 
 pub const MAX_BATCH: usize = 64;
 const MAX_QUEUED: usize = 4096;
@@ -48,6 +48,7 @@ pub struct Relayer {
     queued_at: Instant,
     launched_at: Option<Instant>,
     watched_at: Instant,
+    adopt_at: Instant,
 }
 
 impl Relayer {
@@ -55,7 +56,7 @@ impl Relayer {
         site: Arc<Site>,
         signer: Signer,
     ) -> Result<mpsc::Sender<Ticket>, StartError> {
-        let mut flights: Vec<Flight> = site.flights().await?;
+        let mut flights: Vec<Flight> = site.adopt().await?;
         flights.sort_by_key(|flight| flight.call.nonce);
         let (context, (tickets, inbox), now) =
             (site.context.clone(), mpsc::channel(MAX_QUEUED), Instant::now());
@@ -71,6 +72,7 @@ impl Relayer {
             queued_at: now,
             launched_at,
             watched_at: now,
+            adopt_at: now + ADOPT_EVERY,
         };
         // Stopping at any await is safe, since nothing is sent before it is stored.
         context.tasks.spawn(context.stopping.run_until_cancelled_owned(relayer.run(inbox)));
@@ -80,13 +82,23 @@ impl Relayer {
     async fn run(mut self, mut inbox: mpsc::Receiver<Ticket>) {
         let due = |at: Option<Instant>| at.is_some_and(|at| at <= Instant::now());
         loop {
-            let wake = self.launch_at().into_iter().chain(self.watch_at()).min();
+            let wake = self
+                .launch_at()
+                .into_iter()
+                .chain(self.watch_at())
+                .fold(self.adopt_at, Instant::min);
             tokio::select! {
                 ticket = inbox.recv() => match ticket {
                     Some(ticket) => self.accept(ticket),
                     None => return,
                 },
-                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+                () = sleep_until(wake) => {}
+            }
+            if due(Some(self.adopt_at)) {
+                if let Err(refusal) = self.adopt().await {
+                    tracing::warn!(network = self.site.id(), cause = %refusal, "cannot renew the relayer's transactions");
+                }
+                self.adopt_at = Instant::now() + ADOPT_EVERY;
             }
             if due(self.watch_at()) {
                 if let Err(Refusal::Unavailable(cause)) = self.watch().await {
@@ -106,6 +118,25 @@ impl Relayer {
                 self.launched_at = Some(Instant::now());
             }
         }
+    }
+
+    /// Makes `flights` what the store says is ours. Whoever waits on one that has gone asks again.
+    async fn adopt(&mut self) -> Result<(), Refusal> {
+        let mut owned: Vec<Flight> = self.site.adopt().await?;
+        for known in std::mem::take(&mut self.flights) {
+            match owned.iter_mut().find(|flight| flight.name() == known.name()) {
+                // The stored one is newer only after a write that failed to say that it had happened.
+                Some(flight) if flight.raw == known.raw => *flight = known,
+                Some(_) => {}
+                None => known
+                    .jobs
+                    .iter()
+                    .for_each(|job| self.answer(job.transfer.digest(), &Err(Refusal::pending()))),
+            }
+        }
+        owned.sort_by_key(|flight| flight.call.nonce);
+        self.flights = owned;
+        Ok(())
     }
 
     fn accept(&mut self, Ticket { job, reply }: Ticket) {

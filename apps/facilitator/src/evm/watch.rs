@@ -49,7 +49,7 @@ impl Relayer {
                 Some(at) if head.to::<u64>() < at + FINAL_DEPTH => Ok(()),
                 Some(_) => match site.write(flight.closed()).await {
                     Ok(()) => continue,
-                    Err(error) => Err(error.into()),
+                    failed => failed,
                 },
             };
             (flight.trying.mined, result) = (mined, result.and(step));

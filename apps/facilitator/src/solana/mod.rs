@@ -7,14 +7,14 @@ use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use farebox_chain::solana::InContext;
+use farebox_chain::{RpcError, solana::InContext};
 use farebox_kit::StartError;
 use farebox_plane::FindLinkRequest;
 use farebox_wire::{
     SettlementId,
     solana::{Keypair, Payment, TokenTransfer, Transaction},
     transfer::Transfer,
-    x402::Reason,
+    x402::{Reason, SETTLEMENT_PENDING},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -46,6 +46,10 @@ impl Solana {
             site,
         });
         solana.resume().await?;
+        let context = &solana.site.context;
+        context.tasks.spawn(
+            context.stopping.clone().run_until_cancelled_owned(solana.clone().keep_resuming()),
+        );
         Ok(solana)
     }
 
@@ -141,7 +145,7 @@ impl Solana {
             ))
         };
         match self.send_once(id, id.0, Box::pin(create)).await {
-            Err(Refusal::Invalid { reason, .. }) => {
+            Err(Refusal::Invalid { reason, .. }) if reason != SETTLEMENT_PENDING => {
                 // One that never landed cost nothing, and may be tried again.
                 if reason == farebox_chain::solana::EXPIRED {
                     self.site.write(Change { forget: vec![id], ..Change::default() }).await?;
@@ -175,6 +179,12 @@ impl Network for Solana {
 
     fn relayer(&self) -> String {
         self.keypair.key().to_string()
+    }
+
+    async fn gas(&self) -> Result<f64, RpcError> {
+        let lamports: InContext<u64> =
+            self.site.chain.rpc().await?.call("getBalance", json!([self.relayer()])).await?;
+        Ok(lamports.value as f64 / 1e9)
     }
 
     async fn verify(&self, order: &Order) -> Result<(), Refusal> {

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use farebox_chain::solana::{EXPIRED, InContext};
-use farebox_kit::StartError;
 use farebox_wire::{SettlementId, solana::Transaction};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::Solana;
 use crate::{
-    network::{Refusal, Verdict},
+    network::{ADOPT_EVERY, Refusal, Verdict},
     store::{Change, Payment},
 };
 
@@ -31,13 +30,22 @@ struct Flight {
 }
 
 impl Solana {
-    /// Takes up the transactions that the last run left undecided.
-    pub(super) async fn resume(self: &Arc<Self>) -> Result<(), StartError> {
-        for flight in self.site.flights::<Flight>().await? {
+    /// Takes up the undecided transactions whose owner has gone, and keeps its hold on its own.
+    pub(super) async fn resume(self: &Arc<Self>) -> Result<(), Refusal> {
+        for flight in self.site.adopt::<Flight>().await? {
             let solana = self.clone();
             self.run_once(SettlementId(flight.id), async move { solana.follow(flight).await });
         }
         Ok(())
+    }
+
+    pub(super) async fn keep_resuming(self: Arc<Self>) {
+        loop {
+            sleep(ADOPT_EVERY).await;
+            if let Err(refusal) = self.resume().await {
+                tracing::warn!(network = self.site.id(), cause = %refusal, "cannot renew the relayer's transactions");
+            }
+        }
     }
 
     /// Sends what `prepare` signs, unless `id` has been sent before.
@@ -50,7 +58,7 @@ impl Solana {
         let solana = self.clone();
         let mut outcome = self.run_once(id, async move {
             if let Some(known) = solana.site.payment(id).await? {
-                return known.verdict(digest).unwrap_or(Err(Refusal::duplicate()));
+                return known.verdict(digest).unwrap_or(Err(Refusal::pending()));
             }
             let transaction = prepare.await?;
             let (raw, signed_ms) =
@@ -58,7 +66,13 @@ impl Solana {
             let flight = Flight { id: id.0, digest, raw, signed_ms };
             let kept = Some((transaction.name(), Some(json!(flight).to_string())));
             let payments = vec![Payment::sent(id, digest, transaction.name())];
-            solana.site.write(Change { payments, flight: kept, ..Change::default() }).await?;
+            if !solana
+                .site
+                .try_write(Change { payments, flight: kept, fresh: true, ..Change::default() })
+                .await?
+            {
+                return Err(Refusal::pending());
+            }
             solana.follow(flight).await
         });
         let verdict =
@@ -137,8 +151,9 @@ impl Solana {
         let payment =
             Payment::sent(SettlementId(flight.id), flight.digest, name.clone()).ended(failure);
         let verdict = payment.verdict(flight.digest);
+        // If another replica has taken it over, that one records the same verdict.
         self.site
-            .write(Change {
+            .try_write(Change {
                 payments: vec![payment],
                 flight: Some((name, None)),
                 ..Change::default()

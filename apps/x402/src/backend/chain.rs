@@ -26,8 +26,6 @@ const POLL: Duration = Duration::from_millis(300);
 const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a facilitator that names no fee payer is asked again.
 const SUPPORTED_RETRY_MS: i64 = 5_000;
-/// No blockhash lasts this long.
-const SOLANA_LIFE_MS: i64 = 180_000;
 
 pub struct ChainBackend {
     config: ChainConfig,
@@ -66,7 +64,7 @@ impl Case {
 
     fn had_expired(&self, claim: &Claim, wall_ms: i64) -> bool {
         match self.transfer {
-            Transfer::Solana(_) => wall_ms > claim.created_ms + SOLANA_LIFE_MS,
+            Transfer::Solana(_) => wall_ms > claim.expires_ms,
             Transfer::Evm(_) => {
                 self.transfer.check_time(wall_ms.max(claim.created_ms) as u64 / 1000, 0).is_err()
             }

@@ -146,6 +146,8 @@ pub struct Moment<'a> {
     pub wall_ms: i64,
     pub steady_ms: i64,
     pub timers: &'a RailConfig,
+    /// The run of the rail's host.
+    pub run: &'a str,
 }
 
 impl Progress {
@@ -222,9 +224,11 @@ impl Progress {
             (Event::Dispatch { call }, P::Unsent, _) if lent && call == self.call => {
                 to(P::Dispatched, D::Leased).leased(now)
             }
-            (Event::Dispatch { call }, P::Unsent, _) if standing == Standing::Unsent => {
-                Self { call, ..to(P::Dispatched, D::Waiting).leased(now) }
-            }
+            (Event::Dispatch { call }, P::Unsent, _) if standing == Standing::Unsent => Self {
+                call,
+                holder: now.run.to_owned(),
+                ..to(P::Dispatched, D::Waiting).leased(now)
+            },
             (Event::Abandon, P::Unsent, _) if standing != Standing::InFlight => {
                 to(P::Refused, idle)
             }

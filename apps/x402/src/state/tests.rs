@@ -76,7 +76,7 @@ fn no_sequence_of_events_serves_unpaid_or_returns_what_was_delivered() {
     let (timers, mut endings) = (RailConfig::default(), std::collections::HashSet::new());
     for seed in 0..5_000 {
         let mut rng = StdRng::seed_from_u64(seed);
-        let mut now = Moment { wall_ms: 0, steady_ms: 0, timers: &timers };
+        let mut now = Moment { wall_ms: 0, steady_ms: 0, timers: &timers, run: "run" };
         let mut state = Progress::claimed(now);
         for _ in 0..80 {
             now.steady_ms += rng.random_range(0..60_000);

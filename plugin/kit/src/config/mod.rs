@@ -1,15 +1,25 @@
 //! `farebox.toml`.
 
 mod networks;
+mod operations;
 
-use std::{net::IpAddr, num::NonZeroU8, path::PathBuf, time::Duration};
+use std::{
+    net::IpAddr,
+    num::{NonZeroU8, NonZeroU16},
+    path::PathBuf,
+    time::Duration,
+};
 
 use farebox_wire::Usd;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::de::{DeTable, DeValue};
 
-pub use self::networks::{ChainConfig, FacilitatorConfig, Relayer, Secret};
+use self::networks::Variable;
+pub use self::{
+    networks::{ChainConfig, FacilitatorConfig, Relayer, Secret},
+    operations::{TelemetryConfig, TlsConfig},
+};
 
 /// The commented file that the first `serve` writes.
 pub const TEMPLATE: &str = include_str!("farebox.toml");
@@ -29,6 +39,12 @@ pub struct Config {
     pub trusted_proxies: Vec<Network>,
     pub beta: Vec<String>,
     pub max_body_bytes: usize,
+    #[serde(deserialize_with = "operations::database")]
+    database: Option<Secret>,
+    database_env: Option<Variable>,
+    pub retention_days: NonZeroU16,
+    pub tls: Option<TlsConfig>,
+    pub telemetry: TelemetryConfig,
     pub gateway: GatewayConfig,
     pub x402: RailConfig,
     pub plane: PlaneConfig,
@@ -92,6 +108,11 @@ impl Default for Config {
             trusted_proxies: Vec::new(),
             beta: Vec::new(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            database: None,
+            database_env: None,
+            retention_days: NonZeroU16::MIN.saturating_add(89),
+            tls: None,
+            telemetry: TelemetryConfig::default(),
             gateway: GatewayConfig::default(),
             x402: RailConfig::default(),
             plane: PlaneConfig::default(),
@@ -195,6 +216,13 @@ impl Config {
                 let problem = format!("{short} ({short_ms}) must be less than {long} ({long_ms})");
                 return Err(ConfigError::at_key(text, written, problem));
             }
+        }
+        if config.database.is_some() && config.database_env.is_some() {
+            return Err(ConfigError::at_key(
+                text,
+                "database_env",
+                "give it or `database`, not both".into(),
+            ));
         }
         networks::check_together(&config.networks)
             .map_err(|problem| ConfigError::at_key(text, "networks", problem))?;

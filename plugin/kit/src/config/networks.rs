@@ -118,9 +118,10 @@ struct Typed {
     max_priority_lamports: Option<u64>,
 }
 
-#[derive(Deserialize)]
+/// The name of an environment variable that holds a secret.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-struct Variable(Secret);
+pub struct Variable(pub Secret);
 
 impl TryFrom<String> for Variable {
     type Error = &'static str;
@@ -142,7 +143,7 @@ fn network_id<'de, D: Deserializer<'de>>(reader: D) -> Result<String, D::Error> 
         .ok_or_else(|| D::Error::custom("the ledger is always there; leave it out"))
 }
 
-fn api_root<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Url>, D::Error> {
+pub fn api_root<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Url>, D::Error> {
     crate::outbound::base_url(&String::deserialize(reader)?).map(Some).map_err(D::Error::custom)
 }
 

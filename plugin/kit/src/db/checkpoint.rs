@@ -14,10 +14,10 @@ use std::{
 
 use rusqlite::Connection;
 
-use super::{Files, writer::Joined};
+use super::{sqlite::Files, writer::Joined};
 
-/// How many writes make a checkpoint due. Each logs about two pages under load.
-const WRITES: usize = 4096;
+/// How many commits make a checkpoint due. Each logs about ten pages under load.
+const COMMITS: usize = 200;
 /// If the thread falls this many pages behind, the writer does the work itself.
 const MAX_LOG_PAGES: u32 = 16_384;
 /// Each pass copies what was logged during the one before.
@@ -30,7 +30,7 @@ pub struct Checkpointer {
     /// Closing it drops this process's locks on the database, so it outlives every connection.
     _file: Arc<File>,
     nearly_done: Arc<AtomicBool>,
-    writes: usize,
+    commits: usize,
 }
 
 fn checkpoint(connection: &Connection) {
@@ -59,17 +59,16 @@ impl Checkpointer {
                 done.store(true, Ordering::Relaxed);
             }
         })?;
-        Ok(Self { due, _thread: Joined::new(thread), _file: file, nearly_done, writes: 0 })
+        Ok(Self { due, _thread: Joined::new(thread), _file: file, nearly_done, commits: 0 })
     }
 
-    /// Call it on the writer's connection, after a commit of `writes` writes.
-    pub fn after_commit(&mut self, writer: &Connection, writes: usize) {
+    /// Call it on the writer's connection.
+    pub fn after_commit(&mut self, writer: &Connection) {
         if self.nearly_done.swap(false, Ordering::Relaxed) {
             checkpoint(writer);
         }
-        self.writes += writes;
-        if self.writes >= WRITES {
-            self.writes = 0;
+        self.commits += 1;
+        if self.commits.is_multiple_of(COMMITS) {
             let _ = self.due.try_send(());
         }
     }

@@ -1,22 +1,25 @@
-//! Brings a database up to date. `user_version` counts the migrations that it has had.
+//! Brings a store up to date. Its format is the number of migrations that it has had.
 
 use rusqlite::{Connection, TransactionBehavior};
 
-#[derive(Debug, thiserror::Error)]
-pub enum MigrateError {
-    #[error("a newer Farebox wrote this store (format {found}; this one reads up to {known})")]
-    Newer { found: u32, known: usize },
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+use super::{Schema, SqlError, SqlResult, dialect};
+
+/// The migrations that a store of format `found` lacks, each with the format that it leaves.
+pub fn pending(schema: Schema, found: u32) -> SqlResult<impl Iterator<Item = (u32, &'static str)>> {
+    let known = schema.migrations.len();
+    let pending = schema.migrations.get(found as usize..).ok_or_else(|| {
+        SqlError(format!(
+            "a newer Farebox wrote this store (format {found}; this one reads up to {known})"
+        ))
+    })?;
+    Ok((found + 1..).zip(pending.iter().copied()))
 }
 
-pub fn run(connection: &mut Connection, migrations: &[&str]) -> Result<(), MigrateError> {
+pub fn sqlite(connection: &mut Connection, schema: Schema) -> SqlResult<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let found: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let known = migrations.len();
-    let pending = migrations.get(found as usize..).ok_or(MigrateError::Newer { found, known })?;
-    for (version, sql) in (found + 1..).zip(pending) {
-        transaction.execute_batch(sql)?;
+    let found = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    for (version, sql) in pending(schema, found)? {
+        transaction.execute_batch(&dialect::sqlite_migration(sql))?;
         transaction.pragma_update(None, "user_version", version)?;
     }
     Ok(transaction.commit()?)

@@ -1,9 +1,16 @@
-//! SQLite plumbing: one file for each app, in WAL mode with `synchronous=FULL`.
+//! Store plumbing. An app has one [`Db`], on SQLite or on PostgreSQL, and writes its SQL once.
 
+mod batch;
 mod checkpoint;
+mod conn;
+mod dialect;
 mod index;
 mod memo;
 mod migrate;
+mod postgres;
+mod retention;
+mod sqlite;
+mod value;
 mod writer;
 
 use std::{
@@ -12,27 +19,30 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use farebox_plane::Unavailable;
 use parking_lot::Mutex;
-use rusqlite::{
-    Connection, OpenFlags, OptionalExtension, Params, Row, params_from_iter, types::Value,
-};
-use tokio::sync::Semaphore;
+use rusqlite::Connection;
+pub use rusqlite::types;
+use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
-use self::{checkpoint::Checkpointer, writer::Writer};
 pub use self::{
+    batch::Batcher,
+    conn::{Conn, SqlError, SqlResult},
     index::{Index, Indexed},
     memo::Memo,
+    postgres::{Postgres, Session},
+    value::{Param, Row, Value},
 };
-use crate::page::Page;
+use self::{sqlite::Files, writer::Writer};
+use crate::{page::Page, params};
 
-/// How long a statement waits for another process's lock.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
-/// How many long reads run at once; the rest wait their turn.
+/// How many long reads of a file run at once; the rest wait their turn.
 const MAX_SCANS: usize = 4;
+/// How long a read of PostgreSQL may take, with its wait for a connection.
+const READ_LIMIT: Duration = Duration::from_secs(5);
 
 /// A store failed. After a failed write, the write may or may not have happened.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -71,18 +81,14 @@ impl Schema {
 pub struct Db {
     schema: Schema,
     engine: Arc<Engine>,
-    /// How many times this process has changed it.
-    commits: Arc<AtomicU64>,
+    /// Grows when the store is seen to change.
+    changes: Arc<AtomicU64>,
+    turns: Arc<Semaphore>,
 }
 
 enum Engine {
-    File {
-        path: PathBuf,
-        files: Files,
-        readers: Mutex<Vec<Connection>>,
-        scans: Semaphore,
-        writer: Writer,
-    },
+    File(sqlite::Readers, Writer),
+    Postgres(Box<postgres::Readers>, Writer),
     /// No threads, so that a simulation is deterministic.
     Memory(Mutex<Connection>),
 }
@@ -94,21 +100,43 @@ impl Db {
     }
 
     fn open_file(path: PathBuf, files: Files, schema: Schema) -> Result<Self, StoreError> {
-        let commits = Arc::<AtomicU64>::default();
-        let open = || -> Result<Writer, Box<dyn std::error::Error>> {
-            let mut connection = files.connect(&path)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
-            migrate::run(&mut connection, schema.migrations)?;
-            let checkpointer = Checkpointer::start(schema.app, &path, files, &connection)?;
-            Ok(Writer::start(schema.app, connection, checkpointer, commits.clone())?)
-        };
-        let writer =
-            open().map_err(|error| schema.error(format!("{}: {error}", path.display())))?;
-        let (readers, scans) = (Mutex::default(), Semaphore::new(MAX_SCANS));
+        let (readers, writing) =
+            sqlite::open(path, files, schema).map_err(|error| schema.error(error))?;
+        Self::start(schema, MAX_SCANS, writing, |writer| Engine::File(readers, writer))
+    }
+
+    /// Opens the app's schema on a server, creating and migrating it as needed.
+    pub async fn on_postgres(server: &Postgres, schema: Schema) -> Result<Self, StoreError> {
+        let migrating = server.clone();
+        let filling = spawn_blocking(move || Ok::<_, SqlError>(migrating.migrate(schema)?.1)).await;
+        if filling
+            .map_err(|error| schema.error(error))?
+            .map_err(|error| schema.error(error))?
+            .is_some()
+        {
+            return Err(schema.error("a `farebox migrate` or `restore` into this database has not finished; run it again"));
+        }
+        let readers = Box::new(postgres::Readers::new(server, schema.app));
+        let writing = postgres::Writing { server: server.clone(), app: schema.app, session: None };
+        Self::start(schema, postgres::MAX_READERS, writing, |writer| {
+            Engine::Postgres(readers, writer)
+        })
+    }
+
+    fn start(
+        schema: Schema,
+        turns: usize,
+        link: impl writer::Link,
+        engine: impl FnOnce(Writer) -> Engine,
+    ) -> Result<Self, StoreError> {
+        let changes = Arc::<AtomicU64>::default();
+        let writer = Writer::start(schema.app, link, changes.clone())
+            .map_err(|error| schema.error(error))?;
         Ok(Self {
             schema,
-            engine: Arc::new(Engine::File { path, files, readers, scans, writer }),
-            commits,
+            engine: Arc::new(engine(writer)),
+            changes,
+            turns: Semaphore::new(turns).into(),
         })
     }
 
@@ -116,44 +144,68 @@ impl Db {
     pub fn in_memory(schema: Schema) -> Result<Self, StoreError> {
         let mut connection = Connection::open_in_memory().map_err(|error| schema.error(error))?;
         connection.set_prepared_statement_cache_capacity(64);
-        migrate::run(&mut connection, schema.migrations).map_err(|error| schema.error(error))?;
-        Ok(Self {
-            schema,
-            engine: Arc::new(Engine::Memory(Mutex::new(connection))),
-            commits: Arc::default(),
-        })
+        migrate::sqlite(&mut connection, schema).map_err(|error| schema.error(error))?;
+        let engine = Arc::new(Engine::Memory(Mutex::new(connection)));
+        Ok(Self { schema, engine, changes: Arc::default(), turns: Semaphore::new(0).into() })
     }
 
-    /// Runs an indexed look-up on the calling thread, which costs less than a hand-off would.
-    pub fn read<T>(
+    /// Whether other replicas write it too.
+    pub fn is_shared(&self) -> bool {
+        matches!(*self.engine, Engine::Postgres(..))
+    }
+
+    /// Runs an indexed look-up. SQLite's runs on the calling thread, which costs less than a
+    /// hand-off would.
+    pub async fn read<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+        query: impl Fn(Conn<'_>) -> SqlResult<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let result = match &*self.engine {
-            Engine::Memory(connection) => query(&connection.lock()),
-            Engine::File { path, files, readers, .. } => {
-                let idle = readers.lock().pop();
-                idle.map_or_else(|| files.connect(path), Ok).and_then(|connection| {
-                    let result = query(&connection);
-                    readers.lock().push(connection);
-                    result
-                })
-            }
-        };
-        result.map_err(|error| self.schema.error(error))
+        if self.is_shared() { Box::pin(self.scan(query)).await } else { self.read_here(query) }
+    }
+
+    /// Runs a read on the calling thread, which on PostgreSQL must be one that may block.
+    pub fn read_here<T>(&self, query: impl Fn(Conn<'_>) -> SqlResult<T>) -> Result<T, StoreError> {
+        match &*self.engine {
+            Engine::File(readers, _) => readers.read(query),
+            Engine::Postgres(readers, _) => readers.read(query),
+            Engine::Memory(connection) => query(Conn::Sqlite(&connection.lock())),
+        }
+        .map_err(|error| self.schema.error(error))
     }
 
     /// Runs a longer read off the async threads.
     pub async fn scan<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        query: impl Fn(Conn<'_>) -> SqlResult<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let Engine::File { scans, .. } = &*self.engine else { return self.read(query) };
-        let _turn = scans.acquire().await;
-        let db = self.clone();
-        tokio::task::spawn_blocking(move || db.read(query))
+        if let Engine::Memory(_) = &*self.engine {
+            return self.read_here(query);
+        }
+        let scan = async {
+            let (turn, db) = (self.turns.clone().acquire_owned().await, self.clone());
+            let found = spawn_blocking(move || (db.read_here(query), turn).0).await;
+            found.map_err(|error| self.schema.error(error))?
+        };
+        if self.is_shared() { self.in_time(scan).await } else { scan.await }
+    }
+
+    async fn in_time<T>(
+        &self,
+        read: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        timeout(READ_LIMIT, read)
             .await
-            .map_err(|error| self.schema.error(error))?
+            .map_err(|_| self.schema.error("PostgreSQL is not answering"))?
+    }
+
+    /// Reads the row of a statement that gives one at most.
+    pub async fn one<T: Send + 'static>(
+        &self,
+        sql: &'static str,
+        params: impl AsRef<[Value<'static>]> + Send + 'static,
+        read: fn(Row<'_>) -> SqlResult<T>,
+    ) -> Result<Option<T>, StoreError> {
+        self.read(move |db| db.one(sql, &params, read)).await
     }
 
     /// Reads a page of rows with their `seq`. `sql` gets the bound on `seq` as `?1`, the limit as
@@ -163,149 +215,76 @@ impl Db {
         sql: &'static str,
         page: Page,
         owner: Option<String>,
-        read: fn(&Row<'_>) -> rusqlite::Result<T>,
+        read: fn(Row<'_>) -> SqlResult<T>,
     ) -> Result<Vec<(i64, T)>, StoreError> {
-        let bounds = [Value::from(page.before), page.rows().into()];
-        let params = params_from_iter(bounds.into_iter().chain(owner.map(Value::from)));
-        self.scan(move |db| db.all(sql, params, |row| Ok((row.get("seq")?, read(row)?)))).await
+        let params: Vec<_> =
+            params![page.before, page.rows()].into_iter().chain(owner.map(Param::value)).collect();
+        self.scan(move |db| db.all(sql, &params, |row| Ok((row.get("seq")?, read(row)?)))).await
     }
 
-    /// Applies `change` atomically, and returns once it is on disk. An error undoes it.
+    /// A number that grows whenever [`Db::write`] has changed the store, on any replica.
+    async fn changes(&self) -> Result<u64, StoreError> {
+        if let Engine::Postgres(readers, _) = &*self.engine
+            && !readers.is_fresh()
+        {
+            let ask = async {
+                let _alone = readers.asking.lock().await;
+                if !readers.is_fresh() {
+                    let asked = Instant::now();
+                    let generation =
+                        self.one("SELECT generation FROM format", [], |row| row.get(0)).await?;
+                    readers.saw(asked, generation.unwrap_or_default(), || {
+                        _ = self.changes.fetch_add(1, Ordering::Release)
+                    });
+                }
+                Ok(())
+            };
+            Box::pin(self.in_time(ask)).await?;
+        }
+        Ok(self.changes.load(Ordering::Acquire))
+    }
+
+    /// Applies `change` atomically, with no other writer at work, and returns once it is on disk.
+    /// An error undoes it.
     pub async fn write<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        change: impl FnOnce(Conn<'_>) -> SqlResult<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.submit(|db| writer::atomically(db, change), |output| output).await
+        let announced = |db: Conn<'_>| {
+            if let Conn::Postgres(_) = db {
+                db.run("UPDATE format SET generation = generation + 1", [])?;
+            }
+            db.atomically(change)
+        };
+        self.submit(announced).await
     }
 
-    /// Like [`Db::write`], for a change that fails only if the disk does. It gets no savepoint,
-    /// which costs a copy of each page, so an error fails all that share its commit.
-    ///
-    /// `committed` runs once the change is on disk, in the order of the writes, and even if the
-    /// caller has gone.
-    pub async fn write_hot<T: Send + 'static, U: Send + 'static>(
+    /// Like [`Db::write`], for a change that fails only if the engine does, and that no [`Memo`]
+    /// depends on. It gets no savepoint, which costs a copy of each page, so an error fails all
+    /// that share its commit.
+    pub async fn write_hot<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-        committed: impl FnOnce(T) -> U + Send + 'static,
-    ) -> Result<U, StoreError> {
-        self.submit(|db| change(db).map(Ok), committed).await
+        change: impl FnOnce(Conn<'_>) -> SqlResult<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.submit(|db| change(db).map(Ok)).await
     }
 
-    async fn submit<T: Send + 'static, U: Send + 'static>(
+    async fn submit<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<rusqlite::Result<T>> + Send + 'static,
-        committed: impl FnOnce(T) -> U + Send + 'static,
-    ) -> Result<U, StoreError> {
+        change: impl FnOnce(Conn<'_>) -> SqlResult<SqlResult<T>> + Send + 'static,
+    ) -> Result<T, StoreError> {
         match &*self.engine {
-            Engine::File { writer, .. } => writer.write(change, committed).await,
+            Engine::File(_, writer) | Engine::Postgres(_, writer) => writer.write(change).await,
             Engine::Memory(connection) => {
-                let written =
-                    writer::atomically(&connection.lock(), |db| change(db).flatten()).flatten();
-                self.commits.fetch_add(1, Ordering::Release);
-                written.map(committed).map_err(|error| error.to_string())
+                let written = Conn::Sqlite(&connection.lock())
+                    .atomically(|db| change(db).flatten())
+                    .flatten();
+                self.changes.fetch_add(1, Ordering::Release);
+                written
             }
         }
         .map_err(|cause| self.schema.error(cause))
     }
-}
-
-/// Whether other processes can open a database while this one has it.
-#[derive(Clone, Copy)]
-enum Files {
-    Shared,
-    /// No, so a read makes no system call to lock it.
-    Private,
-}
-
-impl Files {
-    fn connect(self, path: &Path) -> rusqlite::Result<Connection> {
-        let vfs = match self {
-            Self::Shared => "unix",
-            Self::Private => "unix-excl",
-        };
-        let connection = Connection::open_with_flags_and_vfs(path, OpenFlags::default(), vfs)?;
-        connection.busy_timeout(BUSY_TIMEOUT)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
-        Ok(connection)
-    }
-}
-
-/// Queries through the statement cache.
-pub trait Sql {
-    /// Runs a statement, and returns how many rows it changed.
-    fn run(&self, sql: &str, params: impl Params) -> rusqlite::Result<usize>;
-
-    /// Reads the first row, if any.
-    fn one<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> rusqlite::Result<Option<T>>;
-
-    /// Reads every row.
-    fn all<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> rusqlite::Result<Vec<T>>;
-}
-
-impl Sql for Connection {
-    fn run(&self, sql: &str, params: impl Params) -> rusqlite::Result<usize> {
-        self.prepare_cached(sql)?.execute(params)
-    }
-
-    fn one<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> rusqlite::Result<Option<T>> {
-        self.prepare_cached(sql)?.query_row(params, read).optional()
-    }
-
-    fn all<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> rusqlite::Result<Vec<T>> {
-        self.prepare_cached(sql)?.query_map(params, read)?.collect()
-    }
-}
-
-/// Declares an enum that stores keep as one of a fixed set of words.
-#[macro_export]
-macro_rules! stored_enum {
-    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum $name { $($(#[$doc])* $variant,)* }
-
-        impl $name {
-            pub const fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)* }
-            }
-        }
-
-        impl rusqlite::ToSql for $name {
-            fn to_sql(&self, slot: rusqlite::types::Assign<'_>) -> rusqlite::Result<()> {
-                self.as_str().to_sql(slot)
-            }
-        }
-
-        impl rusqlite::types::FromSql for $name {
-            fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
-                match value.as_str()? {
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err(rusqlite::types::FromSqlError::InvalidType),
-                }
-            }
-        }
-    };
 }
 
 #[cfg(test)]
@@ -321,23 +300,24 @@ mod tests {
     async fn writes_are_fully_synchronous_in_wal_mode() {
         let folder = tempfile::tempdir().unwrap();
         let db = Db::open(folder.path(), SCHEMA).unwrap();
-        let sql = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
-        let modes = db.write(|c| c.one(sql, [], |row| <(String, i64)>::try_from(row))).await;
-        assert_eq!(modes.unwrap(), Some(("wal".into(), 2)));
+        let sql = "SELECT journal_mode || synchronous FROM pragma_journal_mode, pragma_synchronous";
+        let modes = db.write(|c| c.one(sql, [], |row| row.get::<String>(0))).await;
+        assert_eq!(modes.unwrap().unwrap(), "wal2");
     }
 
     #[tokio::test]
     async fn a_failed_write_is_undone_and_spares_the_rest_of_its_group() {
         let folder = tempfile::tempdir().unwrap();
         let db = Db::open(folder.path(), SCHEMA).unwrap();
-        let writes = (0..200).map(|n| {
+        let writes = (0..200_i64).map(|n| {
             db.write(move |c| {
-                c.run("INSERT INTO t VALUES (?)", [n])?;
-                c.run("INSERT INTO t VALUES (?)", [if n % 2 == 0 { n + 1000 } else { n }])
+                c.run("INSERT INTO t VALUES (?)", params![n])?;
+                c.run("INSERT INTO t VALUES (?)", params![if n % 2 == 0 { n + 1000 } else { n }])
             })
         });
         assert_eq!(join_all(writes).await.iter().flatten().count(), 100);
-        let kept = db.read(|c| c.all("SELECT n FROM t", [], |row| row.get::<_, i64>(0))).unwrap();
+        let kept =
+            db.read(|c| c.all("SELECT n FROM t", [], |row| row.get::<i64>(0))).await.unwrap();
         assert!(kept.len() == 200 && kept.iter().all(|n| n % 2 == 0));
     }
 
@@ -348,10 +328,7 @@ mod tests {
         old.write(|c| c.run("INSERT INTO t VALUES (7)", [])).await.unwrap();
         let newer = Schema { migrations: &[FIRST, "ALTER TABLE t ADD m DEFAULT 1"], ..SCHEMA };
         let db = Db::open(folder.path(), newer).unwrap();
-        assert_eq!(
-            db.read(|c| c.one("SELECT n + m FROM t", [], |row| row.get(0))).unwrap(),
-            Some(8)
-        );
+        assert_eq!(db.one("SELECT n + m FROM t", [], |row| row.get(0)).await.unwrap(), Some(8));
         let refusal = Db::open(folder.path(), SCHEMA).err().unwrap();
         assert!(refusal.cause.contains("newer Farebox"), "{refusal}");
     }

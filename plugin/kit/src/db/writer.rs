@@ -1,4 +1,4 @@
-//! The one thread that writes a database. Whatever queues during a commit shares the next one.
+//! The one thread that writes a store. Whatever queues during a commit shares the next one.
 
 use std::{
     io,
@@ -10,68 +10,58 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use rusqlite::Connection;
+use metrics::Gauge;
 use tokio::sync::oneshot;
 
-use super::{Sql, checkpoint::Checkpointer};
+use super::{Conn, SqlError, SqlResult};
 
-const MAX_QUEUED: usize = 8192;
+pub const MAX_QUEUED: usize = 8192;
 const MAX_GROUP: usize = 512;
+
+/// The writer's hold on an engine.
+pub trait Link: Send + 'static {
+    /// Starts a transaction that excludes every other writer.
+    fn begin(&mut self) -> SqlResult<Conn<'_>>;
+
+    /// Follows each attempt at a commit, and undoes one that failed.
+    fn end(&mut self, committed: bool);
+}
 
 /// A queued write, which answers only once the fate of its group is known.
 trait Job: Send {
     /// An error means that the whole transaction is lost.
-    fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()>;
-    fn answer(self: Box<Self>, committed: &Result<(), String>);
+    fn apply(&mut self, db: Conn<'_>) -> SqlResult<()>;
+    fn answer(self: Box<Self>, committed: &SqlResult<()>);
 }
 
-struct Change<T, U, F, C> {
+struct Change<T, F> {
     change: Option<F>,
-    committed: C,
-    result: Result<T, String>,
-    reply: oneshot::Sender<Result<U, String>>,
+    result: SqlResult<T>,
+    reply: oneshot::Sender<SqlResult<T>>,
 }
 
-impl<T, U, F, C> Job for Change<T, U, F, C>
+impl<T, F> Job for Change<T, F>
 where
     T: Send,
-    F: FnOnce(&Connection) -> rusqlite::Result<rusqlite::Result<T>> + Send,
-    U: Send,
-    C: FnOnce(T) -> U + Send,
+    F: FnOnce(Conn<'_>) -> SqlResult<SqlResult<T>> + Send,
 {
-    fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()> {
+    fn apply(&mut self, db: Conn<'_>) -> SqlResult<()> {
         if let Some(change) = self.change.take() {
-            self.result = change(connection)?.map_err(|error| error.to_string());
+            self.result = change(db)?;
         }
         Ok(())
     }
 
-    fn answer(self: Box<Self>, committed: &Result<(), String>) {
-        let _ = self.reply.send(committed.clone().and(self.result).map(self.committed));
+    fn answer(self: Box<Self>, committed: &SqlResult<()>) {
+        let _ = self.reply.send(committed.clone().and(self.result));
     }
-}
-
-/// Runs `change` in a savepoint. The inner error undid the change; the outer one, everything.
-pub fn atomically<T>(
-    connection: &Connection,
-    change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-) -> rusqlite::Result<rusqlite::Result<T>> {
-    connection.run("SAVEPOINT change", [])?;
-    let result = change(connection);
-    match result {
-        // A full disk or an I/O error makes SQLite roll back the whole transaction.
-        Err(error) if connection.is_autocommit() => return Err(error),
-        Err(_) => drop(connection.run("ROLLBACK TO change", [])?),
-        Ok(_) => {}
-    }
-    connection.run("RELEASE change", [])?;
-    Ok(result)
 }
 
 pub struct Writer {
     // Fields drop in order: the queue closes, and then the thread is joined.
     queue: SyncSender<Box<dyn Job>>,
     _thread: Joined,
+    depth: Gauge,
 }
 
 /// A thread that is waited for when this is dropped.
@@ -91,66 +81,48 @@ impl Drop for Joined {
     }
 }
 
+/// The gauge of the writes and look-ups that wait on an app's store.
+pub fn depth(app: &'static str) -> Gauge {
+    metrics::gauge!("farebox_store_queue_depth", "app" => app)
+}
+
 impl Writer {
     /// `commits` counts the groups that have ended.
-    pub fn start(
-        app: &str,
-        connection: Connection,
-        mut checkpointer: Checkpointer,
-        commits: Arc<AtomicU64>,
-    ) -> io::Result<Self> {
+    pub fn start(app: &'static str, link: impl Link, commits: Arc<AtomicU64>) -> io::Result<Self> {
         let (queue, jobs) = sync_channel(MAX_QUEUED);
         let thread = thread::Builder::new().name(format!("{app}-writer"));
-        let thread = thread.spawn(move || {
-            commit_groups(&connection, &jobs, &mut checkpointer, &commits);
-            drop(connection);
-        })?;
-        Ok(Self { queue, _thread: Joined::new(thread) })
+        let thread = thread.spawn(move || commit_groups(link, &jobs, &commits))?;
+        Ok(Self { queue, _thread: Joined::new(thread), depth: depth(app) })
     }
 
-    /// The outer error of `change` fails its whole group. `committed` runs on the writer's thread.
-    pub async fn write<T: Send + 'static, U: Send + 'static>(
+    /// The outer error of `change` fails its whole group.
+    pub async fn write<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<rusqlite::Result<T>> + Send + 'static,
-        committed: impl FnOnce(T) -> U + Send + 'static,
-    ) -> Result<U, String> {
+        change: impl FnOnce(Conn<'_>) -> SqlResult<SqlResult<T>> + Send + 'static,
+    ) -> SqlResult<T> {
         let (reply, answer) = oneshot::channel();
-        let job = Change { change: Some(change), committed, result: Err(String::new()), reply };
-        self.queue.try_send(Box::new(job)).map_err(|_| "the write queue is full or closed")?;
-        answer.await.map_err(|_| "the writer stopped")?
+        let job = Change { change: Some(change), result: Err(SqlError(String::new())), reply };
+        self.queue
+            .try_send(Box::new(job))
+            .map_err(|_| SqlError("the write queue is full or closed".into()))?;
+        self.depth.increment(1);
+        scopeguard::defer!(self.depth.decrement(1));
+        answer.await.map_err(|_| SqlError("the writer stopped".into()))?
     }
 }
 
-fn commit_groups(
-    connection: &Connection,
-    jobs: &Receiver<Box<dyn Job>>,
-    checkpointer: &mut Checkpointer,
-    commits: &AtomicU64,
-) {
+fn commit_groups(mut link: impl Link, jobs: &Receiver<Box<dyn Job>>, commits: &AtomicU64) {
     while let Ok(first) = jobs.recv() {
-        let mut group = vec![first];
-        let committed = commit(connection, &mut group, jobs).map_err(|error| error.to_string());
-        if !connection.is_autocommit() {
-            let _ = connection.run("ROLLBACK", []);
-        }
+        let begun = link.begin();
+        // Drained even if the lock was refused, so that a backlog fails together.
+        let mut group: Vec<_> =
+            [first].into_iter().chain(jobs.try_iter().take(MAX_GROUP - 1)).collect();
+        let committed = begun.and_then(|db| {
+            group.iter_mut().try_for_each(|job| job.apply(db))?;
+            db.run("COMMIT", []).map(drop)
+        });
         commits.fetch_add(1, Ordering::Release);
-        let writes = group.len();
         group.into_iter().for_each(|job| job.answer(&committed));
-        checkpointer.after_commit(connection, writes);
+        link.end(committed.is_ok());
     }
-}
-
-fn commit(
-    connection: &Connection,
-    group: &mut Vec<Box<dyn Job>>,
-    jobs: &Receiver<Box<dyn Job>>,
-) -> rusqlite::Result<()> {
-    let begun = connection.run("BEGIN IMMEDIATE", []);
-    // Drained even if the lock was refused, so that a backlog fails together.
-    group.extend(jobs.try_iter().take(MAX_GROUP - 1));
-    begun?;
-    for job in group {
-        job.apply(connection)?;
-    }
-    connection.run("COMMIT", []).map(drop)
 }

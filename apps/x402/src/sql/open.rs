@@ -1,4 +1,4 @@
-//! A copy of the open claims. A payment in flight is read several times, and its rows are on pages
+//! On SQLite, a copy of the open claims. A payment in flight is read several times, and its rows are on pages
 //! that every commit changes, so no reader could keep them cached.
 
 use std::{
@@ -8,7 +8,7 @@ use std::{
 
 use farebox_wire::SettlementId;
 
-use crate::{claim::Claim, state::Progress};
+use crate::claim::Claim;
 
 /// A request's fingerprint, the end of the signer's address, and the claim.
 type Place = ([u8; 32], [u8; 8], SettlementId);
@@ -30,18 +30,14 @@ impl Open {
         self.claims.get(&id)
     }
 
-    pub fn insert(&mut self, seq: i64, claim: Claim) {
-        if claim.progress.is_open() {
-            self.order.insert(place(&claim.signer, claim.fingerprint, claim.id));
-            self.claims.insert(claim.id, (seq, claim));
-        }
-    }
-
-    pub fn update(&mut self, id: SettlementId, progress: Progress) {
-        if progress.is_open() {
-            self.claims.entry(id).and_modify(|(_, claim)| claim.progress = progress);
-        } else if let Some((_, claim)) = self.claims.remove(&id) {
-            self.order.remove(&place(&claim.signer, claim.fingerprint, id));
+    /// Takes in a claim as it now stands.
+    pub fn put(&mut self, seq: i64, claim: Claim) {
+        let place = place(&claim.signer, claim.fingerprint, claim.id);
+        if !claim.progress.is_open() {
+            self.claims.remove(&claim.id);
+            self.order.remove(&place);
+        } else if self.claims.insert(claim.id, (seq, claim)).is_none() {
+            self.order.insert(place);
         }
     }
 

@@ -1,21 +1,26 @@
-//! The store on SQLite.
+//! The store in SQL, for either engine.
 
 use async_trait::async_trait;
 use farebox_kit::{
     Principal,
-    db::{Db, Memo, Schema, Sql, StoreError},
+    db::{Conn, Db, Memo, Row, Schema, SqlResult, StoreError},
     page::Page,
+    params,
 };
-use rusqlite::{Connection, Row, params};
 
 use crate::store::{Key, Org, Store};
 
 pub const SCHEMA: Schema =
     Schema { app: "iam", migrations: &[include_str!("../migrations/0001_orgs.sql")] };
 
-pub struct Sqlite(pub Db, pub Memo<Option<Principal>>);
+/// The admin's revoked keys stay, or an `admin.key` that still holds one would bring it back.
+pub const RETIRE: &str =
+    "DELETE FROM keys WHERE seq IN (SELECT keys.seq FROM keys JOIN orgs ON orgs.id = org
+    WHERE revoked_ms < ?1 AND NOT super_admin LIMIT ?2)";
 
-fn org(row: &Row<'_>) -> rusqlite::Result<Org> {
+pub struct Sql(pub Db, pub Memo<Option<Principal>>);
+
+fn org(row: Row<'_>) -> SqlResult<Org> {
     Ok(Org {
         id: row.get("id")?,
         name: row.get("name")?,
@@ -24,7 +29,7 @@ fn org(row: &Row<'_>) -> rusqlite::Result<Org> {
     })
 }
 
-fn key(row: &Row<'_>) -> rusqlite::Result<Key> {
+fn key(row: Row<'_>) -> SqlResult<Key> {
     Ok(Key {
         id: row.get("id")?,
         org: row.get("org")?,
@@ -35,30 +40,44 @@ fn key(row: &Row<'_>) -> rusqlite::Result<Key> {
     })
 }
 
-fn insert_key(db: &Connection, key: &Key, max_live: u32) -> rusqlite::Result<bool> {
+fn insert_key(db: Conn<'_>, key: &Key, max_live: u32) -> SqlResult<bool> {
     let sql = "INSERT INTO keys (id, org, name, sha256, created_ms) SELECT ?1, ?2, ?3, ?4, ?5
-               WHERE (SELECT count(*) FROM keys WHERE org = ?2 AND revoked_ms IS NULL) < ?6
-               ON CONFLICT (sha256) DO NOTHING";
-    Ok(db.run(sql, params![key.id, key.org, key.name, key.sha256, key.created_ms, max_live])? == 1)
+        WHERE (SELECT count(*) FROM keys WHERE org = ?2 AND revoked_ms IS NULL) < ?6
+        ON CONFLICT (sha256) DO NOTHING";
+    Ok(db.run(sql, params![&key.id, &key.org, &key.name, &key.sha256, key.created_ms, max_live])?
+        == 1)
+}
+
+fn principal(db: Conn<'_>, sha256: &[u8; 32]) -> SqlResult<Option<Principal>> {
+    let sql = "SELECT orgs.id, keys.id, super_admin FROM keys JOIN orgs ON orgs.id = keys.org
+        WHERE sha256 = ? AND revoked_ms IS NULL";
+    db.one(sql, params![sha256], |row| {
+        Ok(Principal {
+            org: row.get(0)?,
+            key_id: row.get(1)?,
+            super_admin: row.get(2)?,
+            inspecting: None,
+        })
+    })
 }
 
 #[async_trait]
-impl Store for Sqlite {
-    async fn add_org(&self, org: Org, first_key: Key) -> Result<(), StoreError> {
-        let sql = "INSERT INTO orgs (id, name, super_admin, created_ms) VALUES (?, ?, ?, ?)";
-        let add = move |db: &Connection| {
-            db.run(sql, params![org.id, org.name, org.super_admin, org.created_ms])?;
-            insert_key(db, &first_key, 1).map(drop)
+impl Store for Sql {
+    async fn add_org(&self, org: Org, first_key: Key) -> Result<bool, StoreError> {
+        let sql = "INSERT INTO orgs (id, name, super_admin, created_ms) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let add = move |db: Conn<'_>| {
+            Ok(db.run(sql, params![org.id, org.name, org.super_admin, org.created_ms])? == 1
+                && insert_key(db, &first_key, 1)?)
         };
         self.0.write(add).await
     }
 
     async fn org(&self, id: &str) -> Result<Option<Org>, StoreError> {
-        self.0.read(|db| db.one("SELECT * FROM orgs WHERE id = ?", [id], org))
+        self.0.one("SELECT * FROM orgs WHERE id = ?", params![id.to_owned()], org).await
     }
 
     async fn admin_org(&self) -> Result<Option<Org>, StoreError> {
-        self.0.read(|db| db.one("SELECT * FROM orgs WHERE super_admin", [], org))
+        self.0.one("SELECT * FROM orgs WHERE super_admin", [], org).await
     }
 
     async fn orgs(&self, page: Page) -> Result<Vec<(i64, Org)>, StoreError> {
@@ -87,17 +106,6 @@ impl Store for Sqlite {
     }
 
     async fn principal(&self, sha256: [u8; 32]) -> Result<Option<Principal>, StoreError> {
-        let sql = "SELECT orgs.id, keys.id, super_admin FROM keys JOIN orgs ON orgs.id = keys.org
-                   WHERE sha256 = ? AND revoked_ms IS NULL";
-        self.1.read(&self.0, sha256, |db| {
-            db.one(sql, [sha256], |row| {
-                Ok(Principal {
-                    org: row.get(0)?,
-                    key_id: row.get(1)?,
-                    super_admin: row.get(2)?,
-                    inspecting: None,
-                })
-            })
-        })
+        self.1.read(&self.0, &sha256, principal).await
     }
 }

@@ -1,18 +1,18 @@
-//! The store on SQLite.
+//! The store in SQL, for either engine.
 
 use async_trait::async_trait;
 use farebox_kit::{
-    db::{Db, Memo, Schema, Sql, StoreError},
+    db::{Conn, Db, Memo, Row, Schema, SqlResult, StoreError},
     page::Page,
+    params,
 };
-use rusqlite::{Connection, Row, params};
 
 use crate::store::{Added, Store, Wallet};
 
 pub const SCHEMA: Schema =
     Schema { app: "wallets", migrations: &[include_str!("../migrations/0001_wallets.sql")] };
 
-pub struct Sqlite(pub Db, pub Memos);
+pub struct Sql(pub Db, pub Memos);
 
 #[derive(Default)]
 pub struct Memos {
@@ -20,7 +20,7 @@ pub struct Memos {
     links: Memo<Option<String>>,
 }
 
-fn wallet(row: &Row<'_>) -> rusqlite::Result<Wallet> {
+fn wallet(row: Row<'_>) -> SqlResult<Wallet> {
     Ok(Wallet {
         id: row.get("id")?,
         org: row.get("org")?,
@@ -30,18 +30,20 @@ fn wallet(row: &Row<'_>) -> rusqlite::Result<Wallet> {
     })
 }
 
-fn linked_org(db: &Connection, address: &str) -> rusqlite::Result<Option<String>> {
-    db.one("SELECT org FROM wallets WHERE address = ? AND linked", [address], |row| row.get(0))
+fn linked_org(db: Conn<'_>, address: &str) -> SqlResult<Option<String>> {
+    db.one("SELECT org FROM wallets WHERE address = ? AND linked", params![address], |row| {
+        row.get(0)
+    })
 }
 
 #[async_trait]
-impl Store for Sqlite {
+impl Store for Sql {
     async fn add(&self, new: Wallet, max_per_org: u32) -> Result<Added, StoreError> {
         let sql =
             "INSERT INTO wallets (id, org, address, linked, created_ms) SELECT ?1, ?2, ?3, ?4, ?5
                    WHERE (SELECT count(*) FROM wallets WHERE org = ?2 AND address != ?3) < ?6
-                   ON CONFLICT (org, address) DO UPDATE SET linked = linked OR ?4 RETURNING *";
-        let add = move |db: &Connection| {
+                   ON CONFLICT (org, address) DO UPDATE SET linked = wallets.linked OR ?4 RETURNING *";
+        let add = move |db: Conn<'_>| {
             if new.linked && linked_org(db, &new.address)?.is_some_and(|org| org != new.org) {
                 return Ok(Added::LinkedElsewhere);
             }
@@ -55,18 +57,19 @@ impl Store for Sqlite {
     async fn get(&self, id: &str) -> Result<Option<Wallet>, StoreError> {
         self.1
             .wallets
-            .read(&self.0, id, |db| db.one("SELECT * FROM wallets WHERE id = ?", [id], wallet))
+            .read(&self.0, id, |db, id| {
+                db.one("SELECT * FROM wallets WHERE id = ?", params![id], wallet)
+            })
+            .await
     }
 
     async fn linked_org(&self, address: &str) -> Result<Option<String>, StoreError> {
-        self.1.links.read(&self.0, address, |db| linked_org(db, address))
+        self.1.links.read(&self.0, address, |db, address| linked_org(db, address)).await
     }
 
     async fn has_address(&self, address: &str) -> Result<bool, StoreError> {
-        Ok(self
-            .0
-            .read(|db| db.one("SELECT 1 FROM wallets WHERE address = ?", [address], |_| Ok(())))?
-            .is_some())
+        let sql = "SELECT 1 FROM wallets WHERE address = ? LIMIT 1";
+        Ok(self.0.one(sql, params![address.to_owned()], |_| Ok(())).await?.is_some())
     }
 
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError> {
@@ -76,6 +79,6 @@ impl Store for Sqlite {
 
     async fn remove(&self, org: String, id: String) -> Result<Option<Wallet>, StoreError> {
         let sql = "DELETE FROM wallets WHERE id = ? AND org = ? RETURNING *";
-        self.0.write(move |db| db.one(sql, [id, org], wallet)).await
+        self.0.write(move |db| db.one(sql, params![id, org], wallet)).await
     }
 }

@@ -1,0 +1,75 @@
+//! A working copy of the rows that some orders touch. A store fills it, the rules change it, and the
+//! store writes the changes back, all in one transaction.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use farebox_wire::{SettlementId, Usd};
+
+use crate::rules::{Account, AuditRecord, Balance, Movement, Order, State, Transfer};
+
+#[derive(Default)]
+pub struct Sheet {
+    /// Each with its `seq`.
+    pub transfers: BTreeMap<SettlementId, (i64, Transfer)>,
+    pub balances: BTreeMap<String, Balance>,
+    /// The `seq` of the newest transfer.
+    pub newest: i64,
+    pub changed: BTreeSet<SettlementId>,
+    /// Each with the `seq` of its cause.
+    pub movements: Vec<(i64, Movement)>,
+}
+
+/// A balance would pass what a store can hold, or go below zero.
+#[derive(Debug)]
+pub struct OutOfRange;
+
+impl Sheet {
+    /// The orgs whose balances `orders` can change, once their transfers are on the sheet.
+    pub fn parties<'a>(&'a self, orders: &'a [Order]) -> BTreeSet<&'a str> {
+        let mut parties = BTreeSet::new();
+        for order in orders {
+            parties.extend(order.parties(self.transfers.get(&order.id()).map(|(_, known)| known)));
+        }
+        parties
+    }
+
+    /// Returns the transfer's state, if it has one.
+    pub fn execute(&mut self, order: Order) -> Result<Option<State>, OutOfRange> {
+        let id = order.id();
+        let (seq, known) = self.transfers.get(&id).cloned().unzip();
+        let before = known.as_ref().map(|known| known.state);
+        let funds =
+            order.spender().and_then(|org| self.balances.get(org)).copied().unwrap_or_default();
+        let Some(posting) = order.decide(known, funds.available) else { return Ok(before) };
+        let (seq, state) = (seq.unwrap_or(self.newest + 1), posting.transfer.state);
+        self.newest = self.newest.max(seq);
+        posting.movement.map(|movement| self.book(seq, movement)).transpose()?;
+        self.transfers.insert(id, (seq, posting.transfer));
+        self.changed.insert(id);
+        Ok(Some(state))
+    }
+
+    pub fn book(&mut self, source: i64, movement: Movement) -> Result<(), OutOfRange> {
+        let micros = i64::try_from(movement.amount.micros()).map_err(|_| OutOfRange)?;
+        for ((org, account), gain) in [(&movement.from, -micros), (&movement.to, micros)] {
+            if *account == Account::Outside {
+                continue;
+            }
+            let balance = self.balances.entry(org.clone()).or_default();
+            let held = if *account == Account::Pending {
+                &mut balance.pending
+            } else {
+                &mut balance.available
+            };
+            let sum =
+                (held.micros() as i64).checked_add(gain).and_then(|sum| u64::try_from(sum).ok());
+            *held = Usd::from_micros(sum.ok_or(OutOfRange)?);
+        }
+        self.movements.push((source, movement));
+        Ok(())
+    }
+
+    pub fn audit_records(&self) -> impl Iterator<Item = &AuditRecord> {
+        self.movements.iter().filter_map(|(_, movement)| movement.audit.as_ref())
+    }
+}

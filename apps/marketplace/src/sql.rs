@@ -1,0 +1,138 @@
+//! The store in SQL, for either engine.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use farebox_kit::{
+    db::{Conn, Db, Memo, Param, Row, Schema, SqlResult, StoreError},
+    page::Page,
+    params,
+};
+use farebox_plane::SearchRequest;
+use serde_json::json;
+
+use crate::{
+    listing::{Listing, Terms},
+    store::{Added, Store},
+};
+
+pub const SCHEMA: Schema =
+    Schema { app: "marketplace", migrations: &[include_str!("../migrations/0001_listings.sql")] };
+
+pub struct Sql(pub Db, pub Memo<Option<Arc<Listing>>>);
+
+/// Erases the upstream's secret from listings that were deleted long ago. The rest of the row stays,
+/// since receipts name it.
+pub const RETIRE: &str = "UPDATE listings SET secret = NULL WHERE seq IN (SELECT seq FROM listings
+    WHERE deleted AND secret IS NOT NULL AND updated_ms < ?1 LIMIT ?2)";
+
+/// The terms as JSON, and their secret header apart.
+fn stored(terms: &Terms) -> (String, Option<String>) {
+    let secret = terms.secret_header.as_ref().map(|secret| json!(secret).to_string());
+    (json!(Terms { secret_header: None, ..terms.clone() }).to_string(), secret)
+}
+
+fn listing(row: Row<'_>) -> SqlResult<Listing> {
+    Ok(Listing {
+        id: row.get("id")?,
+        org: row.get("org")?,
+        version: row.get("version")?,
+        deleted: row.get("deleted")?,
+        created_ms: row.get("created_ms")?,
+        updated_ms: row.get("updated_ms")?,
+        terms: Terms { secret_header: row.json("secret")?, ..row.json("terms")? },
+    })
+}
+
+fn add(db: Conn<'_>, new: &Listing, max_per_org: u32) -> SqlResult<Added> {
+    let tool = new.terms.tool.as_ref().map(|tool| &tool.name);
+    let taken = "SELECT 1 FROM listings WHERE tool = ? AND (org != ? OR NOT deleted) LIMIT 1";
+    if db.one(taken, params![tool, &new.org], |_| Ok(()))?.is_some() {
+        return Ok(Added::NameTaken);
+    }
+    let sql = "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, secret, kind, tool, words)
+        SELECT ?1, ?2, ?3, FALSE, ?4, ?4, ?5, ?6, ?7, ?8, ?9
+        WHERE (SELECT count(*) FROM listings WHERE org = ?2 AND NOT deleted) < ?10";
+    let ((terms, secret), kind) = (stored(&new.terms), new.terms.kind.as_str());
+    let values = params![
+        &new.id,
+        &new.org,
+        new.version,
+        new.created_ms,
+        terms,
+        secret,
+        kind,
+        tool,
+        new.words(),
+        max_per_org
+    ];
+    Ok(if db.run(sql, values)? == 1 { Added::Listing } else { Added::TooMany })
+}
+
+fn search(db: Conn<'_>, search: &SearchRequest) -> SqlResult<(Vec<Listing>, u32)> {
+    let SearchRequest { words, kind, limit, offset } = search;
+    let matching =
+        "FROM listings INDEXED BY catalogue WHERE words IS NOT NULL AND kind = coalesce(?, kind)"
+            .to_owned()
+            + &" AND instr(words, ?) > 0".repeat(words.len());
+    let mut values: Vec<_> =
+        [kind.as_ref().value()].into_iter().chain(words.iter().map(Param::value)).collect();
+    let total = db.one(&format!("SELECT count(*) {matching}"), &values, |row| row.get(0))?;
+    values.extend(params![*limit, *offset]);
+    let page =
+        db.all(&format!("SELECT * {matching} ORDER BY seq LIMIT ? OFFSET ?"), values, listing)?;
+    Ok((page, total.unwrap_or_default()))
+}
+
+#[async_trait]
+impl Store for Sql {
+    async fn add(&self, new: Listing, max_per_org: u32) -> Result<Added, StoreError> {
+        self.0.write(move |db| add(db, &new, max_per_org)).await
+    }
+
+    async fn replace(&self, new: Listing) -> Result<bool, StoreError> {
+        let sql = "UPDATE listings SET version = ?2, deleted = ?3, updated_ms = ?4, terms = ?5, secret = ?6, words = ?7
+            WHERE id = ?1 AND version = ?2 - 1";
+        let ((terms, secret), words) = (stored(&new.terms), new.words());
+        let values =
+            params![new.id, new.version, new.deleted, new.updated_ms, terms, secret, words];
+        Ok(self.0.write(move |db| db.run(sql, values)).await? == 1)
+    }
+
+    async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError> {
+        let sql = "SELECT * FROM listings WHERE tool = ? ORDER BY seq DESC LIMIT 1";
+        self.0.one(sql, params![name.to_owned()], listing).await
+    }
+
+    async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError> {
+        let sql =
+            "SELECT * FROM listings WHERE org = ? AND NOT deleted AND kind = 'tool' ORDER BY seq";
+        self.0.scan(move |db| db.all(sql, params![&org], listing)).await
+    }
+
+    async fn search(&self, request: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError> {
+        self.0.scan(move |db| search(db, &request)).await
+    }
+
+    async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError> {
+        self.0.one("SELECT * FROM listings WHERE id = ?", params![id.to_owned()], listing).await
+    }
+
+    async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError> {
+        fn lean(row: Row<'_>) -> SqlResult<Arc<Listing>> {
+            let mut listing = listing(row)?;
+            listing.terms.tool.iter_mut().for_each(|tool| drop(tool.input_schema.take()));
+            Ok(Arc::new(listing))
+        }
+        self.1
+            .read(&self.0, id, |db, id| {
+                db.one("SELECT * FROM listings WHERE id = ?", params![id], lean)
+            })
+            .await
+    }
+
+    async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Listing)>, StoreError> {
+        let sql = "SELECT * FROM listings WHERE org = ?3 AND NOT deleted AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        self.0.page(sql, page, Some(org), listing).await
+    }
+}

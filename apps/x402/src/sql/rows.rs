@@ -1,0 +1,92 @@
+//! A claim as a row.
+
+use farebox_kit::{
+    db::{Row, SqlResult, Value},
+    params,
+};
+use farebox_wire::SettlementId;
+
+use crate::{
+    claim::{Claim, Frozen},
+    state::Progress,
+};
+
+pub const INSERT: &str =
+    "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
+    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+
+pub const UPDATE: &str = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5,
+    holder = ?6, lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
+    call = ?12, served_key = ?13, on_credit = ?14, response = ?15, open = ?16,
+    evidence = CASE WHEN ?16 THEN evidence END WHERE seq = ?1 AND version = ?17";
+
+#[rustfmt::skip]
+pub fn inserted(seq: i64, c: &Claim) -> impl AsRef<[Value<'_>]> {
+    let p = &c.progress;
+    params![
+        seq, &c.id, &c.credential, &c.fingerprint, &c.signer, &c.nonce, c.payer.as_ref(),
+        c.api_key_id.as_ref(), &c.payee, &c.payee_org, c.amount, &c.network, &c.backend, &c.listing,
+        &c.resource, c.idempotency_key.as_ref(), c.key_turn, c.covered_by.as_ref(), c.created_ms,
+        p.version, p.payment, p.delivery, p.attempts, &p.holder, p.lease_until_ms, p.refund_at_ms,
+        p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call, p.served_key.as_ref(),
+        p.on_credit, p.response.as_ref(), p.is_open(), c.evidence.as_ref(), c.expires_ms,
+    ]
+}
+
+#[rustfmt::skip]
+pub fn updated(seq: i64, was: u32, p: &Progress) -> impl AsRef<[Value<'_>]> {
+    params![
+        seq, p.version, p.payment, p.delivery, p.attempts, &p.holder, p.lease_until_ms,
+        p.refund_at_ms, p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call,
+        p.served_key.as_ref(), p.on_credit, p.response.as_ref(), p.is_open(), was,
+    ]
+}
+
+pub fn numbered(row: Row<'_>) -> SqlResult<(i64, Claim)> {
+    Ok((row.get(0)?, claim(row)?))
+}
+
+/// Reads `SELECT *` by position, which costs less than by name.
+pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
+    let frozen = Frozen {
+        id: SettlementId(row.get(1)?),
+        credential: row.get(2)?,
+        fingerprint: row.get(3)?,
+        signer: row.get(4)?,
+        nonce: row.get(5)?,
+        payer: row.get(6)?,
+        api_key_id: row.get(7)?,
+        payee: row.get(8)?,
+        payee_org: row.get(9)?,
+        amount: row.usd(10)?,
+        network: row.get(11)?,
+        backend: row.get(12)?,
+        listing: row.get(13)?,
+        resource: row.get(14)?,
+        idempotency_key: row.get(15)?,
+        key_turn: row.get(16)?,
+        covered_by: row.get::<Option<_>>(17)?.map(SettlementId),
+        created_ms: row.get(18)?,
+        evidence: row.get(34)?,
+        expires_ms: row.get(35)?,
+    };
+    Ok(Claim {
+        frozen: frozen.into(),
+        progress: Progress {
+            version: row.get(19)?,
+            payment: row.get(20)?,
+            delivery: row.get(21)?,
+            attempts: row.get(22)?,
+            holder: row.get(23)?,
+            lease_until_ms: row.get(24)?,
+            refund_at_ms: row.get(25)?,
+            settled_ms: row.get(26)?,
+            tx_hash: row.get(27)?,
+            reason: row.get(28)?,
+            call: row.get(29)?,
+            served_key: row.get(30)?,
+            on_credit: row.get(31)?,
+            response: row.get(32)?,
+        },
+    })
+}

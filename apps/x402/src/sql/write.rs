@@ -1,0 +1,110 @@
+//! Applies a batch of changes. No other writer is at work, so what it reads stays true, and it can
+//! decide every race before it writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use farebox_kit::{
+    db::{Conn, Index, SqlError, SqlResult},
+    params,
+};
+use farebox_wire::SettlementId;
+use prost::Message;
+
+use super::{INDEXED, rows};
+use crate::{claim::Claim, store::Change};
+
+/// Claims by their ids, each with its `seq`.
+pub type Claims = BTreeMap<SettlementId, (i64, Claim)>;
+
+/// The ids that `changes` insert or update.
+pub fn touched(changes: &[Change]) -> BTreeSet<SettlementId> {
+    let ids = |change: &Change| {
+        [change.insert.as_ref().map(|claim| claim.id), change.update.as_ref().map(|(id, _)| *id)]
+    };
+    changes.iter().flat_map(ids).flatten().collect()
+}
+
+/// `known` holds every stored claim that is touched. Returns which changes won, and the claims that
+/// they left.
+pub fn apply(
+    db: Conn<'_>,
+    index: &Index,
+    mut known: Claims,
+    changes: Vec<Change>,
+) -> SqlResult<(Vec<bool>, Claims)> {
+    let stored = INDEXED.newest(db)?;
+    let (mut newest, mut turns) = (stored, taken_turns(db, &changes)?);
+    let (mut won, mut changed, mut answers) = (Vec::new(), BTreeMap::new(), Vec::new());
+    for Change { insert, update, keep } in changes {
+        let is_new = |claim: &Claim| {
+            !known.contains_key(&claim.id) && turn(claim).is_none_or(|turn| !turns.contains(&turn))
+        };
+        let follows = |id, version| {
+            known.get(id).is_some_and(|(_, claim)| claim.progress.version + 1 == version)
+        };
+        won.push(
+            insert.as_ref().is_none_or(is_new)
+                && update.as_ref().is_none_or(|(id, progress)| follows(id, progress.version)),
+        );
+        if won.last() == Some(&false) {
+            continue;
+        }
+        if let Some(claim) = insert {
+            newest += 1;
+            turns.extend(turn(&claim));
+            changed.insert(newest, (claim.id, 0));
+            known.insert(claim.id, (newest, claim));
+        }
+        if let Some((id, progress)) = update
+            && let Some((seq, claim)) = known.get_mut(&id)
+        {
+            changed.entry(*seq).or_insert((id, claim.progress.version));
+            claim.progress = progress;
+        }
+        answers.extend(keep);
+    }
+    let changed: Vec<_> =
+        changed.into_values().filter_map(|(id, was)| Some((known.remove(&id)?, was))).collect();
+    let (old, new) = changed.split_at(changed.partition_point(|((seq, _), _)| *seq <= stored));
+    let updates: Vec<_> =
+        old.iter().map(|((seq, claim), was)| rows::updated(*seq, *was, &claim.progress)).collect();
+    if db.run_each(rows::UPDATE, &updates)? != updates.len() {
+        return Err(SqlError("a claim is not as it was last written; restart".into()));
+    }
+    drop(updates);
+    db.run_each(
+        rows::INSERT,
+        &new.iter().map(|((seq, claim), _)| rows::inserted(*seq, claim)).collect::<Vec<_>>(),
+    )?;
+    for ((seq, claim), _) in new {
+        let payer = claim.payer.as_ref().map(String::as_bytes);
+        index.add(*seq, &[Some(&claim.id.0), payer, Some(claim.payee_org.as_bytes())])?;
+    }
+    for (id, answer, expires_ms) in answers {
+        db.run(
+            "INSERT INTO answers VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            params![&id, expires_ms, answer.encode_to_vec()],
+        )?;
+    }
+    Ok((won, changed.into_iter().map(|(row, _)| (row.1.id, row)).collect()))
+}
+
+/// A signer, an idempotency key and a turn at it.
+type Turn = (String, [u8; 32], u32);
+
+fn turn(claim: &Claim) -> Option<Turn> {
+    let (key, turn) = claim.idempotency_key.zip(claim.key_turn)?;
+    Some((claim.signer.clone(), key, turn))
+}
+
+fn taken_turns(db: Conn<'_>, changes: &[Change]) -> SqlResult<BTreeSet<Turn>> {
+    let wanted: Vec<_> =
+        changes.iter().filter_map(|change| turn(change.insert.as_ref()?)).collect();
+    let sets: Vec<_> =
+        wanted.iter().map(|(signer, key, turn)| params![signer, key, *turn]).collect();
+    let sql = "SELECT signer, idempotency_key, key_turn FROM settlements WHERE signer = ? AND idempotency_key = ? AND key_turn = ?";
+    Ok(db
+        .each(sql, &sets, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?
+        .into_iter()
+        .collect())
+}

@@ -1,0 +1,35 @@
+//! Deletes the records that have outlived `retention_days`.
+
+use std::time::Duration;
+
+use super::Db;
+use crate::{Context, params};
+
+const EVERY: Duration = Duration::from_secs(60 * 60);
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+const STEP: u32 = 1000;
+
+impl Db {
+    /// Runs `sql` now and each hour, until it changes no more rows. It gets the time before which
+    /// records go as `?1`, and the most rows to change at once as `?2`.
+    pub fn retire(&self, context: &Context, sql: &'static str) {
+        let (db, clock, days) =
+            (self.clone(), context.clock.clone(), context.config.retention_days);
+        let tidy = async move {
+            loop {
+                let before_ms = clock.wall_ms() - i64::from(days.get()) * DAY_MS;
+                match db.write(move |db| db.run(sql, params![before_ms, STEP])).await {
+                    Ok(changed) if changed == STEP as usize => continue,
+                    Ok(_) => {}
+                    Err(error) => tracing::warn!(
+                        app = error.app,
+                        cause = error.cause,
+                        "old records stay for now"
+                    ),
+                }
+                tokio::time::sleep(EVERY).await;
+            }
+        };
+        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(tidy));
+    }
+}
