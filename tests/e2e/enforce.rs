@@ -35,6 +35,11 @@ async fn a_program_that_embeds_farebox_sells_its_own_routes() {
     m.buyer.api.at(Method::GET, &m.url).answer().await.fails(404, "not_found");
     m.farebox.terminate();
     m.farebox.process.exit().await;
+    std::fs::copy(
+        m.farebox.folder.path().join("config.toml"),
+        m.farebox.data_dir().join("farebox.toml"),
+    )
+    .unwrap();
     let arguments = [&m.farebox.process.url["http://".len()..], "127.0.0.1:0", m.listing_id()];
     let service = Process::start(example("embedded").arg(m.farebox.data_dir()).args(arguments))
         .await

@@ -1,6 +1,7 @@
 //! The end-to-end suite: the real binary, real signatures and a real upstream, on loopback.
 //!
-//! `tests/run` runs it twice: in one process, and with `FAREBOX_TEST_PROCESSES=1`.
+//! `tests/run` runs it three times: in one process, with `FAREBOX_TEST_PROCESSES=1`, and on the
+//! server that `FAREBOX_TEST_POSTGRES` names.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod accounts;

@@ -50,13 +50,11 @@ async fn a_frozen_app_is_named_by_readyz_and_then_replaced() {
 #[tokio::test]
 async fn an_app_that_cannot_start_is_retried_with_backoff() {
     let m = Market::run("", Mode::Processes).await;
-    let store = m.farebox.connect("wallets");
-    let format: u32 = store.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
-    store.pragma_update(None, "user_version", 999).unwrap();
+    let format = m.farebox.set_format("wallets", "999");
     assert!(signal(m.farebox.pids().await["wallets"], Signal::KILL));
     until("a longer backoff", || m.farebox.log().contains("\"backoff_ms\":400")).await;
     assert!(m.farebox.log().contains("a newer Farebox wrote this store"));
-    store.pragma_update(None, "user_version", format).unwrap();
+    m.farebox.set_format("wallets", &format);
     m.farebox.ready().await;
     m.buyer.buy(&m.url).await.paid();
 }

@@ -9,7 +9,7 @@ async fn a_tampered_store_fails_the_audit() {
         ("ledger", "DELETE FROM entries WHERE seq = 3", "not to zero"),
         (
             "ledger",
-            "INSERT INTO entries SELECT NULL, cause, source, org, account, amount FROM entries WHERE cause = 'hold'",
+            "INSERT INTO entries SELECT seq + 100, cause, source, org, account, amount FROM entries WHERE cause = 'hold'",
             "repeated",
         ),
         ("ledger", "UPDATE entries SET seq = seq + 100 WHERE cause = 'deposit'", "overdraws"),
@@ -17,7 +17,7 @@ async fn a_tampered_store_fails_the_audit() {
         ("ledger", "DELETE FROM transfers", "but absent on the ledger"),
         (
             "ledger",
-            "INSERT INTO transfers SELECT NULL, id, state, payer, payee, amount, listing, 0 FROM transfers",
+            "INSERT INTO transfers SELECT seq + 100, id, state, payer, payee, amount, listing, 0 FROM transfers",
             "more than once",
         ),
         ("x402", "DELETE FROM settlements", "but absent and unknown on the rail"),
@@ -28,9 +28,9 @@ async fn a_tampered_store_fails_the_audit() {
         m.buyer.buy(&m.url).await.paid();
         until("the close", || m.farebox.count("x402", "settlements WHERE NOT open") == 1).await;
         assert_eq!(m.farebox.books_balance().await["payments"], json!({"delivered": 1}));
-        m.farebox.connect(app).execute_batch(tampering).unwrap();
-        let complaints =
-            exits(1, farebox().args(["verify", "--data"]).arg(m.farebox.data_dir())).await;
+        m.farebox.sql("ledger", "DROP INDEX IF EXISTS transfers_by_id");
+        m.farebox.sql(app, tampering);
+        let complaints = exits(1, &mut m.farebox.on_stores(&["verify"])).await;
         assert!(complaints.contains(complaint), "{tampering}: {complaints}");
     }
 }

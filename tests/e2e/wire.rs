@@ -240,13 +240,7 @@ async fn no_key_or_signature_reaches_the_log_or_the_stores() {
             && !log.contains("hush-hush"),
         "{log}"
     );
-    let files = std::fs::read_dir(m.farebox.data_dir()).unwrap().map(|file| file.unwrap().path());
-    // Another process reads them, since closing a database file would drop this one's locks on it.
-    let stores = std::process::Command::new("cat")
-        .args(files.filter(|path| path.to_string_lossy().contains(".db")))
-        .output()
-        .unwrap();
-    let all = log + &String::from_utf8_lossy(&stores.stdout);
+    let all = log + &String::from_utf8_lossy(&m.farebox.dump());
     assert!(all.contains(&m.buyer.id));
     for secret in [
         m.buyer.api.key.clone().unwrap(),
@@ -267,11 +261,7 @@ async fn a_flood_of_bad_payments_writes_nothing_is_rate_limited_and_spares_good_
     let from = |buyer: &Org, payment: &Payment, hops: &str| {
         buyer.paying(&m.url, payment).header("x-forwarded-for", hops).answer()
     };
-    let versions = || {
-        ["x402", "ledger"]
-            .map(|app| std::fs::read(m.farebox.data_dir().join(format!("{app}.db-wal"))).unwrap())
-    };
-    let (before, mut sent) = (versions(), 0);
+    let (before, mut sent) = (m.farebox.dump(), 0);
     let limited = eventually(async || {
         sent += 1;
         // The hops that the client made up do not make it someone else.
@@ -283,7 +273,7 @@ async fn a_flood_of_bad_payments_writes_nothing_is_rate_limited_and_spares_good_
     })
     .await;
     limited.fails(429, "too_many_bad_payments");
-    assert!(sent > 5 && limited.header("retry-after").is_some() && versions() == before);
+    assert!(sent > 5 && limited.header("retry-after").is_some() && m.farebox.dump() == before);
     from(&m.buyer, &forged, "203.0.113.8")
         .await
         .rechallenges("invalid_exact_evm_payload_signature");

@@ -10,6 +10,7 @@ use crate::{
     ask::{Ask, settlement_id_in},
     claim::Claim,
     flow::{Flow, MAX_RACES},
+    measure,
     state::{Delivery, Event, Payment},
     stop::Stop,
     store::Change,
@@ -79,7 +80,9 @@ impl Flow {
         let keep = answer.map(|answer| (id, answer.clone(), now.wall_ms + KEEP_ANSWER_MS));
         let keep = Change { keep, ..Change::default() };
         if claim.progress.after(event.clone(), now).is_some() {
-            return self.advance_with(claim, event, keep).await.map(Some);
+            let claim = self.advance_with(claim, event, keep).await?;
+            measure::delivery(report.delivered);
+            return Ok(Some(claim));
         }
         if claim.progress.delivery == Delivery::Delivered && answer.is_some() {
             self.write(keep).await?;

@@ -8,7 +8,7 @@
 //!
 //! A listing that serves first leases at the claim, and moves the money in `credit.rs`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use farebox_kit::Context;
 use farebox_plane::{
@@ -24,6 +24,7 @@ use crate::{
     backend::Backend,
     claim::Claim,
     limits::Limits,
+    measure,
     quote::Quote,
     state::{Event, Moment, Standing},
     stop::{Invalid, Stop},
@@ -76,6 +77,7 @@ impl Flow {
         request: SettleRequest,
         gone: Option<CancellationToken>,
     ) -> Outcome {
+        let (mut backend, arrived) = ("none", request.payment.is_some().then(Instant::now));
         let outcome = async {
             // A handler that has run already is not turned away.
             let limited = request.payment.is_some() && request.stage() != Stage::Collect;
@@ -83,21 +85,19 @@ impl Flow {
                 limited.then(|| self.limits.admit(&request.client, self.context.clock.steady_ms()));
             let mut _place = admitted.transpose()?;
             let ask = Ask::read(&self.context, caller, request, gone).await?;
-            if limited
-                && ask
-                    .payment
-                    .as_ref()
-                    .is_some_and(|payment| payment.envelope.accepted.network != LEDGER_NETWORK)
-            {
+            let Some(payment) = &ask.payment else { return self.challenge(&ask, None).await };
+            let network = &payment.envelope.accepted.network;
+            backend = self.backend(network).map_or(backend, Backend::name);
+            if limited && network != LEDGER_NETWORK {
                 _place = Some(self.limits.admit_to_chain()?);
             }
-            match &ask.payment {
-                Some(payment) => Box::pin(self.run_until_decided(&ask, payment)).await,
-                None if ask.stage == Stage::Collect => Box::pin(self.collect(&ask, None)).await,
-                None => self.challenge(&ask, None).await,
-            }
+            Box::pin(self.run_until_decided(&ask, payment)).await
         };
-        outcome.await.unwrap_or_else(|stop| Outcome::Refusal(stop.into_refusal()))
+        let outcome = outcome.await.unwrap_or_else(|stop| Outcome::Refusal(stop.into_refusal()));
+        arrived.inspect(|arrived| {
+            measure::payment(backend, &outcome, arrived.elapsed().as_secs_f64())
+        });
+        outcome
     }
 
     async fn run_until_decided(&self, ask: &Ask, payment: &Presented) -> Result<Outcome, Stop> {

@@ -13,6 +13,7 @@ mod discovery;
 mod doubts;
 mod flow;
 mod limits;
+mod measure;
 mod money;
 mod quote;
 mod receipts;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use farebox_plane::Unavailable;
+use farebox_plane::{Unavailable, trace};
 
 use crate::{
     ask::Ask,
@@ -17,7 +17,8 @@ impl Flow {
     /// Settles a claim whose dispatch is on record, and marks it settled and leased to the caller.
     pub async fn move_money(&self, ask: &Ask, claim: Claim) -> Result<Claim, Stop> {
         let spent = Duration::from_millis((self.now().steady_ms - ask.arrived_ms).max(0) as u64);
-        let movement = self.backend(&claim.network)?.settle(&claim, spent).await;
+        let movement =
+            trace::step("move money", self.backend(&claim.network)?.settle(&claim, spent)).await;
         self.record_for(ask, claim, movement).await
     }
 

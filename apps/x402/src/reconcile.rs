@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use farebox_plane::Unavailable;
+use parking_lot::Mutex;
 
 use crate::{
     claim::Claim,
     flow::Flow,
+    measure::Census,
     state::{Delivery, Event, Payment, Standing},
     stop::Stop,
 };
@@ -52,7 +54,14 @@ impl Flow {
 
     async fn reconcile(&self) -> Result<(), Unavailable> {
         while self.store.forget_answers(self.now().wall_ms, BATCH).await? == BATCH as usize {}
-        self.for_each_open(|claim| self.reconcile_one(claim)).await
+        let census = Mutex::new(Census::default());
+        let visit = |claim| {
+            census.lock().count(&claim, self.now().wall_ms);
+            self.reconcile_one(claim)
+        };
+        let result = self.for_each_open(visit).await;
+        census.lock().publish(self.now().wall_ms);
+        result
     }
 
     async fn reconcile_one(&self, claim: Claim) -> Result<(), Stop> {

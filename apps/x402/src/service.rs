@@ -7,6 +7,7 @@ use farebox_kit::{Context, finish};
 use farebox_plane::{
     Rail, Unavailable,
     rail::{Caller, CompleteReply, CompleteRequest, Outcome, Receipt, SettleRequest},
+    trace,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -57,12 +58,14 @@ impl Rail for RailService {
                 }
             }
         };
-        Ok(finish::regardless(&self.flow.context.tasks, answer, orphaned).await)
+        Ok(trace::step("settle", finish::regardless(&self.flow.context.tasks, answer, orphaned))
+            .await)
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
         let flow = self.flow.clone();
         let complete = Box::pin(async move { flow.complete(report).await });
-        finish::regardless(&self.flow.context.tasks, complete, |rest| rest).await
+        trace::step("complete", finish::regardless(&self.flow.context.tasks, complete, |rest| rest))
+            .await
     }
 }

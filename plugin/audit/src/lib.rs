@@ -14,6 +14,8 @@ use serde::Serialize;
 
 pub use self::deliveries::{Delivery, check_deliveries};
 
+/// The apps whose stores an audit reads.
+pub const STORES: [&str; 2] = ["ledger", "x402"];
 const MAX_EXAMPLES: usize = 20;
 
 /// What an audit found.

@@ -2,22 +2,30 @@
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
+use alloy_primitives::hex;
 use anyhow::{Context, Result, bail};
 use farebox_kit::{
     Config,
     config::{ConfigError, TEMPLATE},
+    ids,
 };
 use farebox_manifest::APPS;
+use sha2::{Digest, Sha256};
 use tokio::net::UnixListener;
 
-/// Creates the folder for its owner alone, and locks it for as long as the file is open.
+/// Creates a folder for its owner alone.
+pub fn create(folder: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Creates the folder, and locks it for as long as the file is open.
 pub fn lock(data_dir: &Path) -> Result<File> {
     let open = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
+        create(data_dir)?;
         File::create(data_dir.join("serve.lock"))
     };
     let file =
@@ -31,6 +39,16 @@ pub fn lock(data_dir: &Path) -> Result<File> {
     }
 }
 
+/// An id for this run of the host. It starts with a name for the folder's `lock`, which only one
+/// live process can hold, so a later run knows that an earlier one with that name is dead.
+pub fn new_run(lock: &File) -> Result<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_else(|_| ids::new_id("boot"));
+    let file = lock.metadata()?;
+    let seat = Sha256::digest(format!("{boot} {} {}", file.dev(), file.ino()));
+    Ok(ids::new_id(&hex::encode(&seat[..8])))
+}
+
 /// Reads `named`, or else the folder's own config, which is written if it is missing. Returns its
 /// text too.
 pub fn config(data_dir: &Path, named: Option<&Path>) -> Result<(Config, String)> {
@@ -38,7 +56,10 @@ pub fn config(data_dir: &Path, named: Option<&Path>) -> Result<(Config, String)>
     if named.is_none() && !own.exists() {
         fs::write(&own, TEMPLATE).with_context(|| format!("cannot write {}", own.display()))?;
     }
-    let path = named.unwrap_or(&own);
+    read_config(named.unwrap_or(&own))
+}
+
+pub fn read_config(path: &Path) -> Result<(Config, String)> {
     let text = fs::read_to_string(path)
         .with_context(|| format!("cannot read the config {}", path.display()))?;
     Ok((parse(&text).with_context(|| path.display().to_string())?, text))

@@ -13,6 +13,7 @@ use farebox_kit::{
 use farebox_plane::{
     rail::{Callers, CompleteRequest, rail_routes},
     serve::{self, ServingStatus},
+    trace::Parent,
 };
 use sha2::{Digest, Sha256};
 use tower::ServiceExt;
@@ -82,7 +83,10 @@ fn spawn(
         let routes = routes.clone();
         async move {
             if admitted {
-                routes.oneshot(request).await.into_response()
+                Parent::of(request.headers())
+                    .resume("plane", routes.oneshot(request))
+                    .await
+                    .into_response()
             } else {
                 serve::unauthenticated()
             }

@@ -3,6 +3,7 @@
 use std::{
     fmt::Write,
     net::{IpAddr, Ipv6Addr},
+    pin::pin,
     sync::Arc,
 };
 
@@ -15,7 +16,10 @@ use axum::{
 use farebox_kit::{
     ApiError, Config, Context, Principal, cors, identity, outbound::remove_hop_headers,
 };
-use farebox_plane::{FindOrgRequest, Iam, ResolveRequest};
+use farebox_plane::{
+    FindOrgRequest, Iam, ResolveRequest,
+    trace::{self, Parent},
+};
 use tower::ServiceExt;
 
 use crate::{mount::Apps, reference, status};
@@ -43,7 +47,8 @@ impl Edge {
             .filter_map(|(name, value)| Some((HeaderName::from_static(name), value?.parse().ok()?)))
             .collect();
         Self {
-            own_routes: status::routes(&apps).merge(reference::routes(&context.public_url)),
+            own_routes: status::routes(&apps, context.peers.iam.clone())
+                .merge(reference::routes(&context.public_url)),
             apps,
             iam: context.peers.iam.clone(),
             config: context.config.clone(),
@@ -63,13 +68,21 @@ impl Edge {
         let Some(app) = self.apps.owner(request.uri().path()) else {
             return Ok(Box::pin(self.own_routes.clone().oneshot(request)).await.into_response());
         };
-        if let Some(principal) = self.principal(request.headers()).await? {
-            request.headers_mut().remove(header::AUTHORIZATION);
-            request.extensions_mut().insert(principal);
-        }
-        self.vouch_for(peer, request.headers_mut());
+        // Anyone else could have every one of their requests traced.
+        let parent =
+            if self.is_trusted(peer) { Parent::of(request.headers()) } else { Parent::default() };
         let method = request.method().clone();
-        let response = app.serve(request).await;
+        let serve = async {
+            if let Some(principal) = self.principal(request.headers()).await? {
+                request.headers_mut().remove(header::AUTHORIZATION);
+                request.extensions_mut().insert(principal);
+            }
+            self.vouch_for(peer, request.headers_mut());
+            let response = app.serve(request).await;
+            trace::note("http.response.status_code", response.status().as_str());
+            Ok::<_, ApiError>(response)
+        };
+        let response = parent.start(app.row.name, pin!(serve)).await?;
         // The path and the query can hold a buyer's secrets, so neither is logged.
         tracing::debug!(app = app.row.name, %method, status = response.status().as_u16(), "request");
         Ok(response)

@@ -9,16 +9,24 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use axum::serve::ListenerExt;
+use axum::serve::{Listener, ListenerExt};
 use farebox_kit::{
-    Context, ids,
+    Context,
     server::{self, Protocols},
+    tls::TlsListener,
 };
 use farebox_plane::Rail;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{data_dir, door, edge::Edge, mount::Apps, processes::Brief};
+use crate::{
+    data_dir, door,
+    edge::Edge,
+    mount::Apps,
+    processes::Brief,
+    stores,
+    telemetry::{self, Telemetry},
+};
 
 /// What a clean shutdown allows beyond the handler timeout.
 const DRAIN_MARGIN: Duration = Duration::from_secs(5);
@@ -58,10 +66,11 @@ impl Options {
 
 /// A running Farebox.
 pub struct Host {
-    address: SocketAddr,
+    url: String,
     context: Context,
     apps: Arc<Apps>,
     listeners: Listeners,
+    telemetry: Telemetry,
     _lock: File,
 }
 
@@ -70,6 +79,13 @@ pub struct Host {
 pub struct Listeners {
     pub closing: CancellationToken,
     pub tasks: TaskTracker,
+}
+
+impl Listeners {
+    fn serve(&self, listener: impl Listener<Addr = SocketAddr>, edge: Arc<Edge>) {
+        let handle = move |peer: SocketAddr, request| edge.clone().handle(peer.ip(), request);
+        self.tasks.spawn(server::serve(listener, Protocols::Http1, self.closing.clone(), handle));
+    }
 }
 
 impl Host {
@@ -82,30 +98,43 @@ impl Host {
         };
         let listener = bind(&options.listen).await?;
         let address = listener.local_addr()?;
-        let public_url = config.public_url.clone().unwrap_or_else(|| local_url(address));
-        let mut context = Context::new(options.data_dir, config, public_url, ids::new_id("run"));
-
+        let url = local_url(address, config.tls.is_some());
+        let public_url = config.public_url.clone().unwrap_or_else(|| url.clone());
+        let mut context =
+            Context::new(options.data_dir, config, public_url, data_dir::new_run(&lock)?);
+        let telemetry = Telemetry::start(&context, "farebox")?;
+        stores::check_served(&context)?;
+        context.join_database().await.map_err(anyhow::Error::from_boxed)?;
+        if context.database.is_some() && context.config.public_url.is_none() {
+            tracing::warn!(
+                "replicas must share a `public_url`, or one refuses what another has quoted"
+            );
+        }
         let brief = options.processes.then(|| Brief::new(&context, config_text));
         let apps = Arc::new(Apps::start(&mut context, brief).await?);
         let listeners = Listeners::default();
         door::open(&context, &listeners).await?;
-
+        if let Some(address) = &context.config.telemetry.metrics_listen {
+            telemetry::metrics::listen(address, apps.clone(), &listeners)
+                .await
+                .context("telemetry.metrics_listen")?;
+        }
         let edge = Arc::new(Edge::new(&context, apps.clone()));
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-        let handle = move |peer: SocketAddr, request| edge.clone().handle(peer.ip(), request);
-        listeners.tasks.spawn(server::serve(
-            listener,
-            Protocols::Http1,
-            listeners.closing.clone(),
-            handle,
-        ));
+        match &context.config.tls {
+            Some(tls) => {
+                let listener =
+                    TlsListener::new(listener, &tls.cert_file, &tls.key_file, "http/1.1");
+                listeners.serve(listener.map_err(anyhow::Error::from_boxed).context("tls")?, edge);
+            }
+            None => listeners.serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), edge),
+        }
         tracing::info!(%address, public_url = context.public_url, "listening");
-        Ok(Self { address, context, apps, listeners, _lock: lock })
+        Ok(Self { url, context, apps, listeners, telemetry, _lock: lock })
     }
 
     /// Where this machine reaches the edge.
     pub fn url(&self) -> String {
-        local_url(self.address)
+        self.url.clone()
     }
 
     /// The rail, for `Enforce` on the embedding program's own routes.
@@ -130,6 +159,7 @@ impl Host {
             Ok(()) => tracing::info!("stopped"),
             Err(_) => tracing::warn!("stopped with work unfinished; the next start reconciles it"),
         }
+        self.telemetry.flush().await;
     }
 }
 
@@ -141,9 +171,9 @@ pub async fn bind(listen: &str) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {listen}; is it in use?"))
 }
 
-fn local_url(mut address: SocketAddr) -> String {
+fn local_url(mut address: SocketAddr, tls: bool) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    format!("http://{address}")
+    format!("{}://{address}", if tls { "https" } else { "http" })
 }

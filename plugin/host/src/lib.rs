@@ -12,6 +12,8 @@ mod openapi;
 mod processes;
 mod reference;
 mod status;
+mod stores;
+mod telemetry;
 
 use farebox_kit::operation::{self, Spec};
 
@@ -19,6 +21,7 @@ pub use self::{
     host::{Host, Options},
     openapi::openapi,
     processes::run_plugin,
+    stores::Stores,
 };
 
 /// Where `farebox serve` listens by default.

@@ -13,6 +13,7 @@ use farebox_kit::{
     operation::{self, Access, NoInput, Operation},
 };
 use farebox_manifest::Stage;
+use farebox_plane::{Iam, ResolveRequest};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -27,11 +28,11 @@ pub fn operations() -> Vec<Operation<Apps>> {
     ]
 }
 
-pub fn routes(apps: &Arc<Apps>) -> Router {
+pub fn routes(apps: &Arc<Apps>, iam: Arc<dyn Iam>) -> Router {
     let watched = apps.clone();
     operation::routes(apps, operations())
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
-        .route("/readyz", get(async move || readiness(&watched)))
+        .route("/readyz", get(async move || readiness(&watched, &*iam).await))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -69,13 +70,23 @@ fn status(app: &Mounted) -> AppStatus {
     AppStatus { name: app.row.name, stage, pid, health, restarts }
 }
 
+/// A running app's name, whether it is up, and its restarts.
+pub fn health(app: &Mounted) -> Option<(&'static str, bool, u32)> {
+    let AppStatus { name, health, restarts, .. } = status(app);
+    (health != "off").then_some((name, health == "up", restarts))
+}
+
 async fn list(apps: Arc<Apps>, _: Principal, _: NoInput) -> Result<AppList, ApiError> {
     Ok(AppList { apps: apps.0.iter().map(status).collect() })
 }
 
-fn readiness(apps: &Apps) -> impl IntoResponse + use<> {
-    let down: Vec<_> =
+async fn readiness(apps: &Apps, iam: &dyn Iam) -> impl IntoResponse + use<> {
+    let mut down: Vec<_> =
         apps.0.iter().map(status).filter(|app| app.health == "down").map(|app| app.name).collect();
+    // Any look-up shows whether a replica can reach its database.
+    if down.is_empty() && iam.resolve(ResolveRequest::default()).await.is_err() {
+        down.push("database");
+    }
     match down.is_empty() {
         true => (StatusCode::OK, Json(json!({"status": "ok", "down": down}))),
         false => {

@@ -8,6 +8,7 @@ mod peers;
 pub mod rail;
 mod remote;
 pub mod serve;
+pub mod trace;
 
 use std::{fmt, sync::Arc};
 

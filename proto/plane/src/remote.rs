@@ -93,6 +93,7 @@ impl Remote {
         if let Some(token) = &self.token {
             request.metadata_mut().insert(TOKEN, token.clone());
         }
+        crate::trace::inject(request.metadata_mut().as_mut());
         let mut grpc = Grpc::new(self.channel.clone());
         let call = async {
             grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;

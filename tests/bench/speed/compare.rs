@@ -56,9 +56,11 @@ async fn round(subject: &mut Subject) -> [f64; COLUMNS.len()] {
 /// With `all`, also measures `@x402/express` and Farebox's other shapes.
 pub async fn run(all: bool) {
     let stub = Process::start(peer_binary().arg("facilitator")).await.unwrap();
+    let cluster = Cluster::start().await;
     let mut subjects = vec![
         Subject::farebox("Farebox", Mode::Suite, "builtin:hello").await,
         Subject::peer("`x402-axum`", peer_binary().arg("server"), &stub.url).await,
+        Subject::on_postgres(&cluster).await,
     ];
     if all {
         subjects.extend([

@@ -33,7 +33,17 @@ pub fn peer_binary() -> Command {
 impl Subject {
     /// Farebox as it ships, with funded payers who have linked their addresses.
     pub async fn farebox(name: &'static str, mode: Mode, upstream: &str) -> Self {
-        let farebox = Farebox::start(CONFIG, mode).await;
+        Self::enrol(name, Farebox::start(CONFIG, mode).await, upstream).await
+    }
+
+    /// The same on a PostgreSQL with its default settings, whose CPU and memory are not counted.
+    pub async fn on_postgres(cluster: &Cluster) -> Self {
+        let farebox =
+            Farebox::start(&(cluster.database().setting() + CONFIG), Mode::AsConfigured).await;
+        Self::enrol("Farebox, on PostgreSQL", farebox, "builtin:hello").await
+    }
+
+    async fn enrol(name: &'static str, farebox: Farebox, upstream: &str) -> Self {
         let enrol = async |funds| {
             let org = Org::create(&farebox.admin, funds).await;
             (org.link().await, org)

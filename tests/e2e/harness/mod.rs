@@ -4,9 +4,11 @@ mod anvil;
 mod http;
 mod mcp;
 mod payment;
+mod postgres;
 mod programs;
 mod relay;
 mod server;
+mod stores;
 mod upstream;
 
 use std::time::Duration;
@@ -20,6 +22,7 @@ pub use self::{
     anvil::*,
     http::{Answer, Api, Exchange, raw},
     payment::Payment,
+    postgres::{Cluster, Database},
     programs::*,
     relay::{Reaction, Relay},
     server::{Farebox, Mode, Process, next_port, signal},
@@ -120,8 +123,17 @@ impl Market {
     }
 
     pub async fn run(config: &str, mode: Mode) -> Self {
+        Self::launch("", config, mode).await
+    }
+
+    /// On a database that replicas can join.
+    pub async fn on(database: &Database, config: &str) -> Self {
+        Self::launch(&database.setting(), config, Mode::AsConfigured).await
+    }
+
+    async fn launch(database: &str, config: &str, mode: Mode) -> Self {
         let config = format!(
-            "beta = [\"x402\"]\n{config}\n[gateway]\nallow_upstreams = [\"127.0.0.1\"]\nidle_timeout_ms = 3000\n"
+            "{database}beta = [\"x402\"]\n{config}\n[gateway]\nallow_upstreams = [\"127.0.0.1\"]\nidle_timeout_ms = 3000\n"
         );
         let (farebox, upstream) = (Farebox::start(&config, mode).await, Upstream::start().await);
         let (seller, buyer) =

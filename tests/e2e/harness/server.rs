@@ -4,10 +4,8 @@ use std::{
     path::PathBuf,
     process::{ExitStatus, Stdio},
     sync::atomic::{AtomicU32, Ordering},
-    time::Duration,
 };
 
-use rusqlite::Connection;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::{
@@ -15,7 +13,7 @@ use tokio::{
     process::{Child, ChildStdout, Command},
 };
 
-use super::{Api, Value, eventually, farebox, succeeds};
+use super::{Api, Database, eventually, farebox};
 
 /// A child process whose first line of output ends with its URL.
 pub struct Process {
@@ -45,25 +43,40 @@ pub struct Farebox {
     pub process: Process,
     pub admin: Api,
     pub folder: TempDir,
+    pub database: Option<Database>,
     processes: bool,
 }
 
 /// How a test wants the server run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// As `FAREBOX_TEST_PROCESSES` says.
+    /// As `FAREBOX_TEST_PROCESSES` and `FAREBOX_TEST_POSTGRES` say.
     Suite,
     Processes,
     /// The data folder is a small file system of its own, in a private mount namespace.
     SmallDisk,
+    /// On SQLite, or on the database that its config names.
+    AsConfigured,
 }
 
 impl Farebox {
     pub async fn start(config: &str, mode: Mode) -> Self {
+        let server = std::env::var("FAREBOX_TEST_POSTGRES")
+            .ok()
+            .filter(|_| matches!(mode, Mode::Suite | Mode::Processes));
+        let database = server.map(|server| Database::create(&server).setting());
+        Self::start_in(tempfile::tempdir().unwrap(), &(database.unwrap_or_default() + config), mode)
+            .await
+    }
+
+    /// Starts on what `folder` has in `data`.
+    pub async fn start_in(folder: TempDir, config: &str, mode: Mode) -> Self {
         let processes =
             mode == Mode::Processes || std::env::var_os("FAREBOX_TEST_PROCESSES").is_some();
-        let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("config.toml"), config).unwrap();
+        let database = config
+            .strip_prefix("database = \"")
+            .map(|rest| Database { url: rest.split('"').next().unwrap().into() });
         for _ in 0..5 {
             let port = next_port();
             let mut command = if mode == Mode::SmallDisk { on_a_small_disk() } else { farebox() };
@@ -75,17 +88,30 @@ impl Farebox {
             ))
             .await
             {
+                // A replica that joins a deployment has none.
                 let key = fs::read_to_string(format!("/proc/{}/cwd/data/admin.key", process.pid()))
-                    .unwrap();
+                    .unwrap_or_default();
                 return Self {
                     admin: Api::new(&process.url).with_key(&key),
                     process,
                     folder,
+                    database,
                     processes,
                 };
             }
         }
         panic!("farebox did not start: {}", fs::read_to_string(folder.path().join("log")).unwrap());
+    }
+
+    /// Another server with the same config, and a data folder of its own.
+    pub async fn replica(&self) -> Self {
+        let mut replica = Self::start(
+            &fs::read_to_string(self.folder.path().join("config.toml")).unwrap(),
+            Mode::AsConfigured,
+        )
+        .await;
+        replica.admin.key = self.admin.key.clone();
+        replica
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -119,36 +145,6 @@ impl Farebox {
     pub fn reconfigure(&self, edit: impl FnOnce(String) -> String) {
         let path = self.folder.path().join("config.toml");
         fs::write(&path, edit(fs::read_to_string(&path).unwrap())).unwrap();
-    }
-
-    pub fn connect(&self, app: &str) -> Connection {
-        let connection = Connection::open(self.data_dir().join(format!("{app}.db"))).unwrap();
-        connection.busy_timeout(Duration::from_secs(10)).unwrap();
-        connection
-    }
-
-    /// Holds an app's write lock, which stops the flow at its next write there.
-    pub fn stall(&self, app: &str) -> Connection {
-        let connection = self.connect(app);
-        connection.execute_batch("BEGIN IMMEDIATE").unwrap();
-        connection
-    }
-
-    pub fn count(&self, app: &str, rows: &str) -> i64 {
-        self.connect(app)
-            .query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0))
-            .unwrap()
-    }
-
-    pub fn verify(&self) -> Command {
-        let mut command = farebox();
-        command.args(["verify", "--json"]).arg("--data").arg(self.data_dir());
-        command
-    }
-
-    /// Checks that `farebox verify` is clean, and returns its report.
-    pub async fn books_balance(&self) -> Value {
-        serde_json::from_str(&succeeds(&mut self.verify()).await).unwrap()
     }
 
     /// The process id of each app that has one.

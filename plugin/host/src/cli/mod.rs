@@ -9,8 +9,8 @@ mod payer;
 mod sell;
 mod serve;
 mod signer;
+mod stores;
 mod table;
-mod verify;
 
 use std::{io::Write, process::ExitCode};
 
@@ -40,8 +40,8 @@ enum Command {
     /// Make a signing key, and link it to your org
     #[command(subcommand)]
     Signer(signer::SignerCommand),
-    /// Audit a data folder, running or stopped, and exit 1 on a mismatch
-    Verify(verify::Verify),
+    #[command(flatten)]
+    Stores(stores::StoresCommand),
     /// Print the OpenAPI document
     Openapi,
     /// Print the completion script for a shell
@@ -75,7 +75,7 @@ async fn dispatch(matches: &ArgMatches) -> Result<()> {
         Command::Sell(sell) => sell.run().await,
         Command::Pay(pay) => pay.run().await,
         Command::Signer(command) => command.run().await,
-        Command::Verify(verify) => verify.run(),
+        Command::Stores(command) => tokio::task::spawn_blocking(|| command.run()).await?,
         Command::Openapi => table::print(&farebox::openapi(farebox::DEFAULT_URL), &[], true),
         Command::Completions { shell } => {
             let mut script = Vec::new();

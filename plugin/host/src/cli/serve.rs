@@ -11,11 +11,10 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 pub async fn run(options: Options) -> Result<()> {
     let admin_key = options.data_dir.join("admin.key");
     let announce = async |host: &Host| {
-        println!(
-            "Farebox is listening on {}\nThe admin's API key is in {}",
-            host.url(),
-            admin_key.display()
-        );
+        println!("Farebox is listening on {}", host.url());
+        if admin_key.exists() {
+            println!("The admin's API key is in {}", admin_key.display());
+        }
         Ok(())
     };
     run_until_signalled(options, announce).await

@@ -61,6 +61,7 @@ impl Forwarder {
             );
         }
         request.headers_mut().remove(header::HOST);
+        farebox_plane::trace::inject(request.headers_mut());
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
         *request.uri_mut() = format!("http://app{target}").parse()?;
         *request.version_mut() = Version::HTTP_2;

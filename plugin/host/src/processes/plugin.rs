@@ -3,18 +3,21 @@
 use std::{fs::File, io::stdin};
 
 use anyhow::{Context as _, Result};
-use axum::response::IntoResponse;
+use axum::{extract::Request, response::IntoResponse};
 use farebox_kit::{
     Config, Context, Provides,
     server::{self, Protocols},
 };
 use farebox_manifest::APPS;
-use farebox_plane::serve::health_and_reflection;
+use farebox_plane::{serve::health_and_reflection, trace::Parent};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::{Brief, STOP, forward};
-use crate::{data_dir, mount};
+use crate::{
+    data_dir, mount,
+    telemetry::{self, Telemetry},
+};
 
 /// Runs the app called `name` until the host stops it or is gone.
 pub async fn run_plugin(name: &str) -> Result<()> {
@@ -27,13 +30,15 @@ pub async fn run_plugin(name: &str) -> Result<()> {
     // The last process of this app may still be dying.
     let lock = File::create(data_dir::run_folder(&brief.data_dir)?.join(format!("{name}.lock")))?;
     lock.lock()?;
-    let context = Context::new(
+    let mut context = Context::new(
         brief.data_dir,
         Config::parse(&brief.config)?,
         brief.public_url,
         brief.host_run,
     );
 
+    let telemetry = Telemetry::start(&context, &format!("farebox-{name}"))?;
+    context.join_database().await.map_err(anyhow::Error::from_boxed)?;
     let peers =
         APPS.iter().filter(|peer| row.peers.contains(&peer.name) && peer.is_on(&context.config));
     let peers = peers.map(|peer| super::peer(*peer, &context)).collect::<Result<Vec<_>>>()?;
@@ -43,15 +48,21 @@ pub async fn run_plugin(name: &str) -> Result<()> {
         .routes
         .merge(grpc.unwrap_or_default())
         .merge(health_and_reflection(service)?.1)
+        .merge(telemetry::metrics::child_route())
         .with_state(());
 
-    let handle = move |_, request| {
-        let answer = routes.clone().oneshot(forward::receive(request));
+    let handle = move |_, request: Request| {
+        // Any other path can hold a buyer's secrets.
+        let path = request.uri().path();
+        let name = if row.owns(path) { row.name.to_owned() } else { path.to_owned() };
+        let answer = Parent::of(request.headers())
+            .resume(name, routes.clone().oneshot(forward::receive(request)));
         async move { answer.await.into_response() }
     };
     server::serve(data_dir::listen(&context.data_dir, name)?, Protocols::Both, closing, handle)
         .await;
     context.drain().await;
+    telemetry.flush().await;
     Ok(())
 }
 

@@ -117,6 +117,15 @@ impl<'a> Row<'a> {
         serde_json::from_str(text).map_err(|error| SqlError(format!("column {column}: {error}")))
     }
 
+    /// A column as a parameter for SQLite, where a null needs no type.
+    pub fn value(self, column: impl Column) -> SqlResult<Value<'a>> {
+        Ok(match self.raw(column)? {
+            ValueRef::Integer(number) => number.value(),
+            ValueRef::Blob(bytes) => bytes.value(),
+            other => Value::Text(other.as_str().ok().map(Cow::from)),
+        })
+    }
+
     pub fn raw(self, column: impl Column) -> SqlResult<ValueRef<'a>> {
         let row = match self {
             Self::Sqlite(row) => return Ok(row.get_ref(column)?),

@@ -21,6 +21,7 @@ pub fn vouch(
         let message = "the upstream leads back to Farebox";
         return Err(ApiError::new(StatusCode::LOOP_DETECTED, "loop_detected", message));
     }
+    farebox_plane::trace::inject(headers);
     let mut add = |name: HeaderName, value: &str| {
         if let Ok(value) = HeaderValue::from_str(value) {
             headers.insert(name, value);

@@ -20,6 +20,7 @@ use farebox_plane::{
     rail::{
         Caller, Challenge, CompleteRequest, Outcome, Refusal, Replay, SettleRequest, Stage, Unheard,
     },
+    trace,
 };
 use sha2::{Digest, Sha256};
 use tokio::{
@@ -194,7 +195,8 @@ impl Settle {
         // In a task of its own, so that hanging up neither strands a payment nor makes the
         // handler's work free.
         let (buyer, answer) = oneshot::channel();
-        self.tasks.spawn(Box::pin(self.clone().sell(caller, request, purchase, handler, buyer)));
+        let sale = Box::pin(self.clone().sell(caller, request, purchase, handler, buyer));
+        self.tasks.spawn(trace::step("sale", sale));
         answer.await.unwrap_or_else(|_| crate::outbound::failed().into_response())
     }
 
@@ -238,7 +240,12 @@ impl Settle {
             Ok(Admission::Paid(lease)) => {
                 let request = purchase.into_request(Some(lease.paid()));
                 let handler = async move { handler(request).await.into_response() };
-                return Box::pin(deliver::once(lease, Box::pin(handler), buyer)).await;
+                return Box::pin(deliver::once(
+                    lease,
+                    Box::pin(trace::step("handler", handler)),
+                    buyer,
+                ))
+                .await;
             }
             Ok(Admission::Free) => {
                 Box::pin(handler(purchase.into_request(None))).await.into_response()

@@ -1,0 +1,108 @@
+//! Looking into a server's stores from outside, on either engine.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, types::ValueRef};
+use tokio::process::Command;
+
+use super::{Farebox, Value, farebox, succeeds};
+
+/// A store's write lock.
+pub enum Stall {
+    Sqlite { _connection: Connection },
+    Postgres(std::process::Child),
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        if let Self::Postgres(psql) = self {
+            psql.wait().unwrap();
+        }
+    }
+}
+
+impl Farebox {
+    pub fn connect(&self, app: &str) -> Connection {
+        let connection = Connection::open(self.data_dir().join(format!("{app}.db"))).unwrap();
+        connection.busy_timeout(Duration::from_secs(10)).unwrap();
+        connection
+    }
+
+    /// Holds an app's write lock, which stops the flow at its next write there.
+    pub fn stall(&self, app: &str) -> Stall {
+        if let Some(database) = &self.database {
+            return Stall::Postgres(database.lock(app));
+        }
+        let connection = self.connect(app);
+        connection.execute_batch("BEGIN IMMEDIATE").unwrap();
+        Stall::Sqlite { _connection: connection }
+    }
+
+    /// Runs a statement, and gives its rows, with `|` between columns.
+    pub fn sql(&self, app: &str, sql: &str) -> Vec<String> {
+        if let Some(database) = &self.database {
+            return database.sql(app, sql);
+        }
+        let cell = |value: ValueRef<'_>| match value {
+            ValueRef::Integer(number) => number.to_string(),
+            other => String::from_utf8_lossy(other.as_bytes().unwrap_or_default()).into_owned(),
+        };
+        let line = |row: &rusqlite::Row<'_>| {
+            Ok((0..).map_while(|at| row.get_ref(at).ok()).map(cell).collect::<Vec<_>>().join("|"))
+        };
+        self.connect(app)
+            .prepare(sql)
+            .unwrap()
+            .query_map([], line)
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
+    }
+
+    pub fn count(&self, app: &str, rows: &str) -> i64 {
+        self.sql(app, &format!("SELECT count(*) FROM {rows}"))[0].parse().unwrap()
+    }
+
+    /// Changes the format that a store says it has, and returns the one that it had.
+    pub fn set_format(&self, app: &str, format: &str) -> String {
+        let (read, write) = match self.database {
+            Some(_) => ("SELECT version FROM format", "UPDATE format SET version ="),
+            None => ("PRAGMA user_version", "PRAGMA user_version ="),
+        };
+        (self.sql(app, read).remove(0), self.sql(app, &format!("{write} {format}"))).0
+    }
+
+    /// All that the stores hold. Another process reads it, since closing a database file would drop
+    /// this one's locks on it.
+    pub fn dump(&self) -> Vec<u8> {
+        let mut command = std::process::Command::new("sh");
+        match &self.database {
+            Some(database) => {
+                command.args(["-c", "pg_dump --data-only $0 | grep -v 'restrict '", &database.url])
+            }
+            None => command.args(["-c", "cat *.db *.db-wal"]).current_dir(self.data_dir()),
+        };
+        command.output().unwrap().stdout
+    }
+
+    /// One of the commands that work on the stores.
+    pub fn on_stores(&self, arguments: &[&str]) -> Command {
+        let mut command = farebox();
+        command
+            .args(arguments)
+            .arg("--data")
+            .arg(self.data_dir())
+            .arg("--config")
+            .arg(self.folder.path().join("config.toml"));
+        command
+    }
+
+    pub fn verify(&self) -> Command {
+        self.on_stores(&["verify", "--json"])
+    }
+
+    /// Checks that `farebox verify` is clean, and returns its report.
+    pub async fn books_balance(&self) -> Value {
+        serde_json::from_str(&succeeds(&mut self.verify()).await).unwrap()
+    }
+}
