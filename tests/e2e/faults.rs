@@ -1,102 +1,12 @@
 //! Real processes that die, freeze and run out of disk while buyers pay.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
-    io::Write,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, io::Write, time::Duration};
 
-use futures_util::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 use rustix::process::Signal;
 use tokio::{process::Command, time::sleep};
 
 use crate::harness::*;
-
-const TIMERS: &str = "[x402]\nhandler_timeout_ms = 2000\nlease_ms = 8000\nrefund_window_ms = 9000\nreconcile_interval_ms = 200\n";
-const BUYERS: usize = 4;
-const MAX_REQUESTS_EACH: usize = 20_000;
-
-/// Buyers who pay without pause, and keep the receipts that they get.
-struct Load {
-    buyer: Org,
-    terms: Payment,
-    receipts: RefCell<Vec<String>>,
-    statuses: RefCell<BTreeMap<u16, u64>>,
-    slowest: Cell<Duration>,
-}
-
-impl Load {
-    async fn new(m: &Market) -> Self {
-        let buyer = Org::create(&m.farebox.admin, "10000").await;
-        let (receipts, statuses, slowest) = Default::default();
-        Self { terms: buyer.sign(&m.url).await, buyer, receipts, statuses, slowest }
-    }
-
-    /// Pays for as long as `faults` runs.
-    async fn during(&self, url: &str, faults: impl Future<Output = ()>) {
-        let over = Cell::new(false);
-        let buy = async || {
-            for _ in (0..MAX_REQUESTS_EACH).take_while(|_| !over.get()) {
-                let started = Instant::now();
-                let answer = self
-                    .buyer
-                    .paying(url, &self.terms.another(&self.buyer.signer))
-                    .try_answer()
-                    .await;
-                self.slowest.set(self.slowest.get().max(started.elapsed()));
-                *self
-                    .statuses
-                    .borrow_mut()
-                    .entry(answer.as_ref().map_or(0, |answer| answer.status))
-                    .or_default() += 1;
-                match answer {
-                    Ok(answer) if answer.status == 200 => {
-                        self.receipts.borrow_mut().push(answer.paid())
-                    }
-                    _ => sleep(Duration::from_millis(20)).await,
-                }
-            }
-        };
-        tokio::join!(join_all((0..BUYERS).map(|_| buy())), async {
-            faults.await;
-            over.set(true);
-        });
-    }
-
-    /// Waits for `more` answers of `status`.
-    async fn gets(&self, more: u64, status: u16) {
-        let seen = || self.statuses.borrow().get(&status).copied().unwrap_or(0);
-        let wanted = seen() + more;
-        until(&format!("{more} more of {status}"), || seen() >= wanted).await;
-    }
-
-    /// Waits for every payment to end. Then each receipt must resolve, and each call to the upstream
-    /// must have been paid for. Returns how many answers were served and then refunded.
-    async fn reckon(&self, m: &Market, verify: &mut Command) -> usize {
-        m.farebox.ready().await;
-        let report = eventually(async || {
-            let report: Value = serde_json::from_str(&succeeds(verify).await).unwrap();
-            let ended =
-                report["payments"]["open"].is_null() && report["payments"]["redeemable"].is_null();
-            if ended { Ok(report) } else { Err(report.to_string()) }
-        })
-        .await;
-        let (served, mut refunded) = (BTreeSet::from_iter(self.receipts.take()), 0);
-        for id in served.union(&m.upstream.settlements().into_iter().collect()) {
-            let receipt = self.buyer.receipt(id).await.ok();
-            refunded += usize::from(served.contains(id) && receipt["status"] != "settled");
-        }
-        let cents = report["payments"]["delivered"].as_u64().unwrap();
-        m.seller.has(&format!("{}.{:02}", cents / 100, cents % 100), "0.00").await;
-        let (statuses, slowest) = (self.statuses.borrow(), self.slowest.get());
-        println!(
-            "{report}; answers {statuses:?}; slowest {slowest:?}; served and refunded {refunded}"
-        );
-        refunded
-    }
-}
 
 /// The peer stays away until buyers have been refused, so a hang would fail the test.
 async fn each_peer_fails_closed(fault: Signal) {
@@ -117,7 +27,7 @@ async fn each_peer_fails_closed(fault: Signal) {
         }
         load.gets(20, 200).await;
     };
-    load.during(&m.url, faults).await;
+    load.during(&[&m.url], faults).await;
     assert_eq!(load.statuses.borrow().keys().collect::<Vec<_>>(), [&200, &503]);
     assert_eq!(BTreeSet::from_iter(m.upstream.settlements()).len(), m.upstream.count());
     assert_eq!(load.reckon(&m, &mut m.farebox.verify()).await, 0);
@@ -162,7 +72,7 @@ async fn the_books_survive_200_random_kills_under_load() {
             }
         }
     };
-    load.during(&url, faults).await;
+    load.during(&[&url], faults).await;
     load.reckon(&m, &mut m.farebox.verify()).await;
 }
 
@@ -181,7 +91,7 @@ async fn a_full_disk_is_503_and_loses_nothing() {
         file.set_len(0).unwrap();
         load.gets(20, 200).await;
     };
-    load.during(&m.url, faults).await;
+    load.during(&[&m.url], faults).await;
     assert!(m.farebox.log().contains("disk is full"));
     assert_eq!(load.statuses.borrow().keys().collect::<Vec<_>>(), [&200, &503]);
     let mut verify = Command::new("nsenter");

@@ -18,6 +18,7 @@ mod listings;
 mod mcp;
 mod once;
 mod openapi;
+mod operations;
 mod paid_tools;
 mod plane;
 mod processes;

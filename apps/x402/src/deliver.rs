@@ -63,6 +63,10 @@ impl Flow {
         let id = unheard
             .map_or(report.settlement_id.parse().ok(), |call| settlement_id_in(&call.payment));
         let Some(id) = id else { return Ok(None) };
+        if unheard.is_some() && self.context.database.is_some() {
+            // The commit that the call gave up on may still land. This waits behind it.
+            self.write(Change::default()).await?;
+        }
         let Some(claim) = self.store.get(id).await? else { return Ok(None) };
         if let Some(unheard) = unheard {
             return Box::pin(self.release(self.root(claim).await?, unheard.call_id)).await;

@@ -23,7 +23,10 @@ impl Flow {
     pub async fn take_over(&self) -> Result<(), Unavailable> {
         self.for_each_open(async |claim: Claim| {
             let progress = &claim.progress;
-            let elsewhere = !progress.holder.is_empty() && !self.context.succeeds(&progress.holder);
+            let elsewhere = match progress.holder.as_str() {
+                "" => self.context.database.is_some() && progress.payment == Payment::Dispatched,
+                run => !self.context.succeeds(run),
+            };
             if progress.delivery != Delivery::Leased || elsewhere {
                 return Ok(());
             }

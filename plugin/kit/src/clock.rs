@@ -55,7 +55,7 @@ impl Clock {
     }
 
     /// For leases: it starts at the wall time and never jumps, so setting the system clock cannot
-    /// end a lease while its handler runs.
+    /// end a lease while its handler runs. Replicas follow their database's clock instead.
     pub fn steady_ms(&self) -> i64 {
         let lead_ms = self.lead_ms.as_ref().map_or(0, |lead_ms| lead_ms.load(Ordering::Relaxed));
         self.started_ms + lead_ms + self.started.elapsed().as_millis() as i64

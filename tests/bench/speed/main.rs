@@ -9,6 +9,7 @@ mod figures;
 #[path = "../../e2e/harness/mod.rs"]
 mod harness;
 mod load;
+mod million;
 mod overload;
 mod scale;
 mod subject;
@@ -19,9 +20,12 @@ async fn main() {
         match part.as_str() {
             "compare" => compare::run(true).await,
             "quick" => compare::run(false).await,
+            "migrate" => million::migrate().await,
             "overload" => overload::run().await,
             "scale" => scale::run().await,
-            _ => panic!("no part is named {part}; choose from compare, quick, overload and scale"),
+            _ => panic!(
+                "no part is named {part}; choose from compare, quick, migrate, overload and scale"
+            ),
         }
         println!();
     }

@@ -20,7 +20,7 @@ const LOOK_UPS: u64 = 5_000;
 
 /// Appends `count` rows to `table`: copies of its first `originals` rows in turn, with the columns
 /// in `changed` replaced. There, `n` counts the copies.
-fn copy(db: &Connection, table: &str, originals: u64, count: u64, changed: &[(&str, &str)]) {
+pub fn copy(db: &Connection, table: &str, originals: u64, count: u64, changed: &[(&str, &str)]) {
     let mut columns =
         db.prepare("SELECT name FROM pragma_table_info(?) WHERE name != 'seq'").unwrap();
     let value = |name: String| {

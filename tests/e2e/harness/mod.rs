@@ -2,6 +2,7 @@
 
 mod anvil;
 mod http;
+mod load;
 mod mcp;
 mod payment;
 mod postgres;
@@ -21,6 +22,7 @@ pub use serde_json::{Value, json};
 pub use self::{
     anvil::*,
     http::{Answer, Api, Exchange, raw},
+    load::{BUYERS, Load, TIMERS},
     payment::Payment,
     postgres::{Cluster, Database},
     programs::*,

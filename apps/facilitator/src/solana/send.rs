@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use farebox_chain::solana::{EXPIRED, InContext};
-use farebox_wire::{SettlementId, solana::Transaction};
+use farebox_wire::{SettlementId, solana::Transaction, x402::SETTLEMENT_PENDING};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -60,7 +60,27 @@ impl Solana {
             if let Some(known) = solana.site.payment(id).await? {
                 return known.verdict(digest).unwrap_or(Err(Refusal::pending()));
             }
-            let transaction = prepare.await?;
+            let transaction = match prepare.await {
+                // Another replica may be about to send it, so a refusal counts only once it is on record.
+                Err(Refusal::Invalid { reason, transaction })
+                    if solana.site.context.database.is_some()
+                        && digest != id.0
+                        && reason != SETTLEMENT_PENDING =>
+                {
+                    let payments =
+                        vec![Payment::sent(id, digest, String::new()).ended(Some(&reason))];
+                    let first = solana
+                        .site
+                        .try_write(Change { payments, fresh: true, ..Change::default() })
+                        .await?;
+                    return Err(if first {
+                        Refusal::Invalid { reason, transaction }
+                    } else {
+                        Refusal::pending()
+                    });
+                }
+                prepared => prepared?,
+            };
             let (raw, signed_ms) =
                 (STANDARD.encode(transaction.encode()), solana.site.context.clock.wall_ms());
             let flight = Flight { id: id.0, digest, raw, signed_ms };

@@ -14,7 +14,13 @@ use super::tables;
 /// A row can be as large as a megabyte.
 const ROWS_AT_ONCE: usize = 256;
 
-pub fn export(server: &Postgres, schemas: impl Iterator<Item = Schema>, to: &Path) -> Result<()> {
+/// Only the import that is `filling` the database may read it half done.
+pub fn export(
+    server: &Postgres,
+    schemas: impl Iterator<Item = Schema>,
+    to: &Path,
+    filling: bool,
+) -> Result<()> {
     let session = server.connect("ledger")?.patient()?;
     let from = Conn::Postgres(&session);
     from.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
@@ -31,6 +37,15 @@ pub fn export(server: &Postgres, schemas: impl Iterator<Item = Schema>, to: &Pat
             ensure!(app != "ledger", "the database holds no ledger");
             continue;
         }
+        let unfinished = from.one(
+            &format!("SELECT 1 FROM farebox_{app}.format WHERE filling IS NOT NULL"),
+            [],
+            |_| Ok(()),
+        )?;
+        ensure!(
+            filling || unfinished.is_none(),
+            "a `farebox migrate` or `restore` into this database has not finished"
+        );
         let format: u32 = from
             .one(&format!("SELECT version FROM farebox_{app}.format"), [], |row| row.get(0))?
             .unwrap_or_default();

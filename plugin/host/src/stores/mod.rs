@@ -106,7 +106,7 @@ impl Stores {
     /// Audits the stores, running or stopped.
     pub fn verify(&self) -> Result<Report> {
         match self.server()? {
-            Some(server) => audit_server(&server),
+            Some(server) => audit_server(&server, false),
             None => self.live_files().and_then(|_| audit(&self.data_dir)),
         }
     }
@@ -122,7 +122,7 @@ impl Stores {
         );
         data_dir::create(to).with_context(|| format!("cannot create {}", to.display()))?;
         match server {
-            Some(server) => export::export(&server, schemas(), to)?,
+            Some(server) => export::export(&server, schemas(), to, false)?,
             None => snapshot::take(&self.data_dir, &files, to)?,
         }
         copy_admin_key(&self.data_dir, to)?;
@@ -188,12 +188,13 @@ fn audit(folder: &Path) -> Result<Report> {
         .with_context(|| format!("cannot read the stores in {}", folder.display()))
 }
 
-fn audit_server(server: &Postgres) -> Result<Report> {
+fn audit_server(server: &Postgres, filling: bool) -> Result<Report> {
     let copy = tempfile::tempdir()?;
     export::export(
         server,
         schemas().filter(|schema| farebox_audit::STORES.contains(&schema.app)),
         copy.path(),
+        filling,
     )?;
     audit(copy.path())
 }
@@ -219,7 +220,7 @@ fn fill(
     checked: impl FnOnce() -> Result<()>,
 ) -> Result<Report> {
     let import = import::Import::run(folder, server, progress)?;
-    let report = audit_server(server)?;
+    let report = audit_server(server, true)?;
     ensure!(
         report == audit(folder)?,
         "the copy's audit differs from the original's; the database stays closed"

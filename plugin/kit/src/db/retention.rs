@@ -10,12 +10,15 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const STEP: u32 = 1000;
 
 impl Db {
-    /// Runs `sql` now and each hour, until it changes no more rows. It gets the time before which
+    /// Runs `sql` soon and then each hour, until it changes no more rows. It gets the time before which
     /// records go as `?1`, and the most rows to change at once as `?2`.
     pub fn retire(&self, context: &Context, sql: &'static str) {
         let (db, clock, days) =
             (self.clone(), context.clock.clone(), context.config.retention_days);
+        // Reconcile goes first, since after a long stop it may need an old record.
+        let pause = context.config.x402.reconcile_interval_ms.duration() * 12;
         let tidy = async move {
+            tokio::time::sleep(pause).await;
             loop {
                 let before_ms = clock.wall_ms() - i64::from(days.get()) * DAY_MS;
                 match db.write(move |db| db.run(sql, params![before_ms, STEP])).await {
