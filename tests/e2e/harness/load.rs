@@ -15,7 +15,7 @@ const MAX_REQUESTS_EACH: usize = 20_000;
 
 /// Buyers who pay without pause, and keep the receipts that they get.
 pub struct Load {
-    buyer: Org,
+    pub buyer: Org,
     terms: Payment,
     pub receipts: RefCell<Vec<String>>,
     pub statuses: RefCell<BTreeMap<u16, u64>>,

@@ -40,9 +40,10 @@ fn kept_in(folder: &Path) -> Vec<Schema> {
     schemas().filter(|schema| schema.path(folder).exists()).collect()
 }
 
-/// In the order in which they were made, so that a row follows those that it refers to.
+/// Those that refer to others come last.
 fn tables(db: &Connection) -> rusqlite::Result<Vec<String>> {
-    let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%' ORDER BY rowid";
+    let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%'
+        ORDER BY (SELECT count(*) FROM pragma_foreign_key_list(name)), name";
     db.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
 }
 
