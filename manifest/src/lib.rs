@@ -92,7 +92,7 @@ pub const APPS: &[Row] = &[
     },
     Row {
         name: "x402",
-        prefixes: &["/v1/x402", "/discovery"],
+        prefixes: &["/v1/x402", "/discovery", "/.well-known/sbproxy"],
         stage: Stage::Beta,
         price: Price::Free,
         peers: &["facilitator", "iam", "ledger", "marketplace", "wallets"],

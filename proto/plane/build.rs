@@ -59,6 +59,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .skip_debug([
             ".SettleRequest",
             ".Unheard",
+            ".Rendering",
+            ".Http",
             ".farebox.ResolveRequest",
             ".farebox.SecretHeader",
             ".farebox.FacilitatorCall",

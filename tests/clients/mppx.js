@@ -5,7 +5,7 @@ import { asset, privateKey, report, request, url } from "./order.js";
 
 const account = privateKeyToAccount(privateKey);
 const mppx = Mppx.create({
-  methods: [evm.charge({ account, networks: [36963], currencies: [asset], maxAtomicAmount: "10000" })],
+  methods: [evm.charge({ account, networks: [36963], currencies: [asset], maxAtomicAmount: "500000" })],
   polyfill: false,
 });
 

@@ -5,7 +5,7 @@ import { privateKeyToAccount } from "viem/accounts";
 import { asset, privateKey, report, request, url } from "./order.js";
 
 // With no ASSET, this is a client with its default settings.
-const ledger = { allowedAssets: [{ network: "eip155:36963", asset, maxAmountPerPayment: "10000" }] };
+const ledger = { allowedAssets: [{ network: "eip155:36963", asset, maxAmountPerPayment: "500000" }] };
 const pay = wrapFetchWithPaymentFromConfig(fetch, {
   schemes: [{ network: "eip155:*", client: new ExactEvmScheme(privateKeyToAccount(privateKey)) }],
   ...(asset && { spendControls: ledger }),

@@ -13,7 +13,7 @@ account = Account.from_key(os.environ["PRIVATE_KEY"])
 client = x402ClientSync().register("eip155:*", ExactEvmScheme(account))
 # With no ASSET, this is a client with its default settings.
 if asset := os.environ.get("ASSET"):
-    allowed = {"network": "eip155:36963", "asset": asset, "max_amount_per_payment": "10000"}
+    allowed = {"network": "eip155:36963", "asset": asset, "max_amount_per_payment": "500000"}
     client.set_spend_controls({"allowed_assets": [allowed]})
 session = x402_requests(client)
 

@@ -7,6 +7,7 @@
 mod accounts;
 mod chain;
 mod cli;
+mod contract;
 mod crashes;
 mod discovery;
 mod enforce;

@@ -158,7 +158,7 @@ async fn a_lease_that_its_caller_never_heard_of_is_released_by_that_call_alone()
     };
     assert!(matches!(rail.settle(key, request).await, Ok(Outcome::Receipt(_))));
     for (call_id, voided) in [(8, false), (7, true)] {
-        let unheard = Some(Unheard { payment: payment.clone(), call_id });
+        let unheard = Some(Unheard { payment: payment.clone(), call_id, ..Default::default() });
         let reply = rail.complete(CompleteRequest { unheard, ..Default::default() }).await;
         assert_eq!(reply.unwrap().voided, voided);
     }

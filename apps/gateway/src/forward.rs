@@ -14,9 +14,10 @@ use url::Url;
 use crate::{Route, target};
 
 /// What an upstream never sees: the buyer's credentials, and ways to act as a dearer method or path.
-const WITHHELD: [&str; 10] = [
+const WITHHELD: [&str; 11] = [
     "authorization",
     "payment-signature",
+    "payment-quote",
     "x-payment",
     "host",
     "content-length",
@@ -52,6 +53,7 @@ pub async fn forward(
     // The payment and CORS headers are ours to state.
     identity::remove_headers(response.headers_mut(), |name| {
         name.starts_with("payment-")
+            || name.starts_with("crawler-")
             || name.starts_with("access-control-")
             || identity::is_identity_header(name)
     });

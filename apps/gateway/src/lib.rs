@@ -11,11 +11,11 @@ use async_trait::async_trait;
 use axum::{
     Json,
     extract::Request,
-    http::{Method, StatusCode},
+    http::{HeaderValue, Method, StatusCode},
     response::{IntoResponse, Response},
 };
 use farebox_kit::{
-    ApiError, App, Context, Enforce, Paid, Settle, StartError, Started,
+    ApiError, App, Context, Enforce, Paid, Settle, StartError, Started, identity,
     outbound::{HELLO, Outbound, hello},
 };
 use farebox_plane::{FindUpstreamRequest, Marketplace, Upstream, listing_path};
@@ -54,7 +54,14 @@ impl App for GatewayApp {
         Ok(Started::direct(move |request| {
             let (gateway, enforce) = (gateway.clone(), enforce.clone());
             Box::pin(async move {
-                let route = match gateway.route(request.method(), request.uri().path()).await {
+                let route = match gateway
+                    .route(
+                        request.method(),
+                        request.uri().path(),
+                        request.headers().get(identity::SITE),
+                    )
+                    .await
+                {
                     Ok(route) => Arc::new(route),
                     Err(error) => return error.into_response(),
                 };
@@ -68,7 +75,12 @@ impl App for GatewayApp {
 }
 
 impl Gateway {
-    async fn route(&self, method: &Method, path: &str) -> Result<Route, ApiError> {
+    async fn route(
+        &self,
+        method: &Method,
+        path: &str,
+        site: Option<&HeaderValue>,
+    ) -> Result<Route, ApiError> {
         // TRACE would echo the publisher's secret header to the buyer.
         if ["TRACE", "TRACK", "CONNECT"]
             .iter()
@@ -87,7 +99,10 @@ impl Gateway {
             .await?;
         Ok(Route {
             upstream: found.upstream.ok_or_else(|| ApiError::not_found("listing"))?,
-            url: self.public_url.clone() + &listing_path(listing),
+            url: match site.and_then(|site| site.to_str().ok()) {
+                Some(site) => site.to_owned(),
+                None => self.public_url.clone() + &listing_path(listing),
+            },
             rest: rest.to_owned(),
         })
     }

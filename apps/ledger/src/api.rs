@@ -61,6 +61,9 @@ struct Balance {
     available: Usd,
     /// Earnings whose delivery is not yet recorded.
     pending: Usd,
+    /// What is set aside in unspent tokens, if anything is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reserved: Option<Usd>,
 }
 
 /// One debit.
@@ -157,8 +160,12 @@ async fn deposit(app: Arc<Books>, caller: Principal, input: Deposit) -> Result<D
 }
 
 async fn balance(app: Arc<Books>, caller: Principal, _: NoInput) -> Result<Balance, ApiError> {
-    let rules::Balance { available, pending } = app.store.balance(caller.scope()).await?;
-    Ok(Balance { available, pending })
+    let rules::Balance { available, pending, reserved } = app.store.balance(caller.scope()).await?;
+    Ok(Balance {
+        available,
+        pending,
+        reserved: Some(reserved).filter(|reserved| *reserved != Usd::ZERO),
+    })
 }
 
 async fn usage(

@@ -6,6 +6,7 @@ mod service;
 mod sheet;
 mod sql;
 mod store;
+mod tokens;
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
     db::{Db, Schema, StoreError},
-    operation::{self, Spec},
+    operation::{self, Operation, Spec},
 };
 use farebox_wire::Address;
 
@@ -39,10 +40,14 @@ impl Books {
     }
 }
 
+fn operations() -> Vec<Operation<Books>> {
+    api::operations().into_iter().chain(tokens::operations()).collect()
+}
+
 #[async_trait]
 impl App for LedgerApp {
     fn operations(&self) -> Vec<Spec> {
-        operation::specs(api::operations())
+        operation::specs(operations())
     }
 
     fn schema(&self) -> Option<Schema> {
@@ -53,9 +58,6 @@ impl App for LedgerApp {
         let db = context.open(SCHEMA).await?;
         let books = Arc::new(Books::open(db.clone(), context).await?);
         db.retire(context, sql::RETIRE);
-        Ok(Started::new(
-            operation::routes(&books, api::operations()),
-            Some(Provides::Ledger(books)),
-        ))
+        Ok(Started::new(operation::routes(&books, operations()), Some(Provides::Ledger(books))))
     }
 }

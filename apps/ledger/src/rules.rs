@@ -18,8 +18,40 @@ stored_enum! {
     pub enum Account {
         Available = "available",
         Pending = "pending",
-        /// The other side of a deposit. It has no balance row, and goes negative.
+/// Set aside for tokens.
+Reserved = "reserved",
+/// The other side of a deposit or a card payment. It has no balance row, and goes negative.
         Outside = "outside",
+    }
+}
+
+stored_enum! {
+    /// Where a transfer's money comes from.
+    pub enum Funding {
+        Balance = "balance",
+        Token = "token",
+        Outside = "outside",
+    }
+}
+
+/// An unspent crawler token.
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub seq: i64,
+    pub org: String,
+    pub value: Usd,
+}
+
+impl Token {
+    pub fn reserve(&self) -> Movement {
+        let (from, to) =
+            ((self.org.clone(), Account::Available), (self.org.clone(), Account::Reserved));
+        Movement { cause: "reserve", from, to, amount: self.value, audit: None }
+    }
+
+    pub fn release(&self) -> Movement {
+        let reserve = self.reserve();
+        Movement { cause: "release", from: reserve.to, to: reserve.from, ..reserve }
     }
 }
 
@@ -27,6 +59,7 @@ stored_enum! {
 pub struct Balance {
     pub available: Usd,
     pub pending: Usd,
+    pub reserved: Usd,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +71,7 @@ pub struct Transfer {
     pub amount: Usd,
     pub listing: String,
     pub created_ms: i64,
+    pub funding: Funding,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,14 +124,6 @@ impl Order {
         }
     }
 
-    /// The org whose available balance [`Order::decide`] needs.
-    pub fn spender(&self) -> Option<&str> {
-        match self {
-            Self::Hold(transfer) => Some(&transfer.payer),
-            _ => None,
-        }
-    }
-
     /// The orgs whose balances it can change.
     pub fn parties<'a>(&'a self, known: Option<&'a Transfer>) -> impl Iterator<Item = &'a str> {
         let (payer, payee) = match (self, known) {
@@ -110,6 +136,7 @@ impl Order {
     }
 
     /// What the order does to the `known` transfer of its id. None means that nothing changes.
+    /// `available` is what can fund a new one.
     pub fn decide(self, known: Option<Transfer>, available: Usd) -> Option<Posting> {
         let (transfer, state, movement) = match (self, known) {
             (Self::Hold(new), None) if new.amount > available => (new, State::Refused, None),
@@ -118,11 +145,11 @@ impl Order {
                 (new, State::Pending, Some(movement))
             }
             (Self::Post(_), Some(held)) if held.state == State::Pending => {
-                let movement = held.release("post", &held.payee);
+                let movement = held.release("post", (held.payee.clone(), Account::Available));
                 (held, State::Posted, Some(movement))
             }
             (Self::Void(..), Some(held)) if held.state == State::Pending => {
-                let movement = held.release("void", &held.payer);
+                let movement = held.release("void", held.source());
                 (held, State::Voided, Some(movement))
             }
             (Self::Void(id, now_ms), None) => {
@@ -137,7 +164,16 @@ impl Order {
 impl Transfer {
     fn tombstone(id: SettlementId, created_ms: i64) -> Self {
         let [payer, payee, listing] = Default::default();
-        Self { id, state: State::Voided, payer, payee, amount: Usd::ZERO, listing, created_ms }
+        Self {
+            id,
+            state: State::Voided,
+            payer,
+            payee,
+            amount: Usd::ZERO,
+            listing,
+            created_ms,
+            funding: Funding::Balance,
+        }
     }
 
     fn hold(&self) -> Movement {
@@ -149,14 +185,19 @@ impl Transfer {
             amount: self.amount,
             created_ms: self.created_ms,
         };
-        let (from, to) =
-            ((self.payer.clone(), Account::Available), (self.payee.clone(), Account::Pending));
+        let (from, to) = (self.source(), (self.payee.clone(), Account::Pending));
         Movement { cause: "hold", from, to, amount: self.amount, audit: Some(audit) }
     }
 
-    fn release(&self, cause: &'static str, to: &str) -> Movement {
-        let (from, to) =
-            ((self.payee.clone(), Account::Pending), (to.to_owned(), Account::Available));
+    fn source(&self) -> (String, Account) {
+        (
+            self.payer.clone(),
+            if self.funding == Funding::Outside { Account::Outside } else { Account::Available },
+        )
+    }
+
+    fn release(&self, cause: &'static str, to: (String, Account)) -> Movement {
+        let from = (self.payee.clone(), Account::Pending);
         Movement { cause, from, to, amount: self.amount, audit: None }
     }
 }

@@ -3,14 +3,14 @@
 use async_trait::async_trait;
 use farebox_kit::db::StoreError;
 use farebox_plane::{
-    AssetReply, Empty, FundsReply, FundsRequest, HoldRequest, Ledger, TransferReply,
-    TransferRequest, TransferState, Unavailable,
+    AssetReply, Empty, FindTokenReply, FundsReply, FundsRequest, HoldRequest, Ledger,
+    TransferReply, TransferRequest, TransferState, Unavailable,
 };
 use farebox_wire::{SettlementId, Usd};
 
 use crate::{
     Books,
-    rules::{Deposit, Order, State, Transfer},
+    rules::{Deposit, Funding, Order, State, Transfer},
 };
 
 impl Books {
@@ -57,7 +57,12 @@ impl Ledger for Books {
     }
 
     async fn hold(&self, request: HoldRequest) -> Result<TransferReply, Unavailable> {
-        let HoldRequest { settlement_id, payer, payee, amount_micros, listing } = request;
+        let funding = match request.funding() {
+            farebox_plane::Funding::Balance => Funding::Balance,
+            farebox_plane::Funding::Token => Funding::Token,
+            farebox_plane::Funding::Outside => Funding::Outside,
+        };
+        let HoldRequest { settlement_id, payer, payee, amount_micros, listing, .. } = request;
         let (amount, created_ms) = (Usd::from_micros(amount_micros), self.context.clock.wall_ms());
         let state = State::Pending;
         self.execute(Order::Hold(Transfer {
@@ -68,8 +73,19 @@ impl Ledger for Books {
             amount,
             listing,
             created_ms,
+            funding,
         }))
         .await
+    }
+
+    async fn find_token(&self, request: TransferRequest) -> Result<FindTokenReply, Unavailable> {
+        let token = self.store.token(id(&request.settlement_id)?).await?;
+        Ok(token
+            .map(|token| FindTokenReply {
+                org: Some(token.org),
+                value_micros: token.value.micros(),
+            })
+            .unwrap_or_default())
     }
 
     async fn post(&self, request: TransferRequest) -> Result<TransferReply, Unavailable> {

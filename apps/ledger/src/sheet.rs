@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use farebox_wire::{SettlementId, Usd};
 
-use crate::rules::{Account, AuditRecord, Balance, Movement, Order, State, Transfer};
+use crate::rules::{
+    Account, AuditRecord, Balance, Funding, Movement, Order, State, Token, Transfer,
+};
 
 #[derive(Default)]
 pub struct Sheet {
@@ -15,6 +17,10 @@ pub struct Sheet {
     /// The `seq` of the newest transfer.
     pub newest: i64,
     pub changed: BTreeSet<SettlementId>,
+    /// The unspent tokens that the orders name.
+    pub tokens: BTreeMap<SettlementId, Token>,
+    /// The `seq` of each that has been spent since.
+    pub spent_tokens: Vec<i64>,
     /// Each with the `seq` of its cause.
     pub movements: Vec<(i64, Movement)>,
 }
@@ -38,15 +44,45 @@ impl Sheet {
         let id = order.id();
         let (seq, known) = self.transfers.get(&id).cloned().unzip();
         let before = known.as_ref().map(|known| known.state);
-        let funds =
-            order.spender().and_then(|org| self.balances.get(org)).copied().unwrap_or_default();
-        let Some(posting) = order.decide(known, funds.available) else { return Ok(before) };
+        let available = match &order {
+            Order::Hold(new) if known.is_none() => self.funds_for(new)?,
+            _ => Usd::ZERO,
+        };
+        let Some(posting) = order.decide(known, available) else { return Ok(before) };
         let (seq, state) = (seq.unwrap_or(self.newest + 1), posting.transfer.state);
         self.newest = self.newest.max(seq);
         posting.movement.map(|movement| self.book(seq, movement)).transpose()?;
         self.transfers.insert(id, (seq, posting.transfer));
         self.changed.insert(id);
         Ok(Some(state))
+    }
+
+    /// What can fund a new transfer. A token that covers it is spent, back into the balance.
+    fn funds_for(&mut self, new: &Transfer) -> Result<Usd, OutOfRange> {
+        match new.funding {
+            Funding::Outside => Ok(new.amount),
+            Funding::Balance => {
+                Ok(self.balances.get(&new.payer).map_or(Usd::ZERO, |balance| balance.available))
+            }
+            Funding::Token => match self.tokens.remove(&new.id) {
+                Some(token) if token.org == new.payer && token.value >= new.amount => {
+                    self.spend(&token).map(|()| token.value)
+                }
+                _ => Ok(Usd::ZERO),
+            },
+        }
+    }
+
+    /// Whether `org` can spend `count` times `each`.
+    pub fn covers(&self, org: &str, each: Usd, count: usize) -> bool {
+        self.balances.get(org).is_some_and(|balance| {
+            u128::from(each.micros()) * count as u128 <= balance.available.micros().into()
+        })
+    }
+
+    pub fn spend(&mut self, token: &Token) -> Result<(), OutOfRange> {
+        self.spent_tokens.push(token.seq);
+        self.book(token.seq, token.release())
     }
 
     pub fn book(&mut self, source: i64, movement: Movement) -> Result<(), OutOfRange> {
@@ -56,10 +92,10 @@ impl Sheet {
                 continue;
             }
             let balance = self.balances.entry(org.clone()).or_default();
-            let held = if *account == Account::Pending {
-                &mut balance.pending
-            } else {
-                &mut balance.available
+            let held = match account {
+                Account::Pending => &mut balance.pending,
+                Account::Reserved => &mut balance.reserved,
+                _ => &mut balance.available,
             };
             let sum =
                 (held.micros() as i64).checked_add(gain).and_then(|sum| u64::try_from(sum).ok());

@@ -15,14 +15,19 @@ use farebox_wire::{SettlementId, Usd};
 use parking_lot::Mutex;
 
 use crate::{
-    rules::{AuditRecord, Balance, Deposit, Order, State, Transfer},
+    rules::{AuditRecord, Balance, Deposit, Funding, Order, State, Token, Transfer},
     sheet::{OutOfRange, Sheet},
-    store::Store,
+    store::{Bought, Purchase, Store},
 };
 
 /// The ledger's database.
-pub const SCHEMA: Schema =
-    Schema { app: "ledger", migrations: &[include_str!("../migrations/0001_books.sql")] };
+pub const SCHEMA: Schema = Schema {
+    app: "ledger",
+    migrations: &[
+        include_str!("../migrations/0001_books.sql"),
+        include_str!("../migrations/0002_tokens.sql"),
+    ],
+};
 
 const INDEXED: Indexed = Indexed { table: "transfers", columns: &["id", "payer"] };
 const MAX_FLOORS: usize = 65_536;
@@ -71,6 +76,17 @@ impl Shared {
             let stored = INDEXED.newest(db)?;
             let mut sheet = Sheet { transfers, newest: stored, ..Sheet::default() };
             sheet.balances = balances(db, sheet.parties(&orders))?;
+            let by_token = orders
+                .iter()
+                .filter(|order| matches!(order, Order::Hold(new) if new.funding == Funding::Token));
+            sheet.tokens = db
+                .each(
+                    TOKEN,
+                    &by_token.map(|order| params![order.id().0.to_vec()]).collect::<Vec<_>>(),
+                    token,
+                )?
+                .into_iter()
+                .collect();
             let states =
                 orders.into_iter().map(|order| sheet.execute(order)).collect::<Result<_, _>>()?;
             save_transfers(db, &index, &sheet, stored)?;
@@ -104,7 +120,17 @@ fn transfer(row: Row<'_>) -> SqlResult<Transfer> {
         amount: Usd::from_micros(row.get(5)?),
         listing: row.get(6)?,
         created_ms: row.get(7)?,
+        funding: row.get(8)?,
     })
+}
+
+const TOKEN: &str = "SELECT id, seq, org, value FROM tokens WHERE id = ? AND NOT spent";
+
+fn token(row: Row<'_>) -> SqlResult<(SettlementId, Token)> {
+    Ok((
+        SettlementId(row.get(0)?),
+        Token { seq: row.get(1)?, org: row.get(2)?, value: row.usd(3)? },
+    ))
 }
 
 fn audit_record(row: Row<'_>) -> SqlResult<AuditRecord> {
@@ -123,10 +149,14 @@ fn balances<'a, C: FromIterator<(String, Balance)>>(
     orgs: impl IntoIterator<Item = &'a str>,
 ) -> SqlResult<C> {
     let orgs: Vec<_> = orgs.into_iter().map(|org| params![org]).collect();
-    let read =
-        |row: Row<'_>| Ok((row.get(0)?, Balance { available: row.usd(1)?, pending: row.usd(2)? }));
+    let read = |row: Row<'_>| {
+        Ok((
+            row.get(0)?,
+            Balance { available: row.usd(1)?, pending: row.usd(2)?, reserved: row.usd(3)? },
+        ))
+    };
     Ok(db
-        .each("SELECT org, available, pending FROM balances WHERE org = ?", &orgs, read)?
+        .each("SELECT org, available, pending, reserved FROM balances WHERE org = ?", &orgs, read)?
         .into_iter()
         .collect())
 }
@@ -141,14 +171,28 @@ fn save_transfers(db: Conn<'_>, index: &Index, sheet: &Sheet, stored: i64) -> Sq
     let rows: Vec<_> = new
         .iter()
         .map(|(seq, t)| {
-            params![*seq, &t.id, t.state, &t.payer, &t.payee, t.amount, &t.listing, t.created_ms]
+            params![
+                *seq,
+                &t.id,
+                t.state,
+                &t.payer,
+                &t.payee,
+                t.amount,
+                &t.listing,
+                t.created_ms,
+                t.funding
+            ]
         })
         .collect();
-    db.run_each("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", &rows)?;
+    db.run_each("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", &rows)?;
     new.iter().try_for_each(|(seq, t)| index.add(*seq, &[Some(&t.id.0), Some(t.payer.as_bytes())]))
 }
 
 fn save_movements(db: Conn<'_>, sheet: &Sheet) -> SqlResult<()> {
+    db.run_each(
+        "UPDATE tokens SET spent = TRUE WHERE seq = ?",
+        &sheet.spent_tokens.iter().map(|seq| params![*seq]).collect::<Vec<_>>(),
+    )?;
     let entries = sheet.movements.iter().flat_map(|(source, movement)| {
         let micros = movement.amount.micros() as i64;
         [(&movement.from, -micros), (&movement.to, micros)]
@@ -156,10 +200,13 @@ fn save_movements(db: Conn<'_>, sheet: &Sheet) -> SqlResult<()> {
     });
     let sql = "INSERT INTO entries (cause, source, org, account, amount) VALUES (?, ?, ?, ?, ?)";
     db.run_each(sql, &entries.collect::<Vec<_>>())?;
-    let balances: Vec<_> =
-        sheet.balances.iter().map(|(org, has)| params![org, has.available, has.pending]).collect();
-    let sql = "INSERT INTO balances VALUES (?, ?, ?)
-        ON CONFLICT (org) DO UPDATE SET available = excluded.available, pending = excluded.pending";
+    let balances: Vec<_> = sheet
+        .balances
+        .iter()
+        .map(|(org, has)| params![org, has.available, has.pending, has.reserved])
+        .collect();
+    let sql = "INSERT INTO balances VALUES (?, ?, ?, ?)
+        ON CONFLICT (org) DO UPDATE SET available = excluded.available, pending = excluded.pending, reserved = excluded.reserved";
     db.run_each(sql, &balances)?;
     let records = sheet
         .audit_records()
@@ -200,6 +247,52 @@ impl Store for Sql {
                 .unwrap_or_default())
         };
         self.db.write(apply).await
+    }
+
+    async fn buy_tokens(&self, purchase: Purchase) -> Result<Bought, StoreError> {
+        let Purchase { org, ids, value, created_ms, max_unspent } = purchase;
+        let payer = org.clone();
+        let buy = move |db: Conn<'_>| {
+            let unspent: Option<usize> = db.one(
+                "SELECT count(*) FROM tokens WHERE org = ? AND NOT spent",
+                params![&org],
+                |row| row.get(0),
+            )?;
+            if unspent.unwrap_or_default() + ids.len() > max_unspent {
+                return Ok(Bought::TooMany);
+            }
+            let mut sheet = Sheet { balances: balances(db, [org.as_str()])?, ..Sheet::default() };
+            if !sheet.covers(&org, value, ids.len()) {
+                return Ok(Bought::Unaffordable);
+            }
+            let rows: Vec<_> = ids.iter().map(|id| params![id, &org, value, created_ms]).collect();
+            let sql = "INSERT INTO tokens (id, org, value, spent, created_ms) VALUES (?, ?, ?, FALSE, ?) RETURNING id, seq, org, value";
+            db.each(sql, &rows, token)?
+                .iter()
+                .try_for_each(|(_, token)| sheet.book(token.seq, token.reserve()))?;
+            save_movements(db, &sheet).map(|()| Bought::All)
+        };
+        let bought = self.db.write(buy).await;
+        self.shared.floors.lock().remove(&payer);
+        bought
+    }
+
+    async fn return_tokens(&self, org: String) -> Result<Vec<Token>, StoreError> {
+        let give_back = move |db: Conn<'_>| {
+            let tokens = db.all(
+                "SELECT id, seq, org, value FROM tokens WHERE org = ? AND NOT spent",
+                params![&org],
+                |row| Ok(token(row)?.1),
+            )?;
+            let mut sheet = Sheet { balances: balances(db, [org.as_str()])?, ..Sheet::default() };
+            tokens.iter().try_for_each(|token| sheet.spend(token))?;
+            save_movements(db, &sheet).map(|()| tokens)
+        };
+        self.db.write(give_back).await
+    }
+
+    async fn token(&self, id: SettlementId) -> Result<Option<Token>, StoreError> {
+        Ok(self.db.one(TOKEN, params![id.0.to_vec()], token).await?.map(|(_, token)| token))
     }
 
     async fn funds(&self, org: &str, wanted: Usd) -> Result<Usd, StoreError> {

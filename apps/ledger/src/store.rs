@@ -2,9 +2,24 @@
 
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
-use farebox_wire::Usd;
+use farebox_wire::{SettlementId, Usd};
 
-use crate::rules::{AuditRecord, Balance, Deposit, Order, State, Transfer};
+use crate::rules::{AuditRecord, Balance, Deposit, Order, State, Token, Transfer};
+
+/// Tokens to be bought, all or none.
+pub struct Purchase {
+    pub org: String,
+    pub ids: Vec<SettlementId>,
+    pub value: Usd,
+    pub created_ms: i64,
+    pub max_unspent: usize,
+}
+
+pub enum Bought {
+    All,
+    Unaffordable,
+    TooMany,
+}
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -14,6 +29,11 @@ pub trait Store: Send + Sync {
     async fn execute(&self, order: Order) -> Result<Option<State>, StoreError>;
     /// Applies a deposit unless its ref is known. Returns the org and amount that the ref has.
     async fn deposit(&self, deposit: Deposit) -> Result<(String, Usd), StoreError>;
+    async fn buy_tokens(&self, purchase: Purchase) -> Result<Bought, StoreError>;
+    /// Puts every unspent token of `org` back in its balance.
+    async fn return_tokens(&self, org: String) -> Result<Vec<Token>, StoreError>;
+    /// The unspent token with this id.
+    async fn token(&self, id: SettlementId) -> Result<Option<Token>, StoreError>;
     /// What `org` can spend or, if that covers `wanted`, any amount between the two.
     async fn funds(&self, org: &str, wanted: Usd) -> Result<Usd, StoreError>;
     async fn balance(&self, org: &str) -> Result<Balance, StoreError>;

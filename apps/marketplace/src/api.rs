@@ -9,7 +9,7 @@ use farebox_kit::{
     page::PageQuery,
 };
 use farebox_plane::FindWalletRequest;
-use farebox_wire::{LEDGER_NETWORK, networks::Family};
+use farebox_wire::{CRAWLER, LEDGER_NETWORK, STRIPE, networks::Family};
 
 use crate::{
     Catalogue,
@@ -28,7 +28,7 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
     const ONE: &str = "/v1/marketplace/listings/{id}";
     const FULL: &str = "The org has 20,000 listings.";
     const RACED: &str = "Other edits keep winning the race. Try again.";
-    vec![
+    let listings = [
         Operation::new(Method::POST, ALL, create)
             .command("marketplace listings create", "Put a price on an API or a tool")
             .fails(409, FULL),
@@ -50,7 +50,8 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
         Operation::new(Method::DELETE, ONE, delete)
             .command("marketplace listings delete", "Stop selling a listing")
             .fails(409, RACED),
-    ]
+    ];
+    listings.into_iter().chain(crate::sites::operations()).collect()
 }
 
 farebox_kit::page_of!(ListingPage { listings: View });
@@ -118,8 +119,11 @@ impl Catalogue {
             .networks
             .iter()
             .filter(|chain| chain.family == Family::of_address(address));
-        let choice: Vec<_> =
-            [LEDGER_NETWORK].into_iter().chain(chains.map(|chain| chain.id.as_str())).collect();
+        let choice: Vec<_> = [LEDGER_NETWORK, CRAWLER]
+            .into_iter()
+            .chain(chains.map(|chain| chain.id.as_str()))
+            .chain(self.context.config.stripe.as_ref().map(|_| STRIPE))
+            .collect();
         rails.iter().find(|rail| !choice.contains(&rail.as_str())).map_or(Ok(()), |rail| {
             Err(ApiError::invalid(format!(
                 "rails: {rail} is not set up here, or the wallet cannot receive on it; the choice is {}",

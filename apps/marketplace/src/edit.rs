@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use axum::http::{HeaderName, HeaderValue};
 use farebox_kit::{ApiError, identity, outbound, text};
-use farebox_wire::{Usd, networks};
+use farebox_wire::{CRAWLER, STRIPE, Usd, networks};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::listing::{Flow, Kind, SecretHeader, Terms, Tool};
+use crate::{
+    listing::{Flow, Kind, SecretHeader, Terms, Tool},
+    paths,
+};
 
 const MAX_NAME_BYTES: usize = 128;
 /// Short enough that a challenge with every rail stays under 8 KiB.
@@ -51,7 +54,7 @@ pub struct ListingInput {
     method_prices: Option<BTreeMap<String, Usd>>,
     /// `Name: value`, added to each request to the upstream. The value is never shown again.
     secret_header: Option<String>,
-    /// The networks that it can be paid on; all by default.
+    /// The ways to pay, best first: networks, `stripe` and `crawler`. By default, every network.
     rails: Option<Vec<String>>,
     /// When money moves: `upfront` (the default), or after the handler with `authorization`.
     flow: Option<Flow>,
@@ -59,6 +62,12 @@ pub struct ListingInput {
     private: Option<bool>,
     /// Where buyers reach routes behind your own `Enforce`, for discovery.
     service_url: Option<String>,
+    /// Prices that replace the others for some paths. A path may end in `*`, and the longest match wins.
+    path_prices: Option<BTreeMap<String, Usd>>,
+    /// Paths that cost nothing. Each may end in `*`.
+    free_paths: Option<Vec<String>>,
+    /// Whether an x402 payment must echo a signed, single-use quote.
+    signed_quotes: Option<bool>,
     /// What a tool's upstream speaks: `mcp` (the default), or `http` to get the arguments by POST.
     protocol: Option<Protocol>,
     /// A tool's name on the upstream MCP server; `name` by default.
@@ -89,7 +98,7 @@ pub struct ListingEdit {
     pub method_prices: Option<BTreeMap<String, Usd>>,
     /// A new `Name: value` for the upstream; empty for none.
     pub secret_header: Option<String>,
-    /// Replaces the networks that it can be paid on.
+    /// Replaces the ways to pay.
     pub rails: Option<Vec<String>>,
     /// When money moves.
     pub flow: Option<Flow>,
@@ -97,6 +106,12 @@ pub struct ListingEdit {
     pub private: Option<bool>,
     /// Where buyers reach routes behind your own `Enforce`; empty for none.
     pub service_url: Option<String>,
+    /// Prices that replace the others for some paths. A path may end in `*`, and the longest match wins.
+    pub path_prices: Option<BTreeMap<String, Usd>>,
+    /// Paths that cost nothing. Each may end in `*`.
+    pub free_paths: Option<Vec<String>>,
+    /// Whether an x402 payment must echo a signed, single-use quote.
+    pub signed_quotes: Option<bool>,
     /// A new JSON Schema for a tool's arguments.
     #[schema(value_type = Option<Object>)]
     pub input_schema: Option<Value>,
@@ -135,6 +150,9 @@ impl ListingInput {
             private: self.private,
             service_url: self.service_url,
             input_schema: self.input_schema,
+            path_prices: self.path_prices,
+            free_paths: self.free_paths,
+            signed_quotes: self.signed_quotes,
         };
         edit.apply(&mut terms)?;
         Ok(terms)
@@ -157,6 +175,16 @@ impl ListingEdit {
         set(&mut terms.secret_header, self.secret_header, unless_empty(secret_header))?;
         set(&mut terms.rails, self.rails, rails)?;
         set(&mut terms.flow, self.flow, Ok)?;
+        set(&mut terms.signed_quotes, self.signed_quotes, Ok)?;
+        set(&mut terms.free_paths, self.free_paths, |typed| {
+            paths::patterns("freePaths", typed, |path| paths::pattern("freePaths", &path))
+        })?;
+        set(&mut terms.path_prices, self.path_prices, |typed| {
+            paths::patterns("pathPrices", typed, |(path, price)| {
+                Ok((paths::pattern("pathPrices", &path)?, price))
+            })
+        })?;
+        check_card_prices(terms)?;
         set(&mut terms.private, self.private, Ok)?;
         set(
             &mut terms.service_url,
@@ -172,13 +200,36 @@ impl ListingEdit {
         if terms.upstream.is_none() {
             return Err(ApiError::invalid("upstream: a tool needs one"));
         }
-        if !terms.method_prices.is_empty() {
-            return Err(ApiError::invalid("methodPrices: a tool has one price"));
+        if !(terms.method_prices.is_empty()
+            && terms.path_prices.is_empty()
+            && terms.free_paths.is_empty())
+        {
+            return Err(ApiError::invalid(
+                "methodPrices, pathPrices, freePaths: a tool has one price",
+            ));
+        }
+        if terms.rails.iter().any(|rail| rail == STRIPE || rail == CRAWLER) {
+            return Err(ApiError::invalid("rails: a tool is paid by x402, on a network"));
         }
         set(&mut tool.input_schema, self.input_schema, |schema| {
             let checked = farebox_mcp::schema::check(&schema).map(|()| schema);
             checked.map_err(|problem| ApiError::invalid(format!("inputSchema: {problem}")))
         })
+    }
+}
+
+fn check_card_prices(terms: &Terms) -> Result<(), ApiError> {
+    let mut prices = [&terms.price]
+        .into_iter()
+        .chain(terms.method_prices.values())
+        .chain(terms.path_prices.values());
+    match prices.find(|price| **price != Usd::ZERO && price.card_cents().is_none()) {
+        Some(price) if terms.rails.iter().any(|rail| rail == STRIPE) => {
+            Err(ApiError::invalid(format!(
+                "rails: a card cannot pay {price}; it takes whole cents, from 0.50 to 999999.99"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -252,7 +303,10 @@ fn rails(typed: Vec<String>) -> Result<Vec<String>, ApiError> {
     }
     let mut rails = Vec::new();
     for rail in &typed {
-        let rail = networks::typed_id(rail)
+        let named =
+            [STRIPE, CRAWLER].into_iter().find(|name| name.eq_ignore_ascii_case(rail.trim()));
+        let rail = named
+            .map_or_else(|| networks::typed_id(rail), |name| Ok(name.to_owned()))
             .map_err(|problem| ApiError::invalid(format!("rails: {problem}")))?;
         if !rails.contains(&rail) {
             rails.push(rail);

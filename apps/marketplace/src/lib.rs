@@ -4,6 +4,8 @@
 mod api;
 mod edit;
 mod listing;
+mod paths;
+mod sites;
 mod sql;
 mod store;
 mod tools;
@@ -18,8 +20,9 @@ use farebox_kit::{
     operation::{self, Spec},
 };
 use farebox_plane::{
-    FindToolReply, FindToolRequest, FindUpstreamReply, FindUpstreamRequest, Marketplace,
-    PriceReply, PriceRequest, SearchReply, SearchRequest, Unavailable,
+    FindSiteReply, FindSiteRequest, FindToolReply, FindToolRequest, FindUpstreamReply,
+    FindUpstreamRequest, Marketplace, PriceReply, PriceRequest, SearchReply, SearchRequest,
+    Unavailable,
 };
 
 use self::store::Store;
@@ -48,7 +51,7 @@ impl App for MarketplaceApp {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let db = context.open(sql::SCHEMA).await?;
         db.retire(context, sql::RETIRE);
-        let store = Box::new(sql::Sql(db, Default::default()));
+        let store = Box::new(sql::Sql(db, Default::default(), Default::default()));
         let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
         let catalogue = Arc::new(Catalogue { store, mcp, importing, context: context.clone() });
         Ok(Started::new(
@@ -63,7 +66,9 @@ impl Marketplace for Catalogue {
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
         let listing =
             self.store.for_sale(&request.listing).await?.filter(|listing| !listing.deleted);
-        Ok(PriceReply { price: listing.map(|listing| listing.price(&request.method)) })
+        Ok(PriceReply {
+            price: listing.map(|listing| listing.price(&request.method, request.path.as_deref())),
+        })
     }
 
     async fn find_upstream(
@@ -74,6 +79,10 @@ impl Marketplace for Catalogue {
         // A tool is reached only over MCP, where its arguments are checked.
         let route = listing.filter(|listing| listing.terms.tool.is_none());
         Ok(FindUpstreamReply { upstream: route.and_then(|listing| listing.terms.upstream()) })
+    }
+
+    async fn find_site(&self, request: FindSiteRequest) -> Result<FindSiteReply, Unavailable> {
+        Ok(FindSiteReply { listing: self.store.site(&request.host).await? })
     }
 
     async fn find_tool(&self, request: FindToolRequest) -> Result<FindToolReply, Unavailable> {

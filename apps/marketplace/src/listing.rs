@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use farebox_plane::{Empty, Entry, MCP_PATH, Offer, Upstream, listing_path, price_reply::Price};
-use farebox_wire::Usd;
+use farebox_wire::{CRAWLER, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
+
+use crate::paths;
 
 #[derive(Clone)]
 pub struct Listing {
@@ -38,6 +40,12 @@ pub struct Terms {
     /// Where buyers reach routes behind the publisher's own `Enforce`.
     pub service_url: Option<String>,
     pub tool: Option<Tool>,
+    #[serde(default)]
+    pub path_prices: BTreeMap<String, Usd>,
+    #[serde(default)]
+    pub free_paths: Vec<String>,
+    #[serde(default)]
+    pub signed_quotes: bool,
 }
 
 /// The terms that only a tool has.
@@ -88,10 +96,23 @@ pub struct SecretHeader {
 impl Listing {
     /// Methods match in any case, since many servers read `post` as `POST`. `HEAD` costs what
     /// `GET` does, since it runs the same handler.
-    pub fn price(&self, method: &str) -> Price {
+    pub fn price(&self, method: &str, path: Option<&str>) -> Price {
         let method = method.to_ascii_uppercase();
         let method = if method == "HEAD" { "GET" } else { &method };
-        match *self.terms.method_prices.get(method).unwrap_or(&self.terms.price) {
+        let Terms { price, method_prices, path_prices, free_paths, rails, .. } = &self.terms;
+        let mut amount = *method_prices.get(method).unwrap_or(price);
+        if !(path_prices.is_empty() && free_paths.is_empty()) {
+            amount = paths::price(path_prices, free_paths, amount, path);
+        }
+        // Not for an API, whose upstream may answer alike at every path.
+        let is_site = !path_prices.is_empty()
+            || !free_paths.is_empty()
+            || rails.iter().any(|rail| rail == CRAWLER);
+        if is_site && method == "GET" && path.is_some_and(|path| paths::ALWAYS_FREE.contains(&path))
+        {
+            amount = Usd::ZERO;
+        }
+        match amount {
             Usd::ZERO => Price::Free(Empty {}),
             amount => Price::Priced(self.offer(amount)),
         }
@@ -105,6 +126,7 @@ impl Listing {
             description: self.terms.description.clone(),
             rails: self.terms.rails.clone(),
             serve_first: self.terms.flow == Flow::Authorization,
+            signed_quotes: self.terms.signed_quotes,
         }
     }
 

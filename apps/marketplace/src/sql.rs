@@ -13,13 +13,19 @@ use serde_json::json;
 
 use crate::{
     listing::{Listing, Terms},
+    sites::Site,
     store::{Added, Store},
 };
 
-pub const SCHEMA: Schema =
-    Schema { app: "marketplace", migrations: &[include_str!("../migrations/0001_listings.sql")] };
+pub const SCHEMA: Schema = Schema {
+    app: "marketplace",
+    migrations: &[
+        include_str!("../migrations/0001_listings.sql"),
+        include_str!("../migrations/0002_sites.sql"),
+    ],
+};
 
-pub struct Sql(pub Db, pub Memo<Option<Arc<Listing>>>);
+pub struct Sql(pub Db, pub Memo<Option<Arc<Listing>>>, pub Memo<Option<String>>);
 
 /// Erases the upstream's secret from listings that were deleted long ago. The rest of the row stays,
 /// since receipts name it.
@@ -42,6 +48,10 @@ fn listing(row: Row<'_>) -> SqlResult<Listing> {
         updated_ms: row.get("updated_ms")?,
         terms: Terms { secret_header: row.json("secret")?, ..row.json("terms")? },
     })
+}
+
+fn site(row: Row<'_>) -> SqlResult<Site> {
+    Ok(Site { host: row.get("host")?, listing: row.get("listing")? })
 }
 
 fn add(db: Conn<'_>, new: &Listing, max_per_org: u32) -> SqlResult<Added> {
@@ -128,6 +138,33 @@ impl Store for Sql {
             .read(&self.0, id, |db, id| {
                 db.one("SELECT * FROM listings WHERE id = ?", params![id], lean)
             })
+            .await
+    }
+
+    async fn site(&self, host: &str) -> Result<Option<String>, StoreError> {
+        self.2
+            .read(&self.0, host, |db, host| {
+                db.one("SELECT listing FROM sites WHERE host = ?", params![host], |row| row.get(0))
+            })
+            .await
+    }
+
+    async fn put_site(&self, site: Site) -> Result<(), StoreError> {
+        let sql = "INSERT INTO sites (host, listing) VALUES (?, ?) ON CONFLICT (host) DO UPDATE SET listing = excluded.listing";
+        self.0.write(move |db| db.run(sql, params![site.host, site.listing]).map(drop)).await
+    }
+
+    async fn remove_site(&self, host: String) -> Result<Option<Site>, StoreError> {
+        self.0
+            .write(move |db| {
+                db.one("DELETE FROM sites WHERE host = ? RETURNING *", params![host], site)
+            })
+            .await
+    }
+
+    async fn sites(&self, page: Page) -> Result<Vec<(i64, Site)>, StoreError> {
+        self.0
+            .page("SELECT * FROM sites WHERE seq < ?1 ORDER BY seq DESC LIMIT ?2", page, None, site)
             .await
     }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_plane::SearchRequest;
 
-use crate::listing::Listing;
+use crate::{listing::Listing, sites::Site};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Added {
@@ -32,5 +32,10 @@ pub trait Store: Send + Sync {
     async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError>;
     /// A page of the public listings that match, and how many do. The words are in lower case.
     async fn search(&self, search: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError>;
+    /// The listing that has a host name.
+    async fn site(&self, host: &str) -> Result<Option<String>, StoreError>;
+    async fn put_site(&self, site: Site) -> Result<(), StoreError>;
+    async fn remove_site(&self, host: String) -> Result<Option<Site>, StoreError>;
+    async fn sites(&self, page: Page) -> Result<Vec<(i64, Site)>, StoreError>;
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Listing)>, StoreError>;
 }

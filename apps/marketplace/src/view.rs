@@ -17,6 +17,9 @@ use crate::listing::{Flow, Kind, Listing};
     "url": "https://pay.example.com/r/lst_8f3a61c2d04b97e5a1f0", "kind": "route",
     "wallet": "wal_5d1c0b7e2f9a48c3b6e1", "upstream": "http://127.0.0.1:3000/",
     "methodPrices": {}, "rails": [], "flow": "upfront", "private": false,
+    "pathPrices": {},
+    "freePaths": [],
+    "signedQuotes": false,
     "createdAt": "2026-01-15T09:30:00Z", "updatedAt": "2026-01-15T09:30:00Z",
 }))]
 pub struct View {
@@ -51,6 +54,9 @@ pub struct View {
     #[schema(value_type = String)]
     flow: Flow,
     private: bool,
+    path_prices: BTreeMap<String, Usd>,
+    free_paths: Vec<String>,
+    signed_quotes: bool,
     created_at: String,
     updated_at: String,
 }
@@ -75,6 +81,9 @@ impl View {
             rails: terms.rails,
             flow: terms.flow,
             private: terms.private,
+            path_prices: terms.path_prices,
+            free_paths: terms.free_paths,
+            signed_quotes: terms.signed_quotes,
             created_at: rfc3339(listing.created_ms),
             updated_at: rfc3339(listing.updated_ms),
         }

@@ -1,6 +1,7 @@
 //! Where money lands, and which org a signing address belongs to. It calls no other app.
 
 mod api;
+mod crawlers;
 mod sql;
 mod store;
 
@@ -10,11 +11,12 @@ use async_trait::async_trait;
 use farebox_kit::{
     App, Clock, Context, Provides, StartError, Started,
     db::Schema,
-    operation::{self, Spec},
+    operation::{self, Operation, Spec},
 };
 use farebox_plane::{
-    FindLinkReply, FindLinkRequest, FindPayeeReply, FindWalletReply, FindWalletRequest,
-    Unavailable, Wallet, Wallets,
+    CrawlerKey, FindCrawlerReply, FindCrawlerRequest, FindLinkReply, FindLinkRequest,
+    FindPayeeReply, FindWalletReply, FindWalletRequest, Unavailable, Wallet, Wallets,
+    find_crawler_request::By,
 };
 
 use self::store::Store;
@@ -27,10 +29,14 @@ struct Registry {
     clock: Clock,
 }
 
+fn operations() -> Vec<Operation<Registry>> {
+    api::operations().into_iter().chain(crawlers::operations()).collect()
+}
+
 #[async_trait]
 impl App for WalletsApp {
     fn operations(&self) -> Vec<Spec> {
-        operation::specs(api::operations())
+        operation::specs(operations())
     }
 
     fn schema(&self) -> Option<Schema> {
@@ -41,7 +47,7 @@ impl App for WalletsApp {
         let store = Box::new(sql::Sql(context.open(sql::SCHEMA).await?, Default::default()));
         let registry = Arc::new(Registry { store, clock: context.clock.clone() });
         Ok(Started::new(
-            operation::routes(&registry, api::operations()),
+            operation::routes(&registry, operations()),
             Some(Provides::Wallets(registry)),
         ))
     }
@@ -57,6 +63,23 @@ impl Wallets for Registry {
         Ok(FindWalletReply {
             wallet: wallet.map(|wallet| Wallet { org: wallet.org, address: wallet.address }),
         })
+    }
+
+    async fn find_crawler(
+        &self,
+        request: FindCrawlerRequest,
+    ) -> Result<FindCrawlerReply, Unavailable> {
+        let key = match request.by {
+            Some(By::KeyId(id)) => self.store.crawler(&id).await?.filter(|key| key.id == id),
+            Some(By::Org(org)) => self.store.crawler(&org).await?,
+            None => None,
+        };
+        let key = key.map(|key| CrawlerKey {
+            org: key.org,
+            public_key: key.public_key.into(),
+            required_components: key.required_components,
+        });
+        Ok(FindCrawlerReply { key })
     }
 
     async fn find_payee(&self, request: FindLinkRequest) -> Result<FindPayeeReply, Unavailable> {

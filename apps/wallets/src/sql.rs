@@ -7,10 +7,15 @@ use farebox_kit::{
     params,
 };
 
-use crate::store::{Added, Store, Wallet};
+use crate::store::{Added, CrawlerKey, Store, Wallet};
 
-pub const SCHEMA: Schema =
-    Schema { app: "wallets", migrations: &[include_str!("../migrations/0001_wallets.sql")] };
+pub const SCHEMA: Schema = Schema {
+    app: "wallets",
+    migrations: &[
+        include_str!("../migrations/0001_wallets.sql"),
+        include_str!("../migrations/0002_crawlers.sql"),
+    ],
+};
 
 pub struct Sql(pub Db, pub Memos);
 
@@ -18,6 +23,7 @@ pub struct Sql(pub Db, pub Memos);
 pub struct Memos {
     wallets: Memo<Option<Wallet>>,
     links: Memo<Option<String>>,
+    crawlers: Memo<Option<CrawlerKey>>,
 }
 
 fn wallet(row: Row<'_>) -> SqlResult<Wallet> {
@@ -27,6 +33,15 @@ fn wallet(row: Row<'_>) -> SqlResult<Wallet> {
         address: row.get("address")?,
         linked: row.get("linked")?,
         created_ms: row.get("created_ms")?,
+    })
+}
+
+fn crawler(row: Row<'_>) -> SqlResult<CrawlerKey> {
+    Ok(CrawlerKey {
+        id: row.get("id")?,
+        org: row.get("org")?,
+        public_key: row.get("public_key")?,
+        required_components: row.json("required_components")?,
     })
 }
 
@@ -75,6 +90,44 @@ impl Store for Sql {
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError> {
         let sql = "SELECT * FROM wallets WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
         self.0.page(sql, page, Some(org), wallet).await
+    }
+
+    async fn add_crawler(&self, key: CrawlerKey, max_per_org: u32) -> Result<bool, StoreError> {
+        let sql = "INSERT INTO crawler_keys (id, org, public_key, required_components) SELECT ?1, ?2, ?3, ?4
+        WHERE (SELECT count(*) FROM crawler_keys WHERE org = ?2 AND id != ?1) < ?5
+        ON CONFLICT (id) DO UPDATE SET required_components = ?4 WHERE crawler_keys.org = ?2";
+        let required = serde_json::json!(key.required_components).to_string();
+        Ok(self
+            .0
+            .write(move |db| {
+                db.run(sql, params![&key.id, &key.org, &key.public_key, required, max_per_org])
+            })
+            .await?
+            == 1)
+    }
+
+    async fn crawler(&self, key_or_org: &str) -> Result<Option<CrawlerKey>, StoreError> {
+        const SQL: &str = "SELECT * FROM crawler_keys WHERE id = ?1 OR org = ?1 LIMIT 1";
+        self.1.crawlers.read(&self.0, key_or_org, |db, id| db.one(SQL, params![id], crawler)).await
+    }
+
+    async fn crawlers(
+        &self,
+        org: String,
+        page: Page,
+    ) -> Result<Vec<(i64, CrawlerKey)>, StoreError> {
+        let sql =
+            "SELECT * FROM crawler_keys WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        self.0.page(sql, page, Some(org), crawler).await
+    }
+
+    async fn remove_crawler(
+        &self,
+        org: String,
+        id: String,
+    ) -> Result<Option<CrawlerKey>, StoreError> {
+        let sql = "DELETE FROM crawler_keys WHERE id = ? AND org = ? RETURNING *";
+        self.0.write(move |db| db.one(sql, params![id, org], crawler)).await
     }
 
     async fn remove(&self, org: String, id: String) -> Result<Option<Wallet>, StoreError> {

@@ -14,6 +14,15 @@ pub struct Wallet {
     pub created_ms: i64,
 }
 
+#[derive(Clone)]
+pub struct CrawlerKey {
+    /// Its JWK thumbprint.
+    pub id: String,
+    pub org: String,
+    pub public_key: [u8; 32],
+    pub required_components: Vec<String>,
+}
+
 pub enum Added {
     Wallet(Wallet),
     LinkedElsewhere,
@@ -28,5 +37,16 @@ pub trait Store: Send + Sync {
     async fn linked_org(&self, address: &str) -> Result<Option<String>, StoreError>;
     async fn has_address(&self, address: &str) -> Result<bool, StoreError>;
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError>;
+    /// Adds a key, or changes what it requires. False if another org has it, or this one has too many.
+    async fn add_crawler(&self, key: CrawlerKey, max_per_org: u32) -> Result<bool, StoreError>;
+    /// The key with this id, or any one of the org with this id.
+    async fn crawler(&self, key_or_org: &str) -> Result<Option<CrawlerKey>, StoreError>;
+    async fn crawlers(&self, org: String, page: Page)
+    -> Result<Vec<(i64, CrawlerKey)>, StoreError>;
+    async fn remove_crawler(
+        &self,
+        org: String,
+        id: String,
+    ) -> Result<Option<CrawlerKey>, StoreError>;
     async fn remove(&self, org: String, id: String) -> Result<Option<Wallet>, StoreError>;
 }

@@ -1,19 +1,20 @@
 //! A request as the flow sees it, whichever dialect it came in.
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use farebox_kit::{ApiError, Context, Principal, identity};
 use farebox_plane::{
     ResolveRequest, listing_path,
-    rail::{Caller, SettleRequest, Stage},
+    rail::{Caller, Dialect, Http, SettleRequest, Stage},
 };
-use farebox_wire::{
-    SettlementId,
-    transfer::Transfer,
-    x402::{self, Malformed, PaymentPayload, Reason},
-};
+use farebox_wire::{SettlementId, payment_auth, x402::Malformed};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
-use crate::{state::Server, stop::Stop};
+use crate::{
+    dialect::{Credential, Proof, card},
+    state::Server,
+    stop::Stop,
+};
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 /// The longest URL that a challenge repeats, so that it stays under 8 KiB.
@@ -26,8 +27,12 @@ pub struct Ask {
     pub client: String,
     pub listing: String,
     pub method: String,
-    /// The URL that a challenge names.
     pub url: String,
+    /// How much of it a challenge repeats.
+    quoted_bytes: usize,
+    body_digest: Vec<u8>,
+    pub dialect: Dialect,
+    pub http: Option<Http>,
     pub server: Server,
     pub stage: Stage,
     /// When the request arrived, on the steady clock.
@@ -39,18 +44,11 @@ pub struct Ask {
 
 /// A payment, and the request that it was shown with.
 pub struct Presented {
-    pub envelope: PaymentPayload,
-    /// Absent when the scheme or the network is of a kind that the rail cannot read.
-    pub proof: Option<Proof>,
+    pub credential: Credential,
+    /// Absent when the credential can never be a payment.
+    proof: Option<Proof>,
     pub fingerprint: [u8; 32],
     pub idempotency_key: Option<[u8; 32]>,
-}
-
-/// A signed transfer, read but not yet verified.
-pub struct Proof {
-    pub id: SettlementId,
-    pub digest: [u8; 32],
-    pub transfer: Transfer,
 }
 
 impl Ask {
@@ -75,11 +73,16 @@ impl Ask {
         if request.url.is_empty() {
             request.url = context.public_url.clone() + &listing_path(&request.resource);
         }
-        let url = quoted_url(&request.url)?.to_owned();
+        let (quoted_bytes, dialect) = (quoted_url(&request.url)?.len(), request.dialect());
+        if matches!(dialect, Dialect::PaymentAuth | Dialect::StripeIntent)
+            && !request.http.as_ref().is_some_and(|http| http.secure)
+        {
+            return Err(card::needs_tls());
+        }
         let payment = request
             .payment
             .as_deref()
-            .map(|header| Presented::read(header, &request).map(Box::new))
+            .map(|text| Presented::read(text, &request).map(Box::new))
             .transpose()?;
         let stage = if request.will_complete { request.stage() } else { Stage::Upfront };
         let server = Server {
@@ -92,7 +95,11 @@ impl Ask {
             client: request.client,
             listing: request.resource,
             method: request.method,
-            url,
+            url: request.url,
+            quoted_bytes,
+            body_digest: request.body_digest,
+            dialect,
+            http: request.http,
             server,
             stage,
             arrived_ms,
@@ -103,7 +110,42 @@ impl Ask {
 
     /// The payment's id, if it has one.
     pub fn settlement_id(&self) -> Option<SettlementId> {
-        Some(self.payment.as_ref()?.proof.as_ref()?.id)
+        Some(self.payment.as_ref()?.proof?.id)
+    }
+
+    /// The URL that a challenge names.
+    pub fn quoted_url(&self) -> &str {
+        &self.url[..self.quoted_bytes]
+    }
+
+    /// The host and the path.
+    pub fn target(&self) -> &str {
+        without_query(self.url.split_once("://").map_or(&self.url, |(_, rest)| rest))
+    }
+
+    /// The request's fingerprint, as a quote holds it.
+    pub fn route(&self) -> String {
+        URL_SAFE_NO_PAD.encode(fingerprint(
+            &self.listing,
+            &self.method,
+            &self.url,
+            &self.body_digest,
+        ))
+    }
+
+    /// The RFC 9530 digest of its body, if it has one.
+    pub fn digest(&self) -> Option<String> {
+        let has_body =
+            !self.body_digest.is_empty() && self.body_digest[..] != Sha256::digest([])[..];
+        has_body.then(|| payment_auth::digest(&self.body_digest))
+    }
+
+    pub fn field(&self, name: &str) -> Option<String> {
+        self.http.as_ref()?.field(name)
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.http.as_ref().is_some_and(|http| http.secure)
     }
 
     pub fn is_abandoned(&self) -> bool {
@@ -116,35 +158,29 @@ impl Ask {
 }
 
 impl Presented {
-    fn read(header: &str, request: &SettleRequest) -> Result<Self, Malformed> {
-        let envelope = PaymentPayload::from_json(&x402::decode_header(header.as_bytes())?)?;
-        let transfer = Transfer::read(&envelope)?;
+    fn read(text: &str, request: &SettleRequest) -> Result<Self, Stop> {
+        let credential = Credential::read(request.dialect(), text)?;
+        let identifier = if let Credential::X402(envelope, _) = &credential {
+            envelope.identifier()?
+        } else {
+            None
+        };
         Ok(Self {
-            proof: transfer.map(|transfer| Proof {
-                id: transfer.settlement_id(),
-                digest: transfer.digest(),
-                transfer,
-            }),
-            fingerprint: fingerprint(request),
-            idempotency_key: idempotency_key(
-                request.idempotency_key.as_deref(),
-                envelope.identifier()?,
-            )?,
-            envelope,
+            proof: credential.proof().ok(),
+            fingerprint: fingerprint(
+                &request.resource,
+                &request.method,
+                &request.url,
+                &request.body_digest,
+            ),
+            idempotency_key: idempotency_key(request.idempotency_key.as_deref(), identifier)?,
+            credential,
         })
     }
 
-    pub fn proof(&self) -> Result<&Proof, Stop> {
-        self.proof.as_ref().ok_or_else(|| match self.envelope.accepted.scheme.as_str() {
-            x402::EXACT => Stop::invalid(Reason::InvalidNetwork, "this network is not offered"),
-            _ => Stop::invalid(Reason::InvalidScheme, "only the exact scheme is offered"),
-        })
+    pub fn proof(&self) -> Result<Proof, Stop> {
+        self.proof.map_or_else(|| self.credential.proof(), Ok)
     }
-}
-
-/// The id of the payment in a `PAYMENT-SIGNATURE` value.
-pub fn settlement_id_in(header: &str) -> Option<SettlementId> {
-    Some(Presented::read(header, &SettleRequest::default()).ok()?.proof?.id)
 }
 
 pub fn without_query(url: &str) -> &str {
@@ -171,16 +207,11 @@ fn quoted_url(url: &str) -> Result<&str, Stop> {
 }
 
 /// The origin is left out, so that a change of `public_url` strands nobody.
-fn fingerprint(request: &SettleRequest) -> [u8; 32] {
-    let after_scheme = request.url.split_once("://").map_or(request.url.as_str(), |(_, rest)| rest);
+fn fingerprint(listing: &str, method: &str, url: &str, body_digest: &[u8]) -> [u8; 32] {
+    let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
     let target = after_scheme.find(['/', '?']).map_or("", |at| &after_scheme[at..]);
     let mut hash = Sha256::new();
-    for part in [
-        request.resource.as_bytes(),
-        request.method.as_bytes(),
-        target.as_bytes(),
-        &request.body_digest,
-    ] {
+    for part in [listing.as_bytes(), method.as_bytes(), target.as_bytes(), body_digest] {
         hash.update((part.len() as u64).to_be_bytes());
         hash.update(part);
     }

@@ -50,6 +50,8 @@ pub struct Frozen {
     pub key_turn: Option<u32>,
     /// The earlier payment that was served in place of charging this one.
     pub covered_by: Option<SettlementId>,
+    /// A hash of the nonce of the signed quote that it spends.
+    pub quote: Option<[u8; 32]>,
     pub created_ms: i64,
     /// When the credential stops being valid by itself.
     pub expires_ms: i64,

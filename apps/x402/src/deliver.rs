@@ -7,8 +7,9 @@ use farebox_plane::{
 use prost::Message;
 
 use crate::{
-    ask::{Ask, settlement_id_in},
+    ask::Ask,
     claim::Claim,
+    dialect::{self, Credential},
     flow::{Flow, MAX_RACES},
     measure,
     state::{Delivery, Event, Payment},
@@ -22,12 +23,14 @@ const MAX_ANSWER_HEAD_BYTES: usize = 128 * 1024;
 impl Flow {
     /// Tells the caller to serve a claim that has just been leased to it.
     pub async fn grant(&self, ask: &Ask, claim: Claim) -> Outcome {
+        let (payment_response, headers) = dialect::receipt(ask.dialect, &claim);
         let receipt = Receipt {
             settlement_id: claim.id.to_string(),
             payer: claim.payer.clone(),
             from: claim.signer.clone(),
             amount_micros: claim.amount.micros(),
-            payment_response: claim.payment_response(),
+            payment_response,
+            headers,
             attempt: claim.progress.attempts,
             timeout_ms: self.context.config.x402.handler_timeout_ms.0,
             keep_answer: ask.server.key.is_some(),
@@ -60,8 +63,9 @@ impl Flow {
 
     async fn record_report(&self, report: &CompleteRequest) -> Result<Option<Claim>, Stop> {
         let unheard = report.unheard.as_ref();
-        let id = unheard
-            .map_or(report.settlement_id.parse().ok(), |call| settlement_id_in(&call.payment));
+        let id = unheard.map_or(report.settlement_id.parse().ok(), |call| {
+            Some(Credential::read(call.dialect(), &call.payment).ok()?.proof().ok()?.id)
+        });
         let Some(id) = id else { return Ok(None) };
         if unheard.is_some() && self.context.database.is_some() {
             // The commit that the call gave up on may still land. This waits behind it.

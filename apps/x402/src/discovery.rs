@@ -146,8 +146,8 @@ async fn resource(flow: &Flow, entry: Entry, keyed: bool) -> Result<Option<Resou
     let offer = entry.offer.unwrap_or_default();
     let accepts = match offer.amount_micros {
         0 => Vec::new(),
-        _ => match flow.accepts(&offer, keyed).await {
-            Ok((_, accepts)) => accepts,
+        _ => match async { flow.accepts(&offer, &flow.payee(&offer).await?, keyed).await }.await {
+            Ok(accepts) => accepts,
             Err(Stop::Down(outage)) => return Err(outage.into()),
             Err(_) => return Ok(None),
         },

@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Instant};
 use farebox_kit::Context;
 use farebox_plane::{
     Unavailable,
-    rail::{Caller, Free, Outcome, SettleRequest, Stage},
+    rail::{Caller, Dialect, Free, Outcome, SettleRequest, Stage},
 };
 
 use farebox_wire::LEDGER_NETWORK;
@@ -21,8 +21,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     ask::{Ask, Presented},
-    backend::Backend,
+    backend::{Backend, StripeBackend},
     claim::Claim,
+    dialect,
+    keys::Keyring,
     limits::Limits,
     measure,
     quote::Quote,
@@ -40,6 +42,8 @@ pub struct Flow {
     /// Held from a look at what is unpaid until the claim that adds to it is stored.
     pub lending: tokio::sync::Mutex<()>,
     pub limits: Limits,
+    pub keys: Option<Keyring>,
+    pub stripe: Option<Arc<StripeBackend>>,
     pub context: Context,
 }
 
@@ -61,8 +65,9 @@ impl Flow {
         if let Some(outcome) = self.serve_from_earlier(ask, &mut claim).await? {
             return Ok(outcome);
         }
-        self.check_funds(&claim, short).await?;
-        if quote.serve_first && ask.stage == Stage::MayCollect {
+        self.check_funds(ask, &claim, short).await?;
+        // Only a signed transfer is proof enough of payment to serve on.
+        if quote.serve_first && ask.dialect == Dialect::X402 && ask.stage == Stage::MayCollect {
             return Ok(self.grant(ask, Box::pin(self.lend(ask, claim)).await?).await);
         }
         let claim = self.claim(claim, Event::Dispatch { call: ask.server.call }).await?;
@@ -78,6 +83,7 @@ impl Flow {
         gone: Option<CancellationToken>,
     ) -> Outcome {
         let (mut backend, arrived) = ("none", request.payment.is_some().then(Instant::now));
+        let dialect = request.dialect();
         let outcome = async {
             // A handler that has run already is not turned away.
             let limited = request.payment.is_some() && request.stage() != Stage::Collect;
@@ -86,14 +92,16 @@ impl Flow {
             let mut _place = admitted.transpose()?;
             let ask = Ask::read(&self.context, caller, request, gone).await?;
             let Some(payment) = &ask.payment else { return self.challenge(&ask, None).await };
-            let network = &payment.envelope.accepted.network;
+            let network = payment.credential.network();
             backend = self.backend(network).map_or(backend, Backend::name);
             if limited && network != LEDGER_NETWORK {
                 _place = Some(self.limits.admit_to_chain()?);
             }
             Box::pin(self.run_until_decided(&ask, payment)).await
         };
-        let outcome = outcome.await.unwrap_or_else(|stop| Outcome::Refusal(stop.into_refusal()));
+        let outcome = outcome
+            .await
+            .unwrap_or_else(|stop| Outcome::Refusal(dialect::reword(dialect, stop.into_refusal())));
         arrived.inspect(|arrived| {
             measure::payment(backend, &outcome, arrived.elapsed().as_secs_f64())
         });
@@ -118,8 +126,10 @@ impl Flow {
     }
 
     async fn challenge(&self, ask: &Ask, invalid: Option<Invalid>) -> Result<Outcome, Stop> {
-        let quote = self.quote(ask).await?;
-        Ok(quote.map_or(Outcome::Free(Free {}), |quote| quote.challenge(invalid)))
+        match self.quote(ask).await? {
+            Some(quote) => self.negotiate(ask, quote, invalid).await,
+            None => Ok(Outcome::Free(Free {})),
+        }
     }
 
     async fn known_claim(&self, ask: &Ask) -> Result<Option<Claim>, Stop> {
@@ -173,6 +183,14 @@ impl Flow {
 
     pub fn standing(&self, claim: &Claim) -> Standing {
         claim.progress.standing(self.context.clock.steady_ms())
+    }
+
+    pub fn keys(&self) -> Result<&Keyring, Unavailable> {
+        self.keys.as_ref().ok_or_else(|| Unavailable::new("x402", "it has no keys for quotes"))
+    }
+
+    pub fn stripe(&self) -> Result<&StripeBackend, Unavailable> {
+        self.stripe.as_deref().ok_or_else(|| Unavailable::new("x402", "Stripe is not set up"))
     }
 
     pub fn backend(&self, network: &str) -> Result<&dyn Backend, Unavailable> {

@@ -9,12 +9,15 @@ pub mod backend;
 pub mod claim;
 mod credit;
 mod deliver;
+mod dialect;
 mod discovery;
 mod doubts;
 mod flow;
+mod keys;
 mod limits;
 mod measure;
 mod money;
+mod negotiate;
 mod quote;
 mod receipts;
 mod reconcile;
@@ -37,7 +40,8 @@ use farebox_kit::{
 
 pub use self::service::RailService;
 use self::{
-    backend::{Backend, ChainBackend, LedgerBackend},
+    backend::{Backend, ChainBackend, LedgerBackend, StripeBackend},
+    keys::Keyring,
     sql::Sql,
 };
 
@@ -48,7 +52,7 @@ fn operations() -> Vec<Operation<flow::Flow>> {
     receipts::operations()
         .into_iter()
         .chain(doubts::operations())
-        .chain([discovery::operation()])
+        .chain([discovery::operation(), keys::operation()])
         .collect()
 }
 
@@ -70,8 +74,11 @@ impl App for X402App {
         for network in &context.config.networks {
             backends.push(ChainBackend::start(network, context).await?);
         }
-        let rail = RailService::start(store, backends, context).await?;
-        let routes = operation::routes(&rail.flow, operations());
+        let stripe = StripeBackend::start(context)?;
+        backends.extend(stripe.clone().map(|stripe| stripe as _));
+        let keys = Keyring::open(store.clone(), context).await?;
+        let rail = RailService::start_with(store, backends, Some(keys), stripe, context).await?;
+        let routes = operation::routes(&rail.flow, operations()).merge(keys::routes(&rail.flow));
         Ok(Started::new(routes, Some(Provides::Rail(Arc::new(rail)))))
     }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use farebox_plane::{Unavailable, trace};
 
+use farebox_wire::STRIPE;
+
 use crate::{
     ask::Ask,
     backend::Movement,
@@ -82,9 +84,10 @@ impl Flow {
         self.advance(claim, Event::Close).await
     }
 
-    /// A chain that has left the config cannot void either, so its claims still end.
+    /// A chain that has left the config cannot void either, so its claims still end. A card's wait
+    /// for Stripe to be set up again, since they hold a credit on the ledger.
     pub fn can_void(&self, claim: &Claim) -> bool {
-        self.backend(&claim.network).is_ok_and(|backend| backend.can_void())
+        self.backend(&claim.network).map_or(claim.network == STRIPE, |backend| backend.can_void())
     }
 
     /// Stops waiting for a buyer to redeem: refunds the payment, or flags it as owed.

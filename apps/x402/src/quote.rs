@@ -1,45 +1,13 @@
 //! The price, the payee and the terms of a 402.
 
-use std::sync::LazyLock;
-
-use farebox_plane::{
-    FindWalletRequest, Offer, PriceRequest, Wallet,
-    price_reply::Price,
-    rail::{Challenge, Outcome},
-};
+use farebox_plane::{FindWalletRequest, Offer, PriceRequest, Wallet, price_reply::Price};
 use farebox_wire::{
-    LEDGER_NETWORK, Usd,
-    x402::{self, Requirements, Resource, identifier},
-};
-use serde::Serialize;
-use serde_json::{Map, Value, value::RawValue};
-
-use crate::{
-    ask::Ask,
-    flow::Flow,
-    stop::{Invalid, Stop},
+    CRAWLER, LEDGER_NETWORK, STRIPE, Usd,
+    accept_payment::Rail,
+    x402::{Requirements, Resource},
 };
 
-const USUAL_CHALLENGE_BYTES: usize = 1024;
-
-/// What every challenge offers.
-pub static EXTENSIONS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
-    [(identifier::NAME.to_owned(), identifier::declaration())].into_iter().collect()
-});
-static EXTENSIONS_JSON: LazyLock<Box<RawValue>> =
-    LazyLock::new(|| serde_json::value::to_raw_value(&*EXTENSIONS).unwrap_or_default());
-
-/// [`x402::PaymentRequired`], from parts that need not be copied or written again.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Required<'a> {
-    x402_version: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a str>,
-    resource: &'a Resource,
-    accepts: &'a [Requirements],
-    extensions: &'a RawValue,
-}
+use crate::{ask::Ask, flow::Flow, stop::Stop};
 
 pub struct Quote {
     pub amount: Usd,
@@ -47,41 +15,79 @@ pub struct Quote {
     pub serve_first: bool,
     pub resource: Resource,
     pub accepts: Vec<Requirements>,
+    /// The ways to pay that are open now, in the listing's order.
+    pub rails: Vec<Rail>,
+    /// An x402 payment must echo a signed quote.
+    pub signed: bool,
 }
 
 impl Flow {
     /// The terms for a request, or none if its listing says that it is free.
     pub async fn quote(&self, ask: &Ask) -> Result<Option<Quote>, Stop> {
         let peers = &self.context.peers;
-        let request = PriceRequest { listing: ask.listing.clone(), method: ask.method.clone() };
+        let path = ask.http.as_ref().map(|http| http.path.clone());
+        let request =
+            PriceRequest { listing: ask.listing.clone(), method: ask.method.clone(), path };
         let offer = match peers.marketplace.price(request).await?.price {
             Some(Price::Priced(offer)) => offer,
             Some(Price::Free(_)) => return Ok(None),
             None => return Err(Stop::refused(404, "not_found", "no such listing")),
         };
-        let (payee, accepts) = self.accepts(&offer, ask.principal.is_some()).await?;
-        let amount = Usd::from_micros(offer.amount_micros);
-        let resource = Resource { url: ask.url.clone(), description: offer.description };
-        Ok(Some(Quote { amount, payee, serve_first: offer.serve_first, resource, accepts }))
+        let payee = self.payee(&offer).await?;
+        let accepts = self.accepts(&offer, &payee, ask.principal.is_some()).await;
+        let rails = self.rails(&offer, accepts.is_ok(), ask.http.is_some());
+        // One rail's outage leaves the others open.
+        let accepts = if rails.is_empty() { accepts? } else { accepts.unwrap_or_default() };
+        let (amount, serve_first, signed) =
+            (Usd::from_micros(offer.amount_micros), offer.serve_first, offer.signed_quotes);
+        let resource =
+            Resource { url: ask.quoted_url().to_owned(), description: offer.description };
+        Ok(Some(Quote { amount, payee, serve_first, resource, accepts, rails, signed }))
     }
 
-    /// An offer's payee, and the ways to pay it.
+    /// Every rail but x402 needs a caller that speaks HTTP.
+    fn rails(&self, offer: &Offer, takes_x402: bool, over_http: bool) -> Vec<Rail> {
+        let (mut rails, mut x402) = (Vec::new(), takes_x402.then_some(Rail::X402));
+        for name in &offer.rails {
+            match (name.as_str(), &self.stripe) {
+                (STRIPE, Some(stripe)) if over_http => rails.extend(
+                    [Rail::Mpp].into_iter().chain(stripe.config.direct.then_some(Rail::Stripe)),
+                ),
+                (CRAWLER, _) if over_http => rails.push(Rail::Crawler),
+                (STRIPE | CRAWLER, _) => {}
+                _ => rails.extend(x402.take()),
+            }
+        }
+        rails.extend(x402);
+        rails
+    }
+
+    pub async fn payee(&self, offer: &Offer) -> Result<Wallet, Stop> {
+        let wallet = self
+            .context
+            .peers
+            .wallets
+            .find_wallet(FindWalletRequest { id: offer.wallet.clone() })
+            .await?
+            .wallet;
+        wallet
+            .filter(|wallet| wallet.org == offer.org)
+            .ok_or_else(|| unpayable("the listing's wallet no longer exists"))
+    }
+
+    /// The ways to pay an offer by x402. Having none is an error.
     pub async fn accepts(
         &self,
         offer: &Offer,
+        payee: &Wallet,
         keyed: bool,
-    ) -> Result<(Wallet, Vec<Requirements>), Stop> {
-        let request = FindWalletRequest { id: offer.wallet.clone() };
-        let wallet = self.context.peers.wallets.find_wallet(request).await?.wallet;
-        let payee = wallet.filter(|wallet| wallet.org == offer.org);
-        let payee = payee.ok_or_else(|| unpayable("the listing's wallet no longer exists"))?;
+    ) -> Result<Vec<Requirements>, Stop> {
         let (mut accepts, mut why_none) = (Vec::new(), None);
         let flow = if offer.serve_first { "authorization" } else { "upfront" };
         for backend in &self.backends {
             if offer.rails.is_empty() || offer.rails.iter().any(|rail| rail == backend.network()) {
-                match backend.terms(Usd::from_micros(offer.amount_micros), &payee).await {
+                match backend.terms(Usd::from_micros(offer.amount_micros), payee).await {
                     Ok(terms) => accepts.extend(terms),
-                    // One rail's outage leaves the others open.
                     Err(outage) => why_none = Some(outage.into()),
                 }
             }
@@ -96,7 +102,7 @@ impl Flow {
         }
         // Clients take the first entry that they can pay, and the ledger suits those with a key.
         accepts.sort_by_key(|terms| (terms.network == LEDGER_NETWORK) != keyed);
-        Ok((payee, accepts))
+        Ok(accepts)
     }
 }
 
@@ -105,31 +111,7 @@ fn unpayable(why: &str) -> Stop {
 }
 
 impl Quote {
-    /// The 402 for a request with no payment, or with an `invalid` one.
-    pub fn challenge(self, invalid: Option<Invalid>) -> Outcome {
-        let required = Required {
-            x402_version: x402::VERSION,
-            error: invalid.as_ref().map(|invalid| invalid.reason.as_str()),
-            resource: &self.resource,
-            accepts: &self.accepts,
-            extensions: &EXTENSIONS_JSON,
-        };
-        let mut json = Vec::with_capacity(USUAL_CHALLENGE_BYTES);
-        let _ = serde_json::to_writer(&mut json, &required);
-        let payment_required = String::from_utf8(json).unwrap_or_default();
-        Outcome::Challenge(match invalid {
-            Some(Invalid { reason, message, payment_response }) => {
-                Challenge { reason, message: message.into(), payment_required, payment_response }
-            }
-            None => Challenge {
-                reason: "payment_required".into(),
-                message: format!(
-                    "this costs {} USD; the terms are in PAYMENT-REQUIRED",
-                    self.amount
-                ),
-                payment_required,
-                payment_response: None,
-            },
-        })
+    pub fn cents(&self) -> Result<u64, Stop> {
+        self.amount.card_cents().ok_or_else(|| unpayable("a card cannot pay this price"))
     }
 }

@@ -64,7 +64,24 @@ impl Flow {
         };
         let result = self.for_each_open(visit).await;
         census.lock().publish(self.now().wall_ms);
-        result
+        self.cancel_intents().await.and(result)
+    }
+
+    /// Frees the cards of buyers who confirmed a PaymentIntent and never came for their answer.
+    /// Stripe lets an intent be captured or cancelled and never both, so a late claim is safe.
+    async fn cancel_intents(&self) -> Result<(), Unavailable> {
+        let Some((keys, stripe)) = self.keys.as_ref().zip(self.stripe.as_ref()) else {
+            return Ok(());
+        };
+        for (intent, settlement) in keys.store.expired_intents(self.now().wall_ms, BATCH).await? {
+            match self.store.get(settlement).await?.map(|claim| claim.progress) {
+                Some(progress) if progress.settled_ms.is_some() => {}
+                Some(progress) if progress.is_open() => continue,
+                _ => stripe.cancel(&intent).await?,
+            }
+            keys.store.forget_intent(intent).await?;
+        }
+        Ok(())
     }
 
     async fn reconcile_one(&self, claim: Claim) -> Result<(), Stop> {

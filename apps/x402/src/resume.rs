@@ -12,6 +12,7 @@ use farebox_wire::{SettlementId, x402::Reason};
 use crate::{
     ask::Ask,
     claim::{Claim, Frozen},
+    dialect,
     flow::Flow,
     receipts::Receipt,
     state::{Event, Progress, Standing},
@@ -63,7 +64,7 @@ impl Flow {
                 .grant(ask, self.advance(root, Event::Redeem(ask.server.clone())).await?)
                 .await),
             Standing::Delivered if keyed && root.progress.served_key == ask.server.key => {
-                self.replay(root).await
+                self.replay(ask, root).await
             }
             Standing::Delivered => Err(Stop::spent(root.id)),
             Standing::Owed => Err(Stop::refused(
@@ -137,7 +138,7 @@ impl Flow {
             Standing::InFlight => Err(Stop::in_flight().naming(earlier.id)),
             Standing::Delivered => {
                 self.write(spend).await?;
-                self.replay(earlier).await.map(Some)
+                self.replay(ask, earlier).await.map(Some)
             }
             Standing::Unsent => self.advance(earlier, Event::Abandon).await.map(|_| None),
             Standing::Void | Standing::Owed => Ok(None),
@@ -184,10 +185,12 @@ impl Flow {
         }
     }
 
-    async fn replay(&self, claim: Claim) -> Result<Outcome, Stop> {
+    async fn replay(&self, ask: &Ask, claim: Claim) -> Result<Outcome, Stop> {
+        let (payment_response, headers) = dialect::receipt(ask.dialect, &claim);
         Ok(Outcome::Replay(Replay {
             settlement_id: claim.id.to_string(),
-            payment_response: claim.payment_response(),
+            payment_response,
+            headers,
             answer: self.store.answer(claim.id, self.now().wall_ms).await?,
             receipt: serde_json::to_string(&Receipt::from(claim)).unwrap_or_default(),
         }))

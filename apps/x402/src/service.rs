@@ -11,7 +11,13 @@ use farebox_plane::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{backend::Backend, flow::Flow, limits::Limits, store::Store};
+use crate::{
+    backend::{Backend, StripeBackend},
+    flow::Flow,
+    keys::Keyring,
+    limits::Limits,
+    store::Store,
+};
 
 /// A running rail.
 pub struct RailService {
@@ -25,11 +31,24 @@ impl RailService {
         backends: Vec<Arc<dyn Backend>>,
         context: &Context,
     ) -> Result<Self, Unavailable> {
+        Self::start_with(store, backends, None, None, context).await
+    }
+
+    /// The same, with what the dialects other than plain x402 need.
+    pub(crate) async fn start_with(
+        store: Arc<dyn Store>,
+        backends: Vec<Arc<dyn Backend>>,
+        keys: Option<Keyring>,
+        stripe: Option<Arc<StripeBackend>>,
+        context: &Context,
+    ) -> Result<Self, Unavailable> {
         let flow = Arc::new(Flow {
             store,
             backends,
             lending: Default::default(),
-            limits: Limits::new(&context.config.x402),
+            limits: Limits::new(&context.config),
+            keys,
+            stripe,
             context: context.clone(),
         });
         flow.take_over().await?;

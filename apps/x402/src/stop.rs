@@ -98,7 +98,7 @@ impl Stop {
         self.amend(|refusal| refusal.retry_after_secs = Some(seconds))
     }
 
-    fn amend(mut self, change: impl FnOnce(&mut Refusal)) -> Self {
+    pub(crate) fn amend(mut self, change: impl FnOnce(&mut Refusal)) -> Self {
         if let Self::Refused(refusal) = &mut self {
             change(refusal);
         }

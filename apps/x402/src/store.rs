@@ -10,7 +10,7 @@ use crate::{claim::Claim, state::Progress};
 /// Writes that happen together or not at all.
 #[derive(Default)]
 pub struct Change {
-    /// Loses if its id, or its turn at an idempotency key, is taken.
+    /// Loses if its id, its quote, or its turn at an idempotency key, is taken.
     pub insert: Option<Claim>,
     /// Loses unless the stored version is the one before it.
     pub update: Option<(SettlementId, Progress)>,
@@ -66,4 +66,32 @@ pub trait Store: Send + Sync {
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError>;
     /// Deletes up to `limit` answers that have expired, and returns how many.
     async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError>;
+}
+
+/// What signed quotes need. Issuing one writes nothing, except in direct Stripe mode.
+#[async_trait]
+pub trait Quotes: Send + Sync {
+    /// The seed of each key and when it was made, newest first.
+    async fn keys(&self) -> Result<Vec<([u8; 32], i64)>, StoreError>;
+    /// Adds a key. With `only_first`, it does so only if there is none.
+    async fn add_key(
+        &self,
+        seed: [u8; 32],
+        now_ms: i64,
+        only_first: bool,
+    ) -> Result<(), StoreError>;
+    async fn is_spent(&self, quote: [u8; 32]) -> Result<bool, StoreError>;
+    async fn add_intent(
+        &self,
+        id: String,
+        settlement: SettlementId,
+        expires_ms: i64,
+    ) -> Result<(), StoreError>;
+    /// Up to `limit` of the intents whose quotes had expired by `now_ms`.
+    async fn expired_intents(
+        &self,
+        now_ms: i64,
+        limit: u32,
+    ) -> Result<Vec<(String, SettlementId)>, StoreError>;
+    async fn forget_intent(&self, id: String) -> Result<(), StoreError>;
 }

@@ -9,16 +9,21 @@ use crate::Report;
 /// Every entry that the deposits and transfers call for, with `n` of 1, and every entry that
 /// exists, with `n` of -1. They cancel exactly when each id moved its money once.
 const UNEXPLAINED_ENTRIES: &str = "
-    WITH held AS NOT MATERIALIZED (SELECT * FROM transfers WHERE state != 'refused' AND payer != ''),
+    WITH held AS NOT MATERIALIZED (SELECT *, iif(funding = 'outside', funding, 'available') AS origin
+        FROM transfers WHERE state != 'refused' AND payer != ''),
     tally (cause, source, org, account, amount, n) AS (
         SELECT 'deposit', seq, '', 'outside', -amount, 1 FROM deposits
         UNION ALL SELECT 'deposit', seq, org, 'available', amount, 1 FROM deposits
-        UNION ALL SELECT 'hold', seq, payer, 'available', -amount, 1 FROM held
+        UNION ALL SELECT 'hold', seq, payer, origin, -amount, 1 FROM held
         UNION ALL SELECT 'hold', seq, payee, 'pending', amount, 1 FROM held
         UNION ALL SELECT 'post', seq, payee, 'pending', -amount, 1 FROM held WHERE state = 'posted'
         UNION ALL SELECT 'post', seq, payee, 'available', amount, 1 FROM held WHERE state = 'posted'
         UNION ALL SELECT 'void', seq, payee, 'pending', -amount, 1 FROM held WHERE state = 'voided'
-        UNION ALL SELECT 'void', seq, payer, 'available', amount, 1 FROM held WHERE state = 'voided'
+        UNION ALL SELECT 'void', seq, payer, origin, amount, 1 FROM held WHERE state = 'voided'
+        UNION ALL SELECT 'reserve', seq, org, 'available', -value, 1 FROM tokens
+        UNION ALL SELECT 'reserve', seq, org, 'reserved', value, 1 FROM tokens
+        UNION ALL SELECT 'release', seq, org, 'reserved', -value, 1 FROM tokens WHERE spent
+        UNION ALL SELECT 'release', seq, org, 'available', value, 1 FROM tokens WHERE spent
         UNION ALL SELECT cause, source, org, account, amount, -1 FROM entries)
     SELECT format('%s %d, %d on %s of %s', cause, source, amount, account, org) FROM tally
     GROUP BY cause, source, org, account, amount HAVING sum(n) != 0";
@@ -36,6 +41,9 @@ pub fn check(ledger: &Connection, report: &mut Report) -> Result<()> {
         UNEXPLAINED_ENTRIES,
     )?;
     report.none_of(ledger, "it does not have exactly one audit record", UNAUDITED_SETTLEMENTS)?;
+    let sql = "SELECT 'x402_' || lower(hex(id)) FROM transfers AS paid WHERE funding = 'token' AND state != 'refused'
+        AND NOT EXISTS (SELECT 1 FROM tokens WHERE id = paid.id AND spent AND org = payer AND value >= amount)";
+    report.none_of(ledger, "no spent token of its payer covers it", sql)?;
     replay_entries(ledger, report)
 }
 
@@ -59,7 +67,8 @@ fn replay_entries(ledger: &Connection, report: &mut Report) -> Result<()> {
         report.mismatch(format!("the entries sum to {total}, not to zero"));
     }
 
-    let sql = "SELECT org, 'available', available FROM balances UNION ALL SELECT org, 'pending', pending FROM balances";
+    let sql = "SELECT org, 'available', available FROM balances UNION ALL SELECT org, 'pending', pending FROM balances
+        UNION ALL SELECT org, 'reserved', reserved FROM balances";
     for balance in
         ledger.prepare(sql)?.query_map([], |row| <(String, String, i64)>::try_from(row))?
     {

@@ -29,7 +29,7 @@ fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> 
 pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report) -> Result<()> {
     let mut transfer =
         ledger.prepare("SELECT state, payer, payee, amount FROM transfers WHERE seq = (SELECT seq FROM ids WHERE id = ?)")?;
-    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts, payer, payee_org, amount FROM settlements")?;
+    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts, iif(backend = 'stripe', backend, payer), payee_org, amount FROM settlements")?;
     let mut rows = claims.query([])?;
     while let Some(row) = rows.next()? {
         let (id, backend, payment, delivery, attempts): (Vec<u8>, String, String, String, u32) =
@@ -43,8 +43,12 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
             )),
         }
         let allowed: &[&str] = match payment.as_str() {
-            _ if backend != "ledger" => &["absent"],
+            _ if backend != "ledger" && backend != "stripe" => &["absent"],
             "unsent" | "dispatched" => &["absent", "refused", "pending", "posted", "voided"],
+            // An operator can settle a doubt about a card, and the credit then follows.
+            "settled" | "voiding" if backend == "stripe" => {
+                &["absent", "pending", "posted", "voided"]
+            }
             "settled" if delivery == "delivered" => &["pending", "posted"],
             "settled" => &["pending", "posted", "voided"],
             "cleared" => &["posted"],

@@ -22,7 +22,7 @@ use farebox_plane::{
 };
 use tower::ServiceExt;
 
-use crate::{mount::Apps, reference, status};
+use crate::{mount::Apps, reference, sites::Sites, status};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -30,6 +30,7 @@ pub struct Edge {
     apps: Arc<Apps>,
     own_routes: Router,
     iam: Arc<dyn Iam>,
+    sites: Sites,
     config: Arc<Config>,
     /// `X-Forwarded-Proto` and `X-Forwarded-Host`, from `public_url` and never from `Host`.
     origin: Vec<(HeaderName, HeaderValue)>,
@@ -51,6 +52,7 @@ impl Edge {
                 .merge(reference::routes(&context.public_url)),
             apps,
             iam: context.peers.iam.clone(),
+            sites: Sites::new(context),
             config: context.config.clone(),
             origin,
         }
@@ -64,6 +66,7 @@ impl Edge {
     }
 
     async fn dispatch(&self, peer: IpAddr, mut request: Request) -> Result<Response, ApiError> {
+        let site = self.sites.enter(&mut request).await;
         // The host's own routes need no key, so that they answer while `iam` is down.
         let Some(app) = self.apps.owner(request.uri().path()) else {
             return Ok(Box::pin(self.own_routes.clone().oneshot(request)).await.into_response());
@@ -74,10 +77,16 @@ impl Edge {
         let method = request.method().clone();
         let serve = async {
             if let Some(principal) = self.principal(request.headers()).await? {
-                request.headers_mut().remove(header::AUTHORIZATION);
+                remove_api_key(request.headers_mut());
                 request.extensions_mut().insert(principal);
             }
             self.vouch_for(peer, request.headers_mut());
+            if let Some((host, origin)) = site {
+                request.headers_mut().extend([
+                    (HeaderName::from_static("x-forwarded-host"), host),
+                    (identity::SITE, origin),
+                ]);
+            }
             let response = app.serve(request).await;
             trace::note("http.response.status_code", response.status().as_str());
             Ok::<_, ApiError>(response)
@@ -134,8 +143,29 @@ impl Edge {
                 headers.insert(name, value);
             }
         }
+        let proxied = headers
+            .get_all("x-forwarded-proto")
+            .iter()
+            .next_back()
+            .and_then(|hops| hops.to_str().ok()?.rsplit(',').next());
+        if proxied
+            .map_or(self.config.tls.is_some(), |scheme| scheme.trim().eq_ignore_ascii_case("https"))
+        {
+            headers.insert(identity::SECURE, HeaderValue::from_static("1"));
+        }
         for (name, value) in &self.origin {
             headers.entry(name).or_insert_with(|| value.clone());
         }
     }
+}
+
+/// A `Payment` credential beside the key stays.
+fn remove_api_key(headers: &mut HeaderMap) {
+    let is_payment = |field: &&HeaderValue| {
+        field.to_str().is_ok_and(|field| farebox_wire::payment_auth::token_in(field).is_some())
+    };
+    let kept: Vec<_> =
+        headers.get_all(header::AUTHORIZATION).iter().filter(is_payment).cloned().collect();
+    headers.remove(header::AUTHORIZATION);
+    headers.extend(kept.into_iter().map(|field| (header::AUTHORIZATION, field)));
 }

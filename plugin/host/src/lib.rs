@@ -11,6 +11,7 @@ mod mount;
 mod openapi;
 mod processes;
 mod reference;
+mod sites;
 mod status;
 mod stores;
 mod telemetry;

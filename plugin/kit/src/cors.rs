@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-const EXPOSED: &str = "PAYMENT-REQUIRED, PAYMENT-RESPONSE, Retry-After, X-Farebox-Settlement, *";
+const EXPOSED: &str = "PAYMENT-REQUIRED, PAYMENT-RESPONSE, WWW-Authenticate, Payment-Receipt, Retry-After, X-Farebox-Settlement, *";
 
 /// Answers a preflight, and passes any other request to `next` and opens its answer to the page.
 pub async fn allow_any_origin<F: Future<Output = Response>>(

@@ -16,6 +16,10 @@ pub const SETTLEMENT: HeaderName = HeaderName::from_static("x-farebox-settlement
 /// The buyer's network address, from the edge to an app.
 pub const CLIENT: HeaderName = HeaderName::from_static("x-farebox-client");
 
+/// From the edge to an app: the buyer's connection has TLS.
+pub const SECURE: HeaderName = HeaderName::from_static("x-farebox-secure");
+/// From the edge to the gateway: the origin of the site that the buyer asked for.
+pub const SITE: HeaderName = HeaderName::from_static("x-farebox-site");
 /// `failed`, on an answer that did not count as a delivery.
 pub const DELIVERY: HeaderName = HeaderName::from_static("x-farebox-delivery");
 

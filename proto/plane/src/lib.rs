@@ -88,4 +88,12 @@ macro_rules! redacted {
         }
     )*};
 }
-redacted!(rail::SettleRequest, rail::Unheard, ResolveRequest, SecretHeader, FacilitatorCall);
+redacted!(
+    rail::SettleRequest,
+    rail::Unheard,
+    rail::Rendering,
+    rail::Http,
+    ResolveRequest,
+    SecretHeader,
+    FacilitatorCall
+);

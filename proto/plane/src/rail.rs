@@ -15,6 +15,22 @@ include!(concat!(env!("OUT_DIR"), "/x402.rs"));
 /// The largest body that is kept for an idempotent retry.
 pub const MAX_ANSWER_BYTES: usize = 1024 * 1024;
 
+impl Header {
+    pub fn new(name: &str, value: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.to_owned(), value: value.into() }
+    }
+}
+
+impl Http {
+    /// A header's lines, joined by a comma and a space.
+    pub fn field(&self, name: &str) -> Option<String> {
+        let lines = self.headers.iter().filter(|header| header.name == name);
+        lines
+            .map(|line| String::from_utf8_lossy(&line.value).into_owned())
+            .reduce(|all, line| all + ", " + &line)
+    }
+}
+
 /// The buyer's identity. It travels beside a request, never in it.
 #[derive(Clone, Default)]
 pub enum Caller {

@@ -36,6 +36,12 @@ impl Usd {
         Self(micros)
     }
 
+    /// The amount in cents, if a card can pay it: whole cents, from 0.50 to 999,999.99.
+    pub fn card_cents(self) -> Option<u64> {
+        Some(self.0 / 10_000)
+            .filter(|cents| self.0.is_multiple_of(10_000) && (50..100_000_000).contains(cents))
+    }
+
     /// The amount in atomic units of a six-decimal dollar asset.
     pub const fn micros(self) -> u64 {
         self.0

@@ -18,6 +18,16 @@ impl SettlementId {
     pub fn of(from: Address, nonce: B256) -> Self {
         Self(keccak256([from.as_slice(), nonce.as_slice()].concat()).0)
     }
+
+    /// The id of a credential of some other `kind`, from what makes it unique. What is hashed is
+    /// longer than an address and a nonce, so no x402 payment can have the same id.
+    pub fn of_kind(kind: &str, unique: &[u8]) -> Self {
+        Self(keccak256([keccak256(kind), keccak256(unique)].concat()).0)
+    }
+
+    pub fn of_crawler_token(token: &str) -> Self {
+        Self::of_kind("crawler token", token.as_bytes())
+    }
 }
 
 impl FromStr for SettlementId {

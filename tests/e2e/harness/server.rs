@@ -213,7 +213,11 @@ fn serve<'a>(
     let log = File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
     // The benchmarks run at the level that ships.
     let level = if cfg!(debug_assertions) { "debug" } else { "info" };
-    command.current_dir(folder).env("FAREBOX_LOG", level).stderr(log);
+    command
+        .current_dir(folder)
+        .env("FAREBOX_LOG", level)
+        .env("STRIPE_KEY", "sk_test_hush")
+        .stderr(log);
     command.args(["serve", "--data", "data", "--config", "config.toml", "--listen", listen]);
     command.args(processes.then_some("--processes"))
 }

@@ -81,6 +81,7 @@ ledger_through_faults! {
     hold(HoldRequest) -> TransferReply;
     post(TransferRequest) -> TransferReply;
     void(TransferRequest) -> TransferReply;
+    find_token(TransferRequest) -> FindTokenReply;
 }
 
 #[async_trait]
@@ -159,6 +160,10 @@ impl Marketplace for Link {
         self.reply(FindUpstreamReply::default()).await
     }
 
+    async fn find_site(&self, _: FindSiteRequest) -> Result<FindSiteReply, Unavailable> {
+        self.reply(FindSiteReply::default()).await
+    }
+
     async fn find_tool(&self, _: FindToolRequest) -> Result<FindToolReply, Unavailable> {
         self.reply(FindToolReply::default()).await
     }
@@ -175,6 +180,10 @@ impl Wallets for Link {
             wallet: Some(Wallet { org: SELLER.into(), address: PAYEE.to_string() }),
         })
         .await
+    }
+
+    async fn find_crawler(&self, _: FindCrawlerRequest) -> Result<FindCrawlerReply, Unavailable> {
+        self.reply(FindCrawlerReply::default()).await
     }
 
     async fn find_payee(&self, _: FindLinkRequest) -> Result<FindPayeeReply, Unavailable> {

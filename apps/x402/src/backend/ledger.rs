@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use farebox_plane::{
-    Empty, FindLinkRequest, FundsRequest, HoldRequest, Ledger, Peers, TransferReply,
+    Empty, FindLinkRequest, Funding, FundsRequest, HoldRequest, Ledger, Peers, TransferReply,
     TransferRequest, TransferState, Unavailable, Wallet, Wallets,
 };
 use farebox_wire::{
-    Address, LEDGER_NETWORK, Usd, solana,
+    Address, LEDGER_NETWORK, STRIPE, Usd, solana,
     x402::{self, Reason, Requirements},
 };
 
@@ -16,6 +16,9 @@ use super::{Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified};
 use crate::claim::Claim;
 
 const EXTRA: [(&str, &str); 2] = [("name", "Farebox USD"), ("version", "1")];
+
+/// The evidence of a claim that a crawler's token pays.
+pub const BY_TOKEN: &str = "token";
 
 pub struct LedgerBackend {
     ledger: Arc<dyn Ledger>,
@@ -85,6 +88,9 @@ impl Backend for LedgerBackend {
     }
 
     async fn has_funds(&self, claim: &Claim) -> Result<bool, Unavailable> {
+        if claim.evidence.as_deref() == Some(BY_TOKEN) {
+            return Ok(true);
+        }
         let funds = self
             .ledger
             .funds(FundsRequest {
@@ -96,9 +102,15 @@ impl Backend for LedgerBackend {
     }
 
     async fn settle(&self, claim: &Claim, _: Duration) -> Movement {
+        let (funding, payer) = match claim.evidence.as_deref() {
+            _ if claim.network == STRIPE => (Funding::Outside, Some(STRIPE.into())),
+            Some(BY_TOKEN) => (Funding::Token, claim.payer.clone()),
+            _ => (Funding::Balance, claim.payer.clone()),
+        };
         let hold = HoldRequest {
             settlement_id: claim.id.to_string(),
-            payer: claim.payer.clone().unwrap_or_default(),
+            funding: funding.into(),
+            payer: payer.unwrap_or_default(),
             payee: claim.payee_org.clone(),
             amount_micros: claim.amount.micros(),
             listing: claim.listing.clone(),

@@ -3,6 +3,7 @@
 mod chain;
 mod facilitator;
 mod ledger;
+mod stripe;
 
 use std::time::Duration;
 
@@ -15,6 +16,10 @@ use farebox_wire::{
 };
 
 pub use self::{chain::ChainBackend, ledger::LedgerBackend};
+pub(crate) use self::{
+    ledger::BY_TOKEN,
+    stripe::{Order, StripeBackend},
+};
 use crate::claim::Claim;
 pub use crate::stop::Stop;
 

@@ -1,6 +1,7 @@
 //! The store in SQL, for either engine.
 
 mod open;
+mod quotes;
 mod rows;
 mod shared;
 mod write;
@@ -31,8 +32,13 @@ use crate::{
 };
 
 /// The rail's database.
-pub const SCHEMA: Schema =
-    Schema { app: "x402", migrations: &[include_str!("../../migrations/0001_settlements.sql")] };
+pub const SCHEMA: Schema = Schema {
+    app: "x402",
+    migrations: &[
+        include_str!("../../migrations/0001_settlements.sql"),
+        include_str!("../../migrations/0002_quotes.sql"),
+    ],
+};
 
 /// Deletes claims that never cost anything, once their credentials have long expired. The newest
 /// row stays, so that no `seq` is used twice.

@@ -34,10 +34,13 @@ pub fn apply(
 ) -> SqlResult<(Vec<bool>, Claims)> {
     let stored = INDEXED.newest(db)?;
     let (mut newest, mut turns) = (stored, taken_turns(db, &changes)?);
+    let mut quotes = spent_quotes(db, &changes)?;
     let (mut won, mut changed, mut answers) = (Vec::new(), BTreeMap::new(), Vec::new());
     for Change { insert, update, keep } in changes {
         let is_new = |claim: &Claim| {
-            !known.contains_key(&claim.id) && turn(claim).is_none_or(|turn| !turns.contains(&turn))
+            !known.contains_key(&claim.id)
+                && claim.quote.is_none_or(|quote| !quotes.contains(&quote))
+                && turn(claim).is_none_or(|turn| !turns.contains(&turn))
         };
         let follows = |id, version| {
             known.get(id).is_some_and(|(_, claim)| claim.progress.version + 1 == version)
@@ -52,6 +55,7 @@ pub fn apply(
         if let Some(claim) = insert {
             newest += 1;
             turns.extend(turn(&claim));
+            quotes.extend(claim.quote);
             changed.insert(newest, (claim.id, 0));
             known.insert(claim.id, (newest, claim));
         }
@@ -105,6 +109,17 @@ fn taken_turns(db: Conn<'_>, changes: &[Change]) -> SqlResult<BTreeSet<Turn>> {
     let sql = "SELECT signer, idempotency_key, key_turn FROM settlements WHERE signer = ? AND idempotency_key = ? AND key_turn = ?";
     Ok(db
         .each(sql, &sets, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?
+        .into_iter()
+        .collect())
+}
+
+fn spent_quotes(db: Conn<'_>, changes: &[Change]) -> SqlResult<BTreeSet<[u8; 32]>> {
+    let wanted: Vec<_> = changes
+        .iter()
+        .filter_map(|change| Some(params![change.insert.as_ref()?.quote.as_ref()?]))
+        .collect();
+    Ok(db
+        .each("SELECT quote FROM settlements WHERE quote = ?", &wanted, |row| row.get(0))?
         .into_iter()
         .collect())
 }

@@ -19,7 +19,7 @@ use farebox_kit::{
     db::{Db, Postgres, Schema},
 };
 use farebox_manifest::APPS;
-use rusqlite::Connection;
+use rusqlite::{Connection, OpenFlags};
 
 use crate::data_dir;
 
@@ -184,7 +184,20 @@ impl Stores {
     }
 }
 
+/// The auditor reads only this version's format, so older stores are audited as an upgraded copy.
 fn audit(folder: &Path) -> Result<Report> {
+    let format = |schema: &Schema| {
+        Connection::open_with_flags(schema.path(folder), OpenFlags::SQLITE_OPEN_READ_ONLY)?
+            .pragma_query_value(None, "user_version", |row| row.get(0))
+    };
+    if kept_in(folder)
+        .iter()
+        .any(|schema| format(schema).is_ok_and(|found: usize| found != schema.migrations.len()))
+    {
+        let copy = tempfile::tempdir()?;
+        snapshot::take(folder, &kept_in(folder), copy.path())?;
+        return upgrade(copy.path()).and_then(|()| audit(copy.path()));
+    }
     farebox_audit::audit_folder(folder)
         .with_context(|| format!("cannot read the stores in {}", folder.display()))
 }

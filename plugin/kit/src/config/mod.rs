@@ -2,6 +2,7 @@
 
 mod networks;
 mod operations;
+mod rails;
 
 use std::{
     net::IpAddr,
@@ -19,6 +20,7 @@ use self::networks::Variable;
 pub use self::{
     networks::{ChainConfig, FacilitatorConfig, Relayer, Secret},
     operations::{TelemetryConfig, TlsConfig},
+    rails::{CrawlerConfig, QuoteConfig, StripeConfig, TokenField},
 };
 
 /// The commented file that the first `serve` writes.
@@ -50,6 +52,9 @@ pub struct Config {
     pub plane: PlaneConfig,
     pub networks: Vec<ChainConfig>,
     pub facilitator: FacilitatorConfig,
+    pub stripe: Option<StripeConfig>,
+    pub crawlers: CrawlerConfig,
+    pub quotes: QuoteConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -118,6 +123,9 @@ impl Default for Config {
             plane: PlaneConfig::default(),
             networks: Vec::new(),
             facilitator: FacilitatorConfig::default(),
+            stripe: None,
+            crawlers: CrawlerConfig::default(),
+            quotes: QuoteConfig::default(),
         }
     }
 }
@@ -194,9 +202,13 @@ fn offset_of(text: &str, key: &str) -> Option<usize> {
 }
 
 impl Config {
-    /// What a chain can add to the time that a payment takes.
+    /// What a chain or Stripe can add to the time that a payment takes.
     pub fn time_on_chain(&self) -> Duration {
-        if self.networks.is_empty() { Duration::ZERO } else { self.x402.chain_deadline() }
+        if self.networks.is_empty() && self.stripe.is_none() {
+            Duration::ZERO
+        } else {
+            self.x402.chain_deadline()
+        }
     }
 
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
@@ -222,6 +234,13 @@ impl Config {
                 text,
                 "database_env",
                 "give it or `database`, not both".into(),
+            ));
+        }
+        if config.quotes.rotation_ms.0 < config.quotes.life_ms.0 {
+            return Err(ConfigError::at_key(
+                text,
+                "quotes",
+                "rotation_ms must be at least life_ms".into(),
             ));
         }
         networks::check_together(&config.networks)

@@ -133,7 +133,12 @@ async fn relay(mut source: Body, mut sink: Sink, kept: Answer) -> (Option<Answer
 
 fn paid(lease: &Lease, mut response: Response) -> Response {
     let receipt = lease.receipt();
-    headers::mark_paid(response.headers_mut(), &receipt.settlement_id, &receipt.payment_response);
+    headers::mark_paid(
+        response.headers_mut(),
+        &receipt.settlement_id,
+        &receipt.payment_response,
+        &receipt.headers,
+    );
     response
 }
 

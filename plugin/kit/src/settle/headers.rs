@@ -1,14 +1,14 @@
-//! The x402 HTTP dialect: from request headers to the flow, and from its outcome to a response.
+//! From the flow's outcome to an HTTP response.
 
 use axum::{
-    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use farebox_plane::{
     Unavailable,
-    rail::{Caller, Challenge, Refusal, Replay},
+    rail::{Caller, Challenge, Header, Refusal, Rendering, Replay},
 };
-use farebox_wire::x402::{self, Reason, encode_header};
+use farebox_wire::x402::{self, encode_header};
 
 use super::Admission;
 use crate::{ApiError, Principal, error::status_of, identity};
@@ -23,31 +23,6 @@ pub fn caller(head: &Parts) -> Result<Caller, ApiError> {
     }
     Ok(identity::api_key(&head.headers)?
         .map_or(Caller::Anonymous, |key| Caller::Key(key.to_owned())))
-}
-
-/// The payment and the idempotency key.
-pub fn credentials(head: &Parts) -> Result<(Option<String>, Option<String>), ApiError> {
-    let single = |name: &str| {
-        let mut values = head.headers.get_all(name).iter();
-        match (values.next(), values.next()) {
-            (value, None) => {
-                Ok(value.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()))
-            }
-            _ => {
-                let message = format!("the {name} header is repeated");
-                Err(ApiError::new(
-                    StatusCode::BAD_REQUEST,
-                    Reason::InvalidPayload.as_str(),
-                    message,
-                ))
-            }
-        }
-    };
-    // An answer to HEAD has no body, so it is never worth a payment.
-    match single(x402::PAYMENT_SIGNATURE)?.filter(|_| head.method != Method::HEAD) {
-        Some(payment) => Ok((Some(payment), single("idempotency-key")?)),
-        None => Ok((None, None)),
-    }
 }
 
 /// The answer to a request that is not to be served.
@@ -66,33 +41,47 @@ pub fn turned_away(admission: Result<Admission, Unavailable>) -> Response {
 fn challenge(challenge: Challenge) -> Response {
     let error = ApiError::new(StatusCode::PAYMENT_REQUIRED, challenge.reason, challenge.message);
     let mut response = error.into_response();
-    set(response.headers_mut(), PAYMENT_REQUIRED, encode_header(&challenge.payment_required));
+    if !challenge.payment_required.is_empty() {
+        set(response.headers_mut(), PAYMENT_REQUIRED, encode_header(&challenge.payment_required));
+    }
     if let Some(refused) = challenge.payment_response {
         set(response.headers_mut(), PAYMENT_RESPONSE, encode_header(&refused));
     }
-    response
+    rendered(response, challenge.rendering)
 }
 
-fn refusal(refusal: Refusal) -> Response {
-    let settlement_id = refusal.settlement_id.clone();
+fn refusal(mut refusal: Refusal) -> Response {
+    let (settlement_id, rendering) = (refusal.settlement_id.clone(), refusal.rendering.take());
     let mut response = ApiError::from(refusal).into_response();
     if let Some(id) = settlement_id {
         set(response.headers_mut(), identity::SETTLEMENT, id);
     }
+    rendered(response, rendering)
+}
+
+fn rendered(mut response: Response, rendering: Option<Rendering>) -> Response {
+    if let Some(Rendering { headers, body }) = rendering {
+        response.headers_mut().extend(to_map(&headers));
+        body.into_iter().for_each(|body| *response.body_mut() = body.into());
+    }
     response
+}
+
+fn to_map(headers: &[Header]) -> HeaderMap {
+    let read = |header: &Header| {
+        Some((
+            HeaderName::try_from(&header.name).ok()?,
+            HeaderValue::from_bytes(&header.value).ok()?,
+        ))
+    };
+    headers.iter().filter_map(read).collect()
 }
 
 fn replay(replay: Replay) -> Response {
     let mut response = match replay.answer {
         Some(answer) => {
-            let headers = answer.headers.into_iter().filter_map(|header| {
-                Some((
-                    HeaderName::try_from(header.name).ok()?,
-                    HeaderValue::try_from(header.value).ok()?,
-                ))
-            });
             let body = axum::body::Body::from(answer.body);
-            (status_of(answer.status), headers.collect::<HeaderMap>(), [(REPLAYED, "answer")], body)
+            (status_of(answer.status), to_map(&answer.headers), [(REPLAYED, "answer")], body)
                 .into_response()
         }
         None => {
@@ -100,12 +89,23 @@ fn replay(replay: Replay) -> Response {
                 .into_response()
         }
     };
-    mark_paid(response.headers_mut(), &replay.settlement_id, &replay.payment_response);
+    mark_paid(
+        response.headers_mut(),
+        &replay.settlement_id,
+        &replay.payment_response,
+        &replay.headers,
+    );
     response
 }
 
 /// Adds the receipt, and keeps shared caches from giving the answer to someone who has not paid.
-pub fn mark_paid(headers: &mut HeaderMap, settlement_id: &str, payment_response: &str) {
+pub fn mark_paid(
+    headers: &mut HeaderMap,
+    settlement_id: &str,
+    payment_response: &str,
+    receipt: &[Header],
+) {
+    headers.extend(to_map(receipt));
     if !payment_response.is_empty() {
         set(headers, PAYMENT_RESPONSE, encode_header(payment_response));
     }

@@ -1,6 +1,7 @@
 //! The callers of the payment flow: [`Enforce`] for a route group, and [`Settle`] for a resource
 //! that the request's body names.
 
+mod credentials;
 mod deliver;
 mod enforce;
 mod hand_over;
@@ -18,7 +19,8 @@ use axum::{
 use farebox_plane::{
     Rail, Unavailable,
     rail::{
-        Caller, Challenge, CompleteRequest, Outcome, Refusal, Replay, SettleRequest, Stage, Unheard,
+        Caller, Challenge, CompleteRequest, Http, Outcome, Refusal, Replay, SettleRequest, Stage,
+        Unheard,
     },
     trace,
 };
@@ -34,7 +36,12 @@ pub use self::{
     hand_over::HandOver,
     lease::{Lease, Paid},
 };
-use crate::{ApiError, Context, config::DEFAULT_MAX_BODY_BYTES, server::read_body};
+use crate::{
+    ApiError, Context,
+    config::{CrawlerConfig, DEFAULT_MAX_BODY_BYTES},
+    identity,
+    server::read_body,
+};
 
 /// The first calls of an outage are the ones that can hold a lease. Any other ends by itself.
 const MAX_RELEASES: usize = 1024;
@@ -78,6 +85,7 @@ pub struct Settle {
     rail: Arc<dyn Rail>,
     public_url: Arc<str>,
     host_run: Arc<str>,
+    token_header: Arc<str>,
     max_body_bytes: usize,
     tasks: TaskTracker,
     releases: Arc<Semaphore>,
@@ -90,6 +98,7 @@ impl Settle {
             rail,
             public_url: public_url.trim_end_matches('/').into(),
             host_run: "".into(),
+            token_header: CrawlerConfig::default().header.into(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
             tasks: TaskTracker::new(),
             releases: Arc::new(Semaphore::new(MAX_RELEASES)),
@@ -100,6 +109,7 @@ impl Settle {
     pub fn for_app(context: &Context) -> Self {
         Self {
             host_run: context.host_run.as_str().into(),
+            token_header: context.config.crawlers.header.as_str().into(),
             max_body_bytes: context.config.max_body_bytes,
             tasks: context.tasks.clone(),
             ..Self::new(context.peers.rail.clone(), &context.public_url)
@@ -148,6 +158,7 @@ impl Settle {
             self.release(Unheard {
                 payment: request.payment.clone().unwrap_or_default(),
                 call_id: request.call_id,
+                dialect: request.dialect,
             });
         }
         Ok(match outcome? {
@@ -175,7 +186,7 @@ impl Settle {
 
     /// Runs `handler` once `purchase` has paid the price of `listing`, or if the listing is free.
     /// A paid request reaches the handler with a [`Paid`] extension.
-    pub async fn serve<H, F>(&self, listing: &str, purchase: Purchase, handler: H) -> Response
+    pub async fn serve<H, F>(&self, listing: &str, mut purchase: Purchase, handler: H) -> Response
     where
         H: FnOnce(Request) -> F + Send + 'static,
         F: Future<Output: IntoResponse + Send> + Send + 'static,
@@ -192,6 +203,7 @@ impl Settle {
                 other => headers::turned_away(other),
             };
         }
+        credentials::withhold(&mut purchase.head.headers, request.dialect(), &self.token_header);
         // In a task of its own, so that hanging up neither strands a payment nor makes the
         // handler's work free.
         let (buyer, answer) = oneshot::channel();
@@ -204,25 +216,44 @@ impl Settle {
         &self,
         listing: &str,
         purchase: &Purchase,
-    ) -> Result<(Caller, SettleRequest), ApiError> {
-        let head = &purchase.head;
+    ) -> Result<(Caller, SettleRequest), credentials::Unreadable> {
+        let (head, behind_edge) = (&purchase.head, !self.host_run.is_empty());
         let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
         let target = uri.path_and_query().map_or("/", |target| target.as_str());
-        let (payment, idempotency_key) = headers::credentials(head)?;
+        let below = target
+            .strip_prefix("/r/")
+            .and_then(|rest| rest.strip_prefix(listing))
+            .filter(|_| behind_edge)
+            .unwrap_or(target);
+        let url = match head.headers.get(identity::SITE).filter(|_| behind_edge) {
+            Some(site) => [site.to_str().unwrap_or_default(), below].concat(),
+            None => [&self.public_url, target].concat(),
+        };
+        let (dialect, payment) = credentials::find(head, &self.token_header)?.unzip();
+        let dialect = dialect.unwrap_or_default();
+        let http = Http {
+            headers: credentials::relevant(&head.headers, dialect),
+            secure: if behind_edge {
+                head.headers.contains_key(identity::SECURE)
+            } else {
+                url.starts_with("https:")
+            },
+            path: below.split_once('?').map_or(below, |(path, _)| path).to_owned(),
+        };
         let request = SettleRequest {
             resource: listing.to_owned(),
             method: head.method.to_string(),
-            url: [&self.public_url, target].concat(),
-            body_digest: payment
-                .as_ref()
-                .map(|_| Sha256::digest(&purchase.body).to_vec())
-                .unwrap_or_default(),
-            client: crate::identity::client(
-                &head.headers,
-                payment.is_some() && !self.host_run.is_empty(),
-            ),
+            url,
+            body_digest: Sha256::digest(&purchase.body).to_vec(),
+            client: identity::client(&head.headers, behind_edge),
+            idempotency_key: if payment.is_some() {
+                credentials::single(&head.headers, "idempotency-key")?
+            } else {
+                None
+            },
             payment,
-            idempotency_key,
+            dialect: dialect.into(),
+            http: Some(http),
             ..SettleRequest::default()
         };
         Ok((headers::caller(head)?, request))

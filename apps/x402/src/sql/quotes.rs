@@ -1,0 +1,79 @@
+//! The keys, the spent nonces and the intents of signed quotes.
+
+use async_trait::async_trait;
+use farebox_kit::{
+    db::{Conn, StoreError},
+    params,
+};
+use farebox_wire::SettlementId;
+
+use super::Sql;
+use crate::store::Quotes;
+
+/// Older keys are deleted, so rotating more often than this within the window ends them early.
+const MAX_KEYS: u32 = 8;
+
+#[async_trait]
+impl Quotes for Sql {
+    async fn keys(&self) -> Result<Vec<([u8; 32], i64)>, StoreError> {
+        let sql = "SELECT seed, created_ms FROM quote_keys ORDER BY seq DESC";
+        self.db.read(|db| db.all(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))).await
+    }
+
+    async fn add_key(
+        &self,
+        seed: [u8; 32],
+        now_ms: i64,
+        only_first: bool,
+    ) -> Result<(), StoreError> {
+        let add = move |db: Conn<'_>| {
+            let sql = "INSERT INTO quote_keys (seed, created_ms) SELECT ?, ? WHERE NOT (? AND EXISTS (SELECT 1 FROM quote_keys))";
+            db.run(sql, params![&seed, now_ms, only_first])?;
+            db.run("DELETE FROM quote_keys WHERE seq NOT IN (SELECT seq FROM quote_keys ORDER BY seq DESC LIMIT ?)", params![MAX_KEYS])
+        };
+        self.db.write(add).await.map(drop)
+    }
+
+    async fn is_spent(&self, quote: [u8; 32]) -> Result<bool, StoreError> {
+        Ok(self
+            .db
+            .one("SELECT 1 FROM settlements WHERE quote = ?", params![quote.to_vec()], |_| Ok(()))
+            .await?
+            .is_some())
+    }
+
+    async fn add_intent(
+        &self,
+        id: String,
+        settlement: SettlementId,
+        expires_ms: i64,
+    ) -> Result<(), StoreError> {
+        self.db
+            .write(move |db| {
+                db.run("INSERT INTO intents VALUES (?, ?, ?)", params![id, &settlement, expires_ms])
+                    .map(drop)
+            })
+            .await
+    }
+
+    async fn expired_intents(
+        &self,
+        now_ms: i64,
+        limit: u32,
+    ) -> Result<Vec<(String, SettlementId)>, StoreError> {
+        let sql = "SELECT id, settlement FROM intents WHERE expires_ms <= ? ORDER BY expires_ms DESC LIMIT ?";
+        self.db
+            .read(move |db| {
+                db.all(sql, params![now_ms, limit], |row| {
+                    Ok((row.get(0)?, SettlementId(row.get(1)?)))
+                })
+            })
+            .await
+    }
+
+    async fn forget_intent(&self, id: String) -> Result<(), StoreError> {
+        self.db
+            .write(move |db| db.run("DELETE FROM intents WHERE id = ?", params![id]).map(drop))
+            .await
+    }
+}

@@ -1,0 +1,109 @@
+//! Finds a request's credential, whichever dialect it is in.
+
+use axum::{
+    http::{HeaderMap, Method, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use farebox_plane::rail::{Dialect, Header};
+use farebox_wire::{
+    payment_auth::{self, PROBLEM_JSON, Problem},
+    quote_token::PAYMENT_QUOTE,
+    x402::{self, Reason},
+};
+
+use crate::ApiError;
+
+const PRICES: [&str; 2] = ["crawler-exact-price", "crawler-max-price"];
+const SIGNATURE: [&str; 2] = ["signature-input", "signature"];
+
+/// Why a request's headers cannot be read.
+pub enum Unreadable {
+    Error(ApiError),
+    TwoCredentials,
+}
+
+impl From<ApiError> for Unreadable {
+    fn from(error: ApiError) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl IntoResponse for Unreadable {
+    fn into_response(self) -> Response {
+        let headers = [(header::CONTENT_TYPE, PROBLEM_JSON), (header::CACHE_CONTROL, "no-store")];
+        match self {
+            Self::Error(error) => error.into_response(),
+            Self::TwoCredentials => {
+                (StatusCode::BAD_REQUEST, headers, Problem::MalformedCredential.document(400))
+                    .into_response()
+            }
+        }
+    }
+}
+
+/// A header that may be sent only once.
+pub fn single(headers: &HeaderMap, name: &str) -> Result<Option<String>, ApiError> {
+    let mut values = headers.get_all(name).iter();
+    match (values.next(), values.next()) {
+        (value, None) => Ok(value.map(|value| text(value.as_bytes()))),
+        _ => Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            Reason::InvalidPayload.as_str(),
+            format!("the {name} header is repeated"),
+        )),
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// `token_header` is where crawlers put their tokens.
+pub fn find(head: &Parts, token_header: &str) -> Result<Option<(Dialect, String)>, Unreadable> {
+    let headers = &head.headers;
+    let schemes = headers.get_all(header::AUTHORIZATION).iter();
+    let mut found: Vec<_> = schemes
+        .filter_map(|field| {
+            Some((
+                Dialect::PaymentAuth,
+                payment_auth::token_in(&text(field.as_bytes()))?.to_owned(),
+            ))
+        })
+        .collect();
+    found.extend(single(headers, x402::PAYMENT_SIGNATURE)?.map(|payment| (Dialect::X402, payment)));
+    found.extend(single(headers, token_header)?.map(|token| (Dialect::CrawlerToken, token)));
+    if found.len() > 1 {
+        return Err(Unreadable::TwoCredentials);
+    }
+    // These two are credentials only when nothing else is.
+    if found.is_empty() && PRICES.iter().any(|name| headers.contains_key(*name)) {
+        let [input, signature] = SIGNATURE.map(|name| single(headers, name));
+        found.push((
+            Dialect::CrawlerSignature,
+            [input?, signature?].map(Option::unwrap_or_default).join("\n"),
+        ));
+    } else if found.is_empty() {
+        found.extend(single(headers, PAYMENT_QUOTE)?.map(|quote| (Dialect::StripeIntent, quote)));
+    }
+    // An answer to HEAD has no body, so it is never worth a payment.
+    Ok(found.pop().filter(|_| head.method != Method::HEAD))
+}
+
+/// The headers that the rail reads. A crawler's signature can cover any.
+pub fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
+    let all = matches!(dialect, Dialect::CrawlerToken | Dialect::CrawlerSignature);
+    let wanted = |name: &str, value: &[u8]| match name {
+        "accept-payment" | "signature-input" | PAYMENT_QUOTE => true,
+        "accept" => value.contains(&b'+'),
+        name => all && name != "authorization",
+    };
+    let kept = headers.iter().filter(|(name, value)| wanted(name.as_str(), value.as_bytes()));
+    kept.map(|(name, value)| Header::new(name.as_str(), value.as_bytes())).collect()
+}
+
+/// Keeps a credential from the handler, which could spend it if it has not been.
+pub fn withhold(headers: &mut HeaderMap, dialect: Dialect, token_header: &str) {
+    if matches!(dialect, Dialect::CrawlerToken | Dialect::CrawlerSignature) {
+        SIGNATURE.into_iter().chain([token_header]).for_each(|name| drop(headers.remove(name)));
+    }
+}

@@ -1,0 +1,92 @@
+//! `Authorization: Payment`, and the order in which it is checked.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Challenge, INTENT, METHOD, Problem, decode, timestamp};
+
+const MAX_TOKEN_BYTES: usize = 16 * 1024;
+const MAX_SPT_BYTES: usize = 4 * 1024;
+const MAX_EXTERNAL_ID_BYTES: usize = 255;
+
+/// What follows the scheme, if the scheme is `Payment`.
+pub fn token_in(field: &str) -> Option<&str> {
+    let (scheme, token) = field.split_once(' ').unwrap_or((field, ""));
+    scheme.eq_ignore_ascii_case("payment").then(|| token.trim_start_matches(' '))
+}
+
+/// It has no `Debug`, so that its token cannot reach a log.
+#[derive(Clone)]
+pub struct Credential {
+    pub challenge: Challenge,
+    /// The shared payment token.
+    pub spt: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Payload {
+    spt: String,
+    external_id: Option<String>,
+}
+
+/// What a sound credential's challenge asked for.
+#[derive(Debug, PartialEq)]
+pub struct Charge {
+    pub cents: u64,
+    pub opaque: Value,
+    pub expires_secs: i64,
+}
+
+impl Credential {
+    pub fn parse(token: &str) -> Result<Self, Problem> {
+        let malformed = Problem::MalformedCredential;
+        let decoded = Some(token)
+            .filter(|token| token.len() <= MAX_TOKEN_BYTES)
+            .and_then(decode)
+            .ok_or(malformed)?;
+        let object =
+            |name: &str| decoded.get(name).filter(|member| member.is_object()).ok_or(malformed);
+        let challenge = Challenge::deserialize(object("challenge")?)
+            .ok()
+            .filter(Challenge::is_plain)
+            .ok_or(malformed)?;
+        if challenge.method != METHOD || challenge.intent != INTENT {
+            return Err(Problem::MethodUnsupported);
+        }
+        let Payload { spt, external_id } =
+            Payload::deserialize(object("payload")?).map_err(|_| malformed)?;
+        let sound = spt.starts_with("spt_")
+            && spt.len() <= MAX_SPT_BYTES
+            && external_id.is_none_or(|id| (1..=MAX_EXTERNAL_ID_BYTES).contains(&id.len()));
+        sound.then_some(Self { challenge, spt }).ok_or(malformed)
+    }
+
+    /// Checks the binding under any of `keys`, the expiry and the body's `digest`, and then reads
+    /// `request` and `opaque`.
+    pub fn verify(
+        &self,
+        keys: &[Vec<u8>],
+        realm: &str,
+        now_secs: i64,
+        digest: Option<&str>,
+    ) -> Result<Charge, Problem> {
+        let (challenge, invalid) = (&self.challenge, Problem::InvalidChallenge);
+        (keys.iter().any(|key| challenge.is_bound_by(key)) && challenge.realm == realm)
+            .then_some(())
+            .ok_or(invalid)?;
+        let expires_secs = challenge.expires.parse().map(jiff::Timestamp::as_second).ok();
+        let expires_secs =
+            expires_secs.filter(|secs| timestamp(*secs) == challenge.expires).ok_or(invalid)?;
+        (now_secs < expires_secs).then_some(()).ok_or(Problem::PaymentExpired)?;
+        (challenge.digest.as_deref() == digest).then_some(()).ok_or(Problem::VerificationFailed)?;
+        let request = decode(&challenge.request)
+            .filter(|request| request["currency"] == "usd")
+            .ok_or(invalid)?;
+        let cents =
+            request["amount"].as_str().and_then(|amount| amount.parse().ok()).ok_or(invalid)?;
+        let opaque =
+            challenge.opaque.as_deref().map_or(Some(Value::Null), decode).ok_or(invalid)?;
+        Ok(Charge { cents, opaque, expires_secs })
+    }
+}

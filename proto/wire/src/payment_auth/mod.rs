@@ -1,0 +1,174 @@
+//! Payment HTTP Authentication, for the one pair `stripe` and `charge`.
+
+mod credential;
+mod problem;
+#[cfg(test)]
+mod tests;
+
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::Sha256;
+
+pub use self::{
+    credential::{Charge, Credential, token_in},
+    problem::{PROBLEM_JSON, Problem},
+};
+
+pub const PAYMENT_RECEIPT: &str = "payment-receipt";
+pub const MAX_CHALLENGE_BYTES: usize = 8 * 1024;
+const METHOD: &str = "stripe";
+const INTENT: &str = "charge";
+
+/// The parameters of a challenge, as they are on the wire.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Challenge {
+    pub id: String,
+    pub realm: String,
+    pub method: String,
+    pub intent: String,
+    pub request: String,
+    pub expires: String,
+    pub digest: Option<String>,
+    pub opaque: Option<String>,
+}
+
+/// Unpadded base64url of a value's canonical form.
+pub fn encode(value: &Value) -> String {
+    URL_SAFE_NO_PAD.encode(serde_json_canonicalizer::to_vec(value).unwrap_or_default())
+}
+
+fn decode(text: &str) -> Option<Value> {
+    crate::json::parse(&URL_SAFE_NO_PAD.decode(text).ok()?).ok().filter(Value::is_object)
+}
+
+/// `YYYY-MM-DDTHH:MM:SSZ`.
+pub fn timestamp(unix_secs: i64) -> String {
+    jiff::Timestamp::from_second(unix_secs).unwrap_or_default().to_string()
+}
+
+/// The RFC 9530 form of a body's SHA-256.
+pub fn digest(sha256: &[u8]) -> String {
+    format!("sha-256=:{}:", STANDARD.encode(sha256))
+}
+
+/// The `request` of a charge in US cents.
+pub fn charge_request(cents: u64, quote_id: &str, network_id: &str) -> Value {
+    json!({
+        "amount": cents.to_string(),
+        "currency": "usd",
+        "externalId": quote_id,
+        "methodDetails": {"metadata": {"quote_id": quote_id}, "networkId": network_id, "paymentMethodTypes": ["card"]},
+    })
+}
+
+/// The value of `Payment-Receipt`.
+pub fn receipt(reference: &str, unix_secs: i64) -> String {
+    encode(
+        &json!({"method": METHOD, "reference": reference, "status": "success", "timestamp": timestamp(unix_secs)}),
+    )
+}
+
+impl Challenge {
+    /// A challenge that is bound under `key`.
+    pub fn new(
+        key: &[u8],
+        realm: &str,
+        request: &Value,
+        expires_secs: i64,
+        digest: Option<String>,
+        opaque: Option<&Value>,
+    ) -> Self {
+        let unbound = Self {
+            id: String::new(),
+            realm: realm.into(),
+            method: METHOD.into(),
+            intent: INTENT.into(),
+            request: encode(request),
+            expires: timestamp(expires_secs),
+            digest,
+            opaque: opaque.map(encode),
+        };
+        Self {
+            id: unbound
+                .mac(key)
+                .map(|mac| URL_SAFE_NO_PAD.encode(mac.finalize().into_bytes()))
+                .unwrap_or_default(),
+            ..unbound
+        }
+    }
+
+    /// The parameters in the order of the wire.
+    fn parameters(&self) -> [(&'static str, Option<&str>); 8] {
+        [
+            ("id", Some(&self.id)),
+            ("realm", Some(&self.realm)),
+            ("method", Some(&self.method)),
+            ("intent", Some(&self.intent)),
+            ("request", Some(&self.request)),
+            ("expires", Some(&self.expires)),
+            ("digest", self.digest.as_ref()),
+            ("opaque", self.opaque.as_ref()),
+        ]
+        .map(|(name, value)| (name, value.map(String::as_str)))
+    }
+
+    /// The seven slots that `id` binds.
+    pub fn slots(&self) -> String {
+        self.parameters().map(|(_, value)| value.unwrap_or(""))[1..].join("|")
+    }
+
+    fn mac(&self, key: &[u8]) -> Option<Hmac<Sha256>> {
+        Some(Hmac::new_from_slice(key).ok()?.chain_update(self.slots()))
+    }
+
+    /// It takes the same time wherever the ids differ.
+    pub fn is_bound_by(&self, key: &[u8]) -> bool {
+        self.mac(key)
+            .zip(URL_SAFE_NO_PAD.decode(&self.id).ok())
+            .is_some_and(|(mac, id)| mac.verify_slice(&id).is_ok())
+    }
+
+    /// Whether every value can stand between quotes, and in one slot only.
+    fn is_plain(&self) -> bool {
+        let plain = |value: &str| {
+            !value.is_empty()
+                && value
+                    .bytes()
+                    .all(|byte| (b' '..=b'~').contains(&byte) && !b"\"\\|".contains(&byte))
+        };
+        self.parameters().into_iter().filter_map(|(_, value)| value).all(plain)
+    }
+
+    /// The value of `WWW-Authenticate`, unless it would be too long.
+    pub fn render(&self) -> Option<String> {
+        let quoted: Vec<_> = self
+            .parameters()
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("{name}=\"{}\"", value?)))
+            .collect();
+        Some(format!("Payment {}", quoted.join(", ")))
+            .filter(|field| self.is_plain() && field.len() <= MAX_CHALLENGE_BYTES)
+    }
+
+    /// Reads a `WWW-Authenticate` value, as a client does.
+    pub fn parse(field: &str) -> Option<Self> {
+        let (mut rest, mut found) = (
+            token_in(field).filter(|_| field.len() <= MAX_CHALLENGE_BYTES)?,
+            serde_json::Map::new(),
+        );
+        while !rest.is_empty() {
+            let (name, after) = rest.split_once('=')?;
+            let (value, after) = after.strip_prefix('"')?.split_once('"')?;
+            let sound = !value.is_empty() && !value.contains('\\');
+            (found.insert(name.trim().to_ascii_lowercase(), value.into()).is_none() && sound)
+                .then_some(())?;
+            rest = if after.is_empty() { after } else { after.trim_start().strip_prefix(',')? };
+        }
+        serde_json::from_value(found.into()).ok().filter(Self::is_plain)
+    }
+}
