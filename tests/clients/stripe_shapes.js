@@ -19,6 +19,8 @@ function nested(form) {
     const last = keys.pop();
     keys.reduce((parent, key) => (parent[key] ??= {}), root)[last] = /^(\d+|true|false)$/.test(text) ? JSON.parse(text) : text;
   }
+  // The types demand this beside a token, which Stripe's guide to shared payment tokens sends alone.
+  if (root.payment_method_data) root.payment_method_data.type = "card";
   return root;
 }
 

@@ -129,6 +129,7 @@ mod tests {
                     payee,
                     amount_micros,
                     listing: "l".into(),
+                    ..HoldRequest::default()
                 };
                 let reply = match rng.random_range(0..4) {
                     0 => books.post(TransferRequest { settlement_id }).await,

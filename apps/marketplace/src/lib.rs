@@ -66,9 +66,7 @@ impl Marketplace for Catalogue {
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
         let listing =
             self.store.for_sale(&request.listing).await?.filter(|listing| !listing.deleted);
-        Ok(PriceReply {
-            price: listing.map(|listing| listing.price(&request.method, request.path.as_deref())),
-        })
+        Ok(PriceReply { price: listing.map(|listing| listing.price(&request)) })
     }
 
     async fn find_upstream(

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use farebox_plane::{Empty, Entry, MCP_PATH, Offer, Upstream, listing_path, price_reply::Price};
+use farebox_plane::{
+    Empty, Entry, MCP_PATH, Offer, PriceRequest, Upstream, listing_path, price_reply::Price,
+};
 use farebox_wire::{CRAWLER, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -96,8 +98,11 @@ pub struct SecretHeader {
 impl Listing {
     /// Methods match in any case, since many servers read `post` as `POST`. `HEAD` costs what
     /// `GET` does, since it runs the same handler.
-    pub fn price(&self, method: &str, path: Option<&str>) -> Price {
-        let method = method.to_ascii_uppercase();
+    pub fn price(&self, request: &PriceRequest) -> Price {
+        let (method, path) = (
+            request.method.to_ascii_uppercase(),
+            request.path.as_deref().map(|path| self.below(path)),
+        );
         let method = if method == "HEAD" { "GET" } else { &method };
         let Terms { price, method_prices, path_prices, free_paths, rails, .. } = &self.terms;
         let mut amount = *method_prices.get(method).unwrap_or(price);
@@ -108,7 +113,10 @@ impl Listing {
         let is_site = !path_prices.is_empty()
             || !free_paths.is_empty()
             || rails.iter().any(|rail| rail == CRAWLER);
-        if is_site && method == "GET" && path.is_some_and(|path| paths::ALWAYS_FREE.contains(&path))
+        if is_site
+            && method == "GET"
+            && !request.has_input
+            && path.is_some_and(|path| paths::ALWAYS_FREE.contains(&path))
         {
             amount = Usd::ZERO;
         }
@@ -116,6 +124,14 @@ impl Listing {
             Usd::ZERO => Price::Free(Empty {}),
             amount => Price::Priced(self.offer(amount)),
         }
+    }
+
+    /// Behind the publisher's own `Enforce`, a path starts with that of the listing's URL.
+    fn below<'a>(&self, path: &'a str) -> &'a str {
+        let own =
+            self.terms.service_url.as_ref().and_then(|url| url.parse::<axum::http::Uri>().ok());
+        let rest = own.and_then(|url| path.strip_prefix(url.path().trim_end_matches('/')));
+        rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).unwrap_or(path)
     }
 
     fn offer(&self, amount: Usd) -> Offer {
@@ -172,5 +188,32 @@ impl Terms {
             secret_header: secret
                 .map(|SecretHeader { name, value }| farebox_plane::SecretHeader { name, value }),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn behind_enforce_a_pattern_is_below_the_service_url() {
+        let terms = Terms {
+            service_url: Some("https://a.example/api/".into()),
+            path_prices: [("/premium/*".into(), Usd::from_micros(5))].into(),
+            ..Terms::default()
+        };
+        let listing = Listing {
+            id: "l".into(),
+            org: "o".into(),
+            version: 1,
+            deleted: false,
+            created_ms: 0,
+            updated_ms: 0,
+            terms,
+        };
+        for (path, priced) in [("/api/premium/a", true), ("/premium/a", true), ("/api/a", false)] {
+            let request = PriceRequest { path: Some(path.into()), ..PriceRequest::default() };
+            assert_eq!(matches!(listing.price(&request), Price::Priced(_)), priced, "{path}");
+        }
     }
 }

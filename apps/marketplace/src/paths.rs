@@ -37,8 +37,16 @@ pub fn patterns<T, U, C: FromIterator<U>>(
     typed.map(check).collect()
 }
 
-/// A path as the most lenient server reads it, or none if it climbs.
+/// A path as the most lenient server reads it, or none if it climbs or servers would split it
+/// differently.
 fn plainest(path: &str) -> Option<String> {
+    if path
+        .split('/')
+        .filter_map(|segment| segment.split_once(';'))
+        .any(|(_, parameter)| parameter.contains(['%', '\\']))
+    {
+        return None;
+    }
     let decoded = (0..MAX_ENCODINGS).fold(path.to_owned(), |path, _| {
         percent_decode_str(&path).decode_utf8_lossy().into_owned()
     });
@@ -125,6 +133,8 @@ mod tests {
                     "/premium;v=1/a",
                     "/premium%5Ca",
                     "/docs/../a",
+                    "/docs/;%3F/secret",
+                    "/;%2Fx/premium/a",
                     "/premium/teaser/",
                 ],
             ),

@@ -1,5 +1,7 @@
 //! A request as the flow sees it, whichever dialect it came in.
 
+use std::sync::LazyLock;
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use farebox_kit::{ApiError, Context, Principal, identity};
 use farebox_plane::{
@@ -20,6 +22,8 @@ const MAX_URL_BYTES: usize = 16 * 1024;
 /// The longest URL that a challenge repeats, so that it stays under 8 KiB.
 const MAX_QUOTED_URL_BYTES: usize = 1536;
 const KEY_BYTES: std::ops::RangeInclusive<usize> = 16..=255;
+
+static EMPTY_DIGEST: LazyLock<[u8; 32]> = LazyLock::new(|| Sha256::digest([]).into());
 
 pub struct Ask {
     pub principal: Option<Principal>,
@@ -135,9 +139,11 @@ impl Ask {
 
     /// The RFC 9530 digest of its body, if it has one.
     pub fn digest(&self) -> Option<String> {
-        let has_body =
-            !self.body_digest.is_empty() && self.body_digest[..] != Sha256::digest([])[..];
-        has_body.then(|| payment_auth::digest(&self.body_digest))
+        self.has_body().then(|| payment_auth::digest(&self.body_digest))
+    }
+
+    pub fn has_body(&self) -> bool {
+        !self.body_digest.is_empty() && self.body_digest[..] != *EMPTY_DIGEST
     }
 
     pub fn field(&self, name: &str) -> Option<String> {

@@ -130,8 +130,9 @@ async fn resolve(flow: Arc<Flow>, caller: Principal, input: Resolution) -> Resul
     let missing = || ApiError::not_found("settlement");
     let claim =
         flow.store.get(input.id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
-    let not_in_doubt =
-        || ApiError::conflict("only a payment on a chain or a card that is in doubt can be resolved");
+    let not_in_doubt = || {
+        ApiError::conflict("only a payment on a chain or a card that is in doubt can be resolved")
+    };
     if claim.network == LEDGER_NETWORK || claim.progress.delivery == Delivery::Leased {
         return Err(not_in_doubt());
     }

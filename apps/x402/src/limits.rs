@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn bad_payments_are_refused_and_then_unread_and_soon_forgotten() {
-        let limits = Limits::new(&RailConfig::default());
+        let limits = Limits::new(&Config::default());
         assert_eq!((0..1001).filter(|_| limits.count_bad("a", 1).is_ok()).count(), 500);
         assert!(limits.admit("a", 1).is_err() && limits.admit("a", 20).is_ok());
         assert!(limits.count_bad("a", 5_020).is_ok());
@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn slow_chains_leave_the_ledger_its_places() {
-        let limits = Limits::new(&RailConfig::default());
+        let limits = Limits::new(&Config::default());
         let held: Vec<_> = std::iter::from_fn(|| limits.admit_to_chain().ok()).collect();
         assert!(held.len() == MAX_IN_FLIGHT && limits.admit("", 0).is_ok());
     }

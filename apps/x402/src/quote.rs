@@ -26,8 +26,13 @@ impl Flow {
     pub async fn quote(&self, ask: &Ask) -> Result<Option<Quote>, Stop> {
         let peers = &self.context.peers;
         let path = ask.http.as_ref().map(|http| http.path.clone());
-        let request =
-            PriceRequest { listing: ask.listing.clone(), method: ask.method.clone(), path };
+        let has_input = ask.url.contains('?') || ask.has_body();
+        let request = PriceRequest {
+            listing: ask.listing.clone(),
+            method: ask.method.clone(),
+            path,
+            has_input,
+        };
         let offer = match peers.marketplace.price(request).await?.price {
             Some(Price::Priced(offer)) => offer,
             Some(Price::Free(_)) => return Ok(None),

@@ -239,3 +239,23 @@ async fn a_site_is_priced_by_path_and_its_rules_are_free() {
     m.farebox.admin.delete("/v1/marketplace/sites/blog.test").await.ok();
     at(Method::GET, "/about").answer().await.fails(404, "not_found");
 }
+
+#[tokio::test]
+async fn a_free_page_takes_no_query_and_shows_the_upstream_no_unspent_token() {
+    let shop = Shop::open().await;
+    assert_eq!(shop.at(Method::GET, "/robots.txt?q=paid").answer().await.status, 402);
+    shop.m.edit(json!({"freePaths": ["/about"]})).await.ok();
+    let head = shop
+        .at(Method::HEAD, "/about")
+        .header("crawler-payment", shop.token("1").await)
+        .header("signature", "a=:AA==:");
+    assert_eq!(head.answer().await.status, 200);
+    assert!(
+        ["crawler-payment", "signature"].iter().all(|name| !shop
+            .m
+            .upstream
+            .last()
+            .headers
+            .contains_key(*name))
+    );
+}

@@ -32,6 +32,8 @@ pub struct State {
     pub intents: Vec<Value>,
     pub calls: Vec<(String, Form)>,
     pub fault: Option<(&'static str, Fault)>,
+    /// Every POST fails validation, which comes before its key is looked up.
+    pub outdated: bool,
     keys: BTreeMap<String, (Form, Reply)>,
     used_tokens: Vec<String>,
 }
@@ -131,6 +133,9 @@ impl State {
 
     fn answer(&mut self, path: &str, key: Option<String>, form: Form) -> (Reply, Option<Fault>) {
         self.calls.push((path.to_owned(), form.clone()));
+        if self.outdated && key.is_some() && self.fault.is_none() {
+            return (invalid("parameter_unknown"), None);
+        }
         if let Some((first, reply)) = key.as_ref().and_then(|key| self.keys.get(key)) {
             return (
                 if *first == form { reply.clone() } else { error(400, "idempotency_error", "") },

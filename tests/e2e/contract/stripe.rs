@@ -141,3 +141,12 @@ async fn a_price_that_a_card_cannot_pay_and_automatic_capture_are_refused() {
             .contains("not set up")
     );
 }
+
+#[tokio::test]
+async fn a_repeat_that_stripe_cannot_read_does_not_disprove_the_first_charge() {
+    let shop = Shop::open().await;
+    shop.stripe.state.lock().fault = Some(("intents", Fault::LoseReply));
+    shop.stripe.state.lock().outdated = true;
+    assert_eq!(decided(&shop.charging(&shop.challenge().await, "spt_a")).await.status, 200);
+    shop.has_sold("0.50", 1).await;
+}

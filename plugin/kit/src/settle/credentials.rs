@@ -102,8 +102,8 @@ pub fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
 }
 
 /// Keeps a credential from the handler, which could spend it if it has not been.
-pub fn withhold(headers: &mut HeaderMap, dialect: Dialect, token_header: &str) {
-    if matches!(dialect, Dialect::CrawlerToken | Dialect::CrawlerSignature) {
+pub fn withhold(headers: &mut HeaderMap, token_header: &str) {
+    if PRICES.into_iter().chain([token_header]).any(|name| headers.contains_key(name)) {
         SIGNATURE.into_iter().chain([token_header]).for_each(|name| drop(headers.remove(name)));
     }
 }

@@ -195,6 +195,7 @@ impl Settle {
             Ok(described) => described,
             Err(error) => return error.into_response(),
         };
+        credentials::withhold(&mut purchase.head.headers, &self.token_header);
         if request.payment.is_none() {
             return match self.admit(caller, request).await {
                 Ok(Admission::Free) => {
@@ -203,7 +204,7 @@ impl Settle {
                 other => headers::turned_away(other),
             };
         }
-        credentials::withhold(&mut purchase.head.headers, request.dialect(), &self.token_header);
+
         // In a task of its own, so that hanging up neither strands a payment nor makes the
         // handler's work free.
         let (buyer, answer) = oneshot::channel();

@@ -217,8 +217,9 @@ impl StripeBackend {
                     .conclude(claim, self.retrieve(id_of(&first).unwrap_or_default()).await)
                     .await;
             }
-            Said::No(_) => return declined(),
-            Said::NotSent | Said::Unclear => {}
+            Said::No(error) if error["type"] == "card_error" => return declined(),
+            // Stripe checks a request before it looks its key up, so this may not be the first answer.
+            Said::No(_) | Said::NotSent | Said::Unclear => {}
         }
         let query = format!("metadata['settlement']:'{}'", claim.id);
         let Said::Done(found) =
