@@ -75,6 +75,14 @@ pub const APPS: &[Row] = &[
         app: &farebox_marketplace::MarketplaceApp,
     },
     Row {
+        name: "metering",
+        prefixes: &["/v1/metering", "/credits", "/rpc", "/ai"],
+        stage: Stage::Stable,
+        price: Price::Listed,
+        peers: &["marketplace", "x402"],
+        app: &farebox_metering::MeteringApp,
+    },
+    Row {
         name: "tools",
         prefixes: &["/v1/mcp"],
         stage: Stage::Stable,

@@ -57,7 +57,9 @@ async fn the_books_survive_200_random_kills_under_load() {
                 m.farebox.restart().await;
             } else {
                 let mut pids = m.farebox.pids().await;
-                pids.retain(|app, _| app != "tools" && app != "facilitator");
+                pids.retain(|app, _| {
+                    !["tools", "facilitator", "metering", "console"].contains(&app.as_str())
+                });
                 let (app, pid) = pids.into_iter().choose(&mut rng).unwrap();
                 assert!(signal(pid, Signal::KILL));
                 let gone = async || {

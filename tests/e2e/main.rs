@@ -17,6 +17,7 @@ mod harness;
 mod idempotency;
 mod listings;
 mod mcp;
+mod metering;
 mod once;
 mod openapi;
 mod operations;

@@ -1,7 +1,8 @@
-//! Orgs, their API keys and the SuperAdmin. It calls no other app.
+//! Orgs, their API keys, the SuperAdmin, and sign-in for wallets. It calls no other app.
 
 mod admin;
 mod api;
+mod sign_in;
 mod sql;
 mod store;
 
@@ -11,7 +12,7 @@ use async_trait::async_trait;
 use farebox_kit::{
     App, Clock, Context, Provides, StartError, Started,
     db::Schema,
-    operation::{self, Spec},
+    operation::{self, Operation, Spec},
 };
 use farebox_plane::{FindOrgReply, FindOrgRequest, Iam, ResolveReply, ResolveRequest, Unavailable};
 
@@ -23,12 +24,17 @@ pub struct IamApp;
 struct Directory {
     store: Box<dyn Store>,
     clock: Clock,
+    tokens: sign_in::Tokens,
+}
+
+fn operations() -> Vec<Operation<Directory>> {
+    api::operations().into_iter().chain(sign_in::operations()).collect()
 }
 
 #[async_trait]
 impl App for IamApp {
     fn operations(&self) -> Vec<Spec> {
-        operation::specs(api::operations())
+        operation::specs(operations())
     }
 
     fn schema(&self) -> Option<Schema> {
@@ -39,7 +45,8 @@ impl App for IamApp {
         let db = context.open(sql::SCHEMA).await?;
         db.retire(context, sql::RETIRE);
         let store = Box::new(sql::Sql(db, Default::default()));
-        let directory = Arc::new(Directory { store, clock: context.clock.clone() });
+        let tokens = sign_in::Tokens::new(&store.token_seed(rand::random()).await?, context);
+        let directory = Arc::new(Directory { store, clock: context.clock.clone(), tokens });
         admin::install_key(
             &directory,
             &context.data_dir.join("admin.key"),
@@ -47,7 +54,7 @@ impl App for IamApp {
         )
         .await?;
         Ok(Started::new(
-            operation::routes(&directory, api::operations()),
+            operation::routes(&directory, operations()),
             Some(Provides::Iam(directory)),
         ))
     }
@@ -56,7 +63,13 @@ impl App for IamApp {
 #[async_trait]
 impl Iam for Directory {
     async fn resolve(&self, request: ResolveRequest) -> Result<ResolveReply, Unavailable> {
-        Ok(ResolveReply { principal: self.store.principal(hash(&request.api_key)).await? })
+        Ok(match self.tokens.wallet_of(&request.api_key) {
+            Some(wallet) => ResolveReply { principal: None, wallet: Some(wallet) },
+            None => ResolveReply {
+                principal: self.store.principal(hash(&request.api_key)).await?,
+                wallet: None,
+            },
+        })
     }
 
     async fn find_org(&self, request: FindOrgRequest) -> Result<FindOrgReply, Unavailable> {

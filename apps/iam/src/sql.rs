@@ -8,10 +8,15 @@ use farebox_kit::{
     params,
 };
 
-use crate::store::{Key, Org, Store};
+use crate::store::{Key, Nonce, Org, Store};
 
-pub const SCHEMA: Schema =
-    Schema { app: "iam", migrations: &[include_str!("../migrations/0001_orgs.sql")] };
+pub const SCHEMA: Schema = Schema {
+    app: "iam",
+    migrations: &[
+        include_str!("../migrations/0001_orgs.sql"),
+        include_str!("../migrations/0002_sign_ins.sql"),
+    ],
+};
 
 /// The admin's revoked keys stay, or an `admin.key` that still holds one would bring it back.
 pub const RETIRE: &str =
@@ -56,7 +61,7 @@ fn principal(db: Conn<'_>, sha256: &[u8; 32]) -> SqlResult<Option<Principal>> {
             org: row.get(0)?,
             key_id: row.get(1)?,
             super_admin: row.get(2)?,
-            inspecting: None,
+            ..Principal::default()
         })
     })
 }
@@ -103,6 +108,38 @@ impl Store for Sql {
     async fn keys(&self, org: String, page: Page) -> Result<Vec<(i64, Key)>, StoreError> {
         let sql = "SELECT * FROM keys WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
         self.0.page(sql, page, Some(org), key).await
+    }
+
+    async fn token_seed(&self, fresh: [u8; 32]) -> Result<[u8; 32], StoreError> {
+        let choose = move |db: Conn<'_>| {
+            db.run("INSERT INTO token_key VALUES (1, ?) ON CONFLICT DO NOTHING", params![&fresh])?;
+            Ok(db.one("SELECT seed FROM token_key", [], |row| row.get(0))?.unwrap_or(fresh))
+        };
+        self.0.write(choose).await
+    }
+
+    async fn spend_nonce(
+        &self,
+        nonce: [u8; 32],
+        now_ms: i64,
+        expires_ms: i64,
+        max_kept: u32,
+    ) -> Result<Nonce, StoreError> {
+        let spend = move |db: Conn<'_>| {
+            db.run("DELETE FROM sign_ins WHERE expires_ms < ?", params![now_ms])?;
+            let full = "SELECT 1 WHERE (SELECT max(seq) FROM sign_ins) - (SELECT min(seq) FROM sign_ins) >= ?";
+            if db.one(full, params![max_kept], |_| Ok(()))?.is_some() {
+                return Ok(Nonce::TooMany);
+            }
+            let sql = "INSERT INTO sign_ins (nonce, expires_ms) SELECT ?1, ?2
+                WHERE NOT EXISTS (SELECT 1 FROM sign_ins WHERE nonce = ?1)";
+            Ok(if db.run(sql, params![&nonce, expires_ms])? == 1 {
+                Nonce::Fresh
+            } else {
+                Nonce::Used
+            })
+        };
+        self.0.write_hot(spend).await
     }
 
     async fn principal(&self, sha256: [u8; 32]) -> Result<Option<Principal>, StoreError> {

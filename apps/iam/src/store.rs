@@ -50,6 +50,12 @@ pub fn hash(api_key: &str) -> [u8; 32] {
     Sha256::digest(api_key).into()
 }
 
+pub enum Nonce {
+    Fresh,
+    Used,
+    TooMany,
+}
+
 #[async_trait]
 pub trait Store: Send + Sync {
     /// False if it is the admin's, and another replica has just added that.
@@ -66,6 +72,16 @@ pub trait Store: Send + Sync {
         now_ms: i64,
     ) -> Result<Option<Key>, StoreError>;
     async fn keys(&self, org: String, page: Page) -> Result<Vec<(i64, Key)>, StoreError>;
+    /// The seed of the key for wallets' tokens, which becomes `fresh` if there is none yet.
+    async fn token_seed(&self, fresh: [u8; 32]) -> Result<[u8; 32], StoreError>;
+    /// Remembers a sign-in's nonce until `expires_ms`, among at most `max_kept`.
+    async fn spend_nonce(
+        &self,
+        nonce: [u8; 32],
+        now_ms: i64,
+        expires_ms: i64,
+        max_kept: u32,
+    ) -> Result<Nonce, StoreError>;
     /// The holder of an unrevoked key.
     async fn principal(&self, sha256: [u8; 32]) -> Result<Option<Principal>, StoreError>;
 }

@@ -27,11 +27,13 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
     const ALL: &str = "/v1/marketplace/listings";
     const ONE: &str = "/v1/marketplace/listings/{id}";
     const FULL: &str = "The org has 20,000 listings.";
+    const METERED: &str = "Only the SuperAdmin manages a listing of this kind.";
     const RACED: &str = "Other edits keep winning the race. Try again.";
     let listings = [
         Operation::new(Method::POST, ALL, create)
             .command("marketplace listings create", "Put a price on an API or a tool")
-            .fails(409, FULL),
+            .fails(403, METERED)
+            .fails(409, "The org has 20,000 listings, or the name is taken."),
         Operation::new(Method::POST, "/v1/marketplace/imports", tools::import)
             .command(
                 "marketplace imports create",
@@ -46,9 +48,11 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
             .command("marketplace listings get", "Show one of your listings"),
         Operation::new(Method::PATCH, ONE, update)
             .command("marketplace listings update", "Reprice or edit a listing")
+            .fails(403, METERED)
             .fails(409, RACED),
         Operation::new(Method::DELETE, ONE, delete)
             .command("marketplace listings delete", "Stop selling a listing")
+            .fails(403, METERED)
             .fails(409, RACED),
     ];
     listings.into_iter().chain(crate::sites::operations()).collect()
@@ -88,7 +92,7 @@ impl Catalogue {
                 Added::NameTaken => {}
             }
         }
-        Err(ApiError::conflict("name: another tool has it"))
+        Err(ApiError::conflict("name: another listing of this kind has it"))
     }
 
     async fn owned(&self, caller: &Principal, id: &str) -> Result<Listing, ApiError> {
@@ -141,6 +145,7 @@ impl Catalogue {
     ) -> Result<View, ApiError> {
         for _ in 0..MAX_EDIT_RACES {
             let mut listing = self.owned(caller, id).await?;
+            check_manager(caller, &listing.terms)?;
             change(&mut listing)?;
             if !listing.deleted {
                 self.check_wallet(&listing.org, &listing.terms).await?;
@@ -155,12 +160,23 @@ impl Catalogue {
     }
 }
 
+fn check_manager(caller: &Principal, terms: &Terms) -> Result<(), ApiError> {
+    match terms.metered.is_none() || caller.super_admin {
+        true => Ok(()),
+        false => Err(ApiError::forbidden(format!(
+            "only the SuperAdmin manages a listing of kind `{}`",
+            terms.kind.as_str()
+        ))),
+    }
+}
+
 async fn create(
     app: Arc<Catalogue>,
     caller: Principal,
     input: ListingInput,
 ) -> Result<View, ApiError> {
     let (org, mut terms) = (caller.scope(), input.into_terms()?);
+    check_manager(&caller, &terms)?;
     app.check_wallet(org, &terms).await?;
     app.read_missing_schema(&mut terms).await?;
     app.publish(org, terms).await

@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 
 use crate::{
     listing::{Flow, Kind, SecretHeader, Terms, Tool},
+    metered::{self, LimitField, Meter, Metered},
     paths,
 };
 
@@ -40,13 +41,13 @@ enum Protocol {
 pub struct ListingInput {
     /// A label of up to 128 bytes.
     name: String,
-    /// US dollars for each request; 0 is free.
-    price: Usd,
+    /// US dollars for each request, or for a bundle; 0 is free. A node or a model has none.
+    price: Option<Usd>,
     /// The id of one of your wallets.
     wallet: String,
     /// The URL that Farebox forwards to. Leave it out for routes behind your own `Enforce`.
     upstream: Option<String>,
-    /// What it sells: `route` (the default) or `tool`.
+    /// What it sells: `route` (the default), `tool`, or for the operator `bundle`, `rpc` or `model`.
     kind: Option<Kind>,
     /// Shown to buyers; up to 500 bytes, or 8,192 for a tool.
     description: Option<String>,
@@ -75,6 +76,21 @@ pub struct ListingInput {
     /// The JSON Schema of a tool's arguments. By default it is read from the MCP server.
     #[schema(value_type = Option<Object>)]
     input_schema: Option<Value>,
+    /// How many credits a bundle holds.
+    credits: Option<u32>,
+    /// The credits that each of a node's methods costs. `*` stands for any other; by default it is 1.
+    #[schema(value_type = Option<BTreeMap<String, u32>>)]
+    weights: Option<BTreeMap<String, Value>>,
+    /// US dollars for a million of a model's input tokens.
+    input_per_million: Option<Usd>,
+    /// US dollars for a million of its output tokens.
+    output_per_million: Option<Usd>,
+    /// A model's name on its upstream; `name` by default.
+    upstream_model: Option<String>,
+    /// The most output tokens for one call; 4,096 by default.
+    max_output_tokens: Option<u32>,
+    /// How the upstream is told that: `max_tokens` (the default) or `max_completion_tokens`.
+    limit_field: Option<LimitField>,
 }
 
 /// A field that is left out stays as it is. An empty one is cleared.
@@ -115,6 +131,21 @@ pub struct ListingEdit {
     /// A new JSON Schema for a tool's arguments.
     #[schema(value_type = Option<Object>)]
     pub input_schema: Option<Value>,
+    /// How many credits a bundle holds.
+    pub credits: Option<u32>,
+    /// The credits that each of a node's methods costs. `*` stands for any other; by default it is 1.
+    #[schema(value_type = Option<BTreeMap<String, u32>>)]
+    pub weights: Option<BTreeMap<String, Value>>,
+    /// US dollars for a million of a model's input tokens.
+    pub input_per_million: Option<Usd>,
+    /// US dollars for a million of its output tokens.
+    pub output_per_million: Option<Usd>,
+    /// A model's name on its upstream; `name` by default.
+    pub upstream_model: Option<String>,
+    /// The most output tokens for one call; 4,096 by default.
+    pub max_output_tokens: Option<u32>,
+    /// How the upstream is told that: `max_tokens` (the default) or `max_completion_tokens`.
+    pub limit_field: Option<LimitField>,
 }
 
 impl ListingInput {
@@ -136,10 +167,15 @@ impl ListingInput {
         } else if self.protocol.is_some() || self.upstream_tool.is_some() {
             return Err(only_for_tools("protocol, upstreamTool"));
         }
+        if !matches!(terms.kind, Kind::Route | Kind::Tool) {
+            terms.metered = Some(Metered::new(terms.kind, &self.name)?);
+        } else if self.price.is_none() {
+            return Err(ApiError::invalid("missing field `price`"));
+        }
         let edit = ListingEdit {
             id: String::new(),
             name: Some(self.name),
-            price: Some(self.price),
+            price: self.price,
             wallet: Some(self.wallet),
             upstream: self.upstream,
             description: self.description,
@@ -153,6 +189,13 @@ impl ListingInput {
             path_prices: self.path_prices,
             free_paths: self.free_paths,
             signed_quotes: self.signed_quotes,
+            credits: self.credits,
+            weights: self.weights,
+            input_per_million: self.input_per_million,
+            output_per_million: self.output_per_million,
+            upstream_model: self.upstream_model,
+            max_output_tokens: self.max_output_tokens,
+            limit_field: self.limit_field,
         };
         edit.apply(&mut terms)?;
         Ok(terms)
@@ -194,6 +237,16 @@ impl ListingEdit {
         if terms.service_url.is_some() && terms.upstream.is_some() {
             return Err(ApiError::invalid("serviceUrl: is for a listing with no upstream"));
         }
+        let meter = Meter {
+            credits: self.credits,
+            weights: self.weights.map(metered::weights).transpose()?,
+            input_per_million: self.input_per_million,
+            output_per_million: self.output_per_million,
+            upstream_model: self.upstream_model,
+            max_output_tokens: self.max_output_tokens,
+            limit_field: self.limit_field,
+        };
+        metered::apply(meter, terms)?;
         let Some(tool) = &mut terms.tool else {
             return self.input_schema.map_or(Ok(()), |_| Err(only_for_tools("inputSchema")));
         };

@@ -4,6 +4,7 @@
 mod api;
 mod edit;
 mod listing;
+mod metered;
 mod paths;
 mod sites;
 mod sql;
@@ -20,12 +21,15 @@ use farebox_kit::{
     operation::{self, Spec},
 };
 use farebox_plane::{
-    FindSiteReply, FindSiteRequest, FindToolReply, FindToolRequest, FindUpstreamReply,
-    FindUpstreamRequest, Marketplace, PriceReply, PriceRequest, SearchReply, SearchRequest,
-    Unavailable,
+    FindMeteredReply, FindMeteredRequest, FindSiteReply, FindSiteRequest, FindToolReply,
+    FindToolRequest, FindUpstreamReply, FindUpstreamRequest, Marketplace, PriceReply, PriceRequest,
+    SearchReply, SearchRequest, Unavailable,
 };
 
 use self::store::Store;
+
+/// How many bundles, nodes and models the price list shows.
+const MAX_METERED: u32 = 1000;
 
 /// The `marketplace` app.
 pub struct MarketplaceApp;
@@ -64,9 +68,26 @@ impl App for MarketplaceApp {
 #[async_trait]
 impl Marketplace for Catalogue {
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
-        let listing =
-            self.store.for_sale(&request.listing).await?.filter(|listing| !listing.deleted);
-        Ok(PriceReply { price: listing.map(|listing| listing.price(&request)) })
+        let listing = self.store.for_sale(&request.listing).await?;
+        Ok(PriceReply { price: listing.and_then(|listing| listing.price(&request)) })
+    }
+
+    async fn find_metered(
+        &self,
+        request: FindMeteredRequest,
+    ) -> Result<FindMeteredReply, Unavailable> {
+        let found = match &request.key {
+            Some(key) => self.store.tool(key).await?.into_iter().collect(),
+            None => self.store.metered(MAX_METERED).await?,
+        };
+        let wanted = found.iter().filter(|listing| {
+            !listing.deleted && (request.key.is_some() || !listing.terms.private)
+        });
+        Ok(FindMeteredReply {
+            listings: wanted
+                .filter_map(|listing| listing.metered(&self.context.public_url))
+                .collect(),
+        })
     }
 
     async fn find_upstream(
@@ -74,8 +95,8 @@ impl Marketplace for Catalogue {
         request: FindUpstreamRequest,
     ) -> Result<FindUpstreamReply, Unavailable> {
         let listing = self.store.for_sale(&request.listing).await?;
-        // A tool is reached only over MCP, where its arguments are checked.
-        let route = listing.filter(|listing| listing.terms.tool.is_none());
+        // A tool is reached only over MCP, and a node or a model only where it is metered.
+        let route = listing.filter(|listing| listing.terms.kind == listing::Kind::Route);
         Ok(FindUpstreamReply { upstream: route.and_then(|listing| listing.terms.upstream()) })
     }
 
@@ -84,7 +105,9 @@ impl Marketplace for Catalogue {
     }
 
     async fn find_tool(&self, request: FindToolRequest) -> Result<FindToolReply, Unavailable> {
-        let Some(listing) = self.store.tool(&request.name).await? else {
+        let Some(listing) =
+            self.store.tool(&request.name).await?.filter(|listing| listing.terms.tool.is_some())
+        else {
             return Ok(FindToolReply::default());
         };
         Ok(FindToolReply {

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use farebox_plane::{
     Empty, Entry, MCP_PATH, Offer, PriceRequest, Upstream, listing_path, price_reply::Price,
 };
-use farebox_wire::{CRAWLER, Usd};
+use farebox_wire::{CRAWLER, STRIPE, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::paths;
+use crate::{metered::Metered, paths};
 
 #[derive(Clone)]
 pub struct Listing {
@@ -48,6 +48,8 @@ pub struct Terms {
     pub free_paths: Vec<String>,
     #[serde(default)]
     pub signed_quotes: bool,
+    #[serde(default)]
+    pub metered: Option<Metered>,
 }
 
 /// The terms that only a tool has.
@@ -69,6 +71,9 @@ pub enum Kind {
     #[default]
     Route,
     Tool,
+    Bundle,
+    Rpc,
+    Model,
 }
 
 impl Kind {
@@ -76,6 +81,9 @@ impl Kind {
         match self {
             Self::Route => "route",
             Self::Tool => "tool",
+            Self::Bundle => "bundle",
+            Self::Rpc => "rpc",
+            Self::Model => "model",
         }
     }
 }
@@ -96,9 +104,23 @@ pub struct SecretHeader {
 }
 
 impl Listing {
+    /// None means unlisted. Only the metering app can price its listings, and a debt to one that
+    /// has been deleted can still be paid.
+    pub fn price(&self, request: &PriceRequest) -> Option<Price> {
+        match (request.billed_micros.map(Usd::from_micros), &self.terms.metered) {
+            (None, None) if !self.deleted => Some(self.listed_price(request)),
+            (Some(amount), Some(_)) => {
+                let mut offer = self.offer(amount);
+                offer.rails.retain(|rail| rail != STRIPE || amount.card_cents().is_some());
+                Some(Price::Priced(offer))
+            }
+            _ => None,
+        }
+    }
+
     /// Methods match in any case, since many servers read `post` as `POST`. `HEAD` costs what
     /// `GET` does, since it runs the same handler.
-    pub fn price(&self, request: &PriceRequest) -> Price {
+    fn listed_price(&self, request: &PriceRequest) -> Price {
         let (method, path) = (
             request.method.to_ascii_uppercase(),
             request.path.as_deref().map(|path| self.below(path)),
@@ -148,6 +170,14 @@ impl Listing {
 
     /// Where buyers reach it.
     pub fn url(&self, public_url: &str) -> String {
+        if let Some(Metered { name, .. }) = &self.terms.metered {
+            let below = match self.terms.kind {
+                Kind::Rpc => "rpc",
+                Kind::Model => "ai",
+                _ => "credits/purchase",
+            };
+            return format!("{public_url}/{below}/{name}");
+        }
         match (&self.terms.tool, &self.terms.service_url) {
             (Some(_), _) => [public_url, MCP_PATH].concat(),
             (None, Some(own)) => own.clone(),
@@ -158,7 +188,10 @@ impl Listing {
     /// What a search looks in. A listing that is hidden, or has no known URL, has nothing.
     pub fn words(&self) -> Option<String> {
         let Terms { name, description, private, upstream, service_url, .. } = &self.terms;
-        let public = !self.deleted && !private && (upstream.is_some() || service_url.is_some());
+        let public = !self.deleted
+            && !private
+            && self.terms.metered.is_none()
+            && (upstream.is_some() || service_url.is_some());
         public.then(|| format!("{name}\n{}", description.as_deref().unwrap_or("")).to_lowercase())
     }
 
@@ -181,6 +214,13 @@ impl Listing {
 }
 
 impl Terms {
+    /// The name that no other live listing may have, if its kind has one.
+    pub fn unique_name(&self) -> Option<String> {
+        let metered =
+            self.metered.as_ref().map(|metered| format!("{}:{}", self.kind.as_str(), metered.name));
+        self.tool.as_ref().map(|tool| tool.name.clone()).or(metered)
+    }
+
     pub fn upstream(&self) -> Option<Upstream> {
         let secret = self.secret_header.clone();
         Some(Upstream {
@@ -213,7 +253,7 @@ mod tests {
         };
         for (path, priced) in [("/api/premium/a", true), ("/premium/a", true), ("/api/a", false)] {
             let request = PriceRequest { path: Some(path.into()), ..PriceRequest::default() };
-            assert_eq!(matches!(listing.price(&request), Price::Priced(_)), priced, "{path}");
+            assert_eq!(matches!(listing.price(&request), Some(Price::Priced(_))), priced, "{path}");
         }
     }
 }

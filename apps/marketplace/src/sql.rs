@@ -22,6 +22,7 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[
         include_str!("../migrations/0001_listings.sql"),
         include_str!("../migrations/0002_sites.sql"),
+        include_str!("../migrations/0003_metered.sql"),
     ],
 };
 
@@ -55,9 +56,9 @@ fn site(row: Row<'_>) -> SqlResult<Site> {
 }
 
 fn add(db: Conn<'_>, new: &Listing, max_per_org: u32) -> SqlResult<Added> {
-    let tool = new.terms.tool.as_ref().map(|tool| &tool.name);
+    let tool = new.terms.unique_name();
     let taken = "SELECT 1 FROM listings WHERE tool = ? AND (org != ? OR NOT deleted) LIMIT 1";
-    if db.one(taken, params![tool, &new.org], |_| Ok(()))?.is_some() {
+    if db.one(taken, params![tool.as_ref(), &new.org], |_| Ok(()))?.is_some() {
         return Ok(Added::NameTaken);
     }
     let sql = "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, secret, kind, tool, words)
@@ -118,6 +119,11 @@ impl Store for Sql {
         let sql =
             "SELECT * FROM listings WHERE org = ? AND NOT deleted AND kind = 'tool' ORDER BY seq";
         self.0.scan(move |db| db.all(sql, params![&org], listing)).await
+    }
+
+    async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError> {
+        let sql = "SELECT * FROM listings INDEXED BY metered WHERE kind != 'route' AND kind != 'tool' AND NOT deleted ORDER BY seq LIMIT ?";
+        self.0.scan(move |db| db.all(sql, params![limit], listing)).await
     }
 
     async fn search(&self, request: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError> {

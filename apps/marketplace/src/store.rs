@@ -26,10 +26,12 @@ pub trait Store: Send + Sync {
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError>;
     /// Like [`Store::get`], for each request to a listing. It leaves out a tool's schema.
     async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError>;
-    /// The newest listing with this tool name, deleted or not.
+    /// The newest listing with this unique name, deleted or not.
     async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError>;
     /// An org's live tools.
     async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError>;
+    /// The oldest live bundles, nodes and models.
+    async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError>;
     /// A page of the public listings that match, and how many do. The words are in lower case.
     async fn search(&self, search: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError>;
     /// The listing that has a host name.

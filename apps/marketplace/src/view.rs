@@ -8,7 +8,10 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::listing::{Flow, Kind, Listing};
+use crate::{
+    listing::{Flow, Kind, Listing},
+    metered::LimitField,
+};
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -28,7 +31,7 @@ pub struct View {
     price: Usd,
     /// Where buyers reach it.
     url: String,
-    /// `route` or `tool`.
+    /// `route`, `tool`, `bundle`, `rpc` or `model`.
     #[schema(value_type = String)]
     kind: Kind,
     /// The name that buyers call a tool by.
@@ -57,6 +60,20 @@ pub struct View {
     path_prices: BTreeMap<String, Usd>,
     free_paths: Vec<String>,
     signed_quotes: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    credits: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weights: Option<BTreeMap<String, u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input_per_million: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_per_million: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upstream_model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_output_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit_field: Option<LimitField>,
     created_at: String,
     updated_at: String,
 }
@@ -64,6 +81,7 @@ pub struct View {
 impl View {
     pub fn of(listing: Listing, public_url: &str) -> Self {
         let (url, terms) = (listing.url(public_url), listing.terms);
+        let meter = terms.metered.unwrap_or_default().meter;
         Self {
             id: listing.id,
             name: terms.name,
@@ -84,6 +102,13 @@ impl View {
             path_prices: terms.path_prices,
             free_paths: terms.free_paths,
             signed_quotes: terms.signed_quotes,
+            credits: meter.credits,
+            weights: meter.weights,
+            input_per_million: meter.input_per_million,
+            output_per_million: meter.output_per_million,
+            upstream_model: meter.upstream_model,
+            max_output_tokens: meter.max_output_tokens,
+            limit_field: meter.limit_field,
             created_at: rfc3339(listing.created_ms),
             updated_at: rfc3339(listing.updated_ms),
         }

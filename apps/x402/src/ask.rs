@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use farebox_kit::{ApiError, Context, Principal, identity};
 use farebox_plane::{
     ResolveRequest, listing_path,
-    rail::{Caller, Dialect, Http, SettleRequest, Stage},
+    rail::{Bill, Caller, Dialect, Http, SettleRequest, Stage},
 };
 use farebox_wire::{SettlementId, payment_auth, x402::Malformed};
 use sha2::{Digest, Sha256};
@@ -37,6 +37,7 @@ pub struct Ask {
     body_digest: Vec<u8>,
     pub dialect: Dialect,
     pub http: Option<Http>,
+    pub bill: Option<Bill>,
     pub server: Server,
     pub stage: Stage,
     /// When the request arrived, on the steady clock.
@@ -68,7 +69,11 @@ impl Ask {
             Caller::Known(principal) => Some(principal),
             Caller::Key(api_key) => {
                 let resolved = context.peers.iam.resolve(ResolveRequest { api_key }).await?;
-                Some(resolved.principal.ok_or_else(identity::bad_key)?)
+                // A signed-in wallet has no org, and pays as anyone does.
+                match resolved.wallet {
+                    Some(_) => None,
+                    None => Some(resolved.principal.ok_or_else(identity::bad_key)?),
+                }
             }
         };
         if request.method.is_empty() {
@@ -104,6 +109,7 @@ impl Ask {
             body_digest: request.body_digest,
             dialect,
             http: request.http,
+            bill: request.bill,
             server,
             stage,
             arrived_ms,
@@ -130,7 +136,7 @@ impl Ask {
     /// The request's fingerprint, as a quote holds it.
     pub fn route(&self) -> String {
         URL_SAFE_NO_PAD.encode(fingerprint(
-            &self.listing,
+            subject(&self.listing, self.bill.as_ref()),
             &self.method,
             &self.url,
             &self.body_digest,
@@ -174,7 +180,7 @@ impl Presented {
         Ok(Self {
             proof: credential.proof().ok(),
             fingerprint: fingerprint(
-                &request.resource,
+                subject(&request.resource, request.bill.as_ref()),
                 &request.method,
                 &request.url,
                 &request.body_digest,
@@ -210,6 +216,11 @@ fn quoted_url(url: &str) -> Result<&str, Stop> {
             );
             Stop::refused(414, "url_too_long", &message)
         })
+}
+
+/// Which listing a bill is from changes as debts are paid, and the request is still the same.
+fn subject<'a>(listing: &'a str, bill: Option<&'a Bill>) -> &'a str {
+    bill.map_or(listing, |bill| &bill.account)
 }
 
 /// The origin is left out, so that a change of `public_url` strands nobody.

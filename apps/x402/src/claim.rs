@@ -52,6 +52,8 @@ pub struct Frozen {
     pub covered_by: Option<SettlementId>,
     /// A hash of the nonce of the signed quote that it spends.
     pub quote: Option<[u8; 32]>,
+    /// What the metering app records for it, which is then its delivery.
+    pub bill: Option<String>,
     pub created_ms: i64,
     /// When the credential stops being valid by itself.
     pub expires_ms: i64,

@@ -32,6 +32,8 @@ impl Flow {
             payment_response,
             headers,
             attempt: claim.progress.attempts,
+            record: claim.bill.clone(),
+            network: claim.network.clone(),
             timeout_ms: self.context.config.x402.handler_timeout_ms.0,
             keep_answer: ask.server.key.is_some(),
             collect: claim.progress.settled_ms.is_none() && ask.stage != Stage::Collect,
@@ -77,6 +79,9 @@ impl Flow {
         }
         let now = self.now();
         let event = match report.delivered {
+            _ if report.recorded && claim.bill.is_some() => {
+                Event::Record { key: claim.idempotency_key }
+            }
             true => Event::Deliver { attempt: report.attempt },
             false => self.failure(&claim, report.attempt),
         };
@@ -89,7 +94,7 @@ impl Flow {
         let keep = Change { keep, ..Change::default() };
         if claim.progress.after(event.clone(), now).is_some() {
             let claim = self.advance_with(claim, event, keep).await?;
-            measure::delivery(report.delivered);
+            measure::delivery(report.delivered || report.recorded);
             return Ok(Some(claim));
         }
         if claim.progress.delivery == Delivery::Delivered && answer.is_some() {
@@ -114,6 +119,6 @@ impl Flow {
     }
 
     fn failure(&self, claim: &Claim, attempt: u32) -> Event {
-        Event::Fail { attempt, voidable: self.can_void(claim) }
+        Event::Fail { attempt, voidable: self.can_void(claim) && claim.bill.is_none() }
     }
 }

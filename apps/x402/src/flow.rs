@@ -65,6 +65,9 @@ impl Flow {
         if let Some(outcome) = self.serve_from_earlier(ask, &mut claim).await? {
             return Ok(outcome);
         }
+        if claim.bill.is_some() {
+            Box::pin(self.check_bill(&claim)).await?;
+        }
         self.check_funds(ask, &claim, short).await?;
         // Only a signed transfer is proof enough of payment to serve on.
         if quote.serve_first && ask.dialect == Dialect::X402 && ask.stage == Stage::MayCollect {

@@ -6,6 +6,7 @@
 
 mod ask;
 pub mod backend;
+mod bills;
 pub mod claim;
 mod credit;
 mod deliver;

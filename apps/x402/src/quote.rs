@@ -24,7 +24,11 @@ pub struct Quote {
 impl Flow {
     /// The terms for a request, or none if its listing says that it is free.
     pub async fn quote(&self, ask: &Ask) -> Result<Option<Quote>, Stop> {
-        let peers = &self.context.peers;
+        let (peers, billed_micros) =
+            (&self.context.peers, ask.bill.as_ref().map(|bill| bill.amount_micros));
+        if billed_micros == Some(0) {
+            return Ok(None);
+        }
         let path = ask.http.as_ref().map(|http| http.path.clone());
         let has_input = ask.url.contains('?') || ask.has_body();
         let request = PriceRequest {
@@ -32,6 +36,7 @@ impl Flow {
             method: ask.method.clone(),
             path,
             has_input,
+            billed_micros,
         };
         let offer = match peers.marketplace.price(request).await?.price {
             Some(Price::Priced(offer)) => offer,

@@ -25,11 +25,13 @@ pub fn operations() -> Vec<Operation<Flow>> {
         Operation::new(Method::GET, "/v1/x402/settlements/{id}", get)
             .command("x402 settlements get", "Show a receipt that you paid or were paid")
             .alias("get_x402_settlement")
-            .for_agents(),
+            .for_agents()
+            .for_wallets(),
         Operation::new(Method::GET, "/v1/x402/settlements", list)
             .command("x402 settlements list", "List your receipts")
             .columns(&["id", "amount", "status", "listing", "settledAt"])
-            .for_agents(),
+            .for_agents()
+            .for_wallets(),
     ]
 }
 
@@ -124,7 +126,10 @@ async fn get(flow: Arc<Flow>, caller: Principal, input: ById) -> Result<Receipt,
     let missing = || ApiError::not_found("settlement");
     let claim =
         flow.store.get(input.id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
-    let party = claim.payer.as_ref() == Some(&caller.org) || claim.payee_org == caller.org;
+    let party = match &caller.wallet {
+        Some(wallet) => claim.signer == *wallet && claim.api_key_id.is_none(),
+        None => claim.payer.as_ref() == Some(&caller.org) || claim.payee_org == caller.org,
+    };
     if party && claim.progress.settled_ms.is_some() { Ok(claim.into()) } else { Err(missing()) }
 }
 
@@ -134,7 +139,10 @@ async fn list(
     query: ReceiptQuery,
 ) -> Result<ReceiptPage, ApiError> {
     let page = PageQuery { limit: query.limit, cursor: query.cursor }.page()?;
-    Ok(page
-        .finish(flow.store.settled(caller.org, query.role.unwrap_or_default(), page).await?)
-        .into())
+    let claims = match (caller.wallet, query.role.unwrap_or_default()) {
+        (Some(wallet), Role::Payer) => flow.store.signed(wallet, page).await?,
+        (Some(_), Role::Payee) => Vec::new(),
+        (None, role) => flow.store.settled(caller.org, role, page).await?,
+    };
+    Ok(page.finish(claims).into())
 }

@@ -99,6 +99,8 @@ impl Flow {
             {
                 self.advance(claim, Event::Lapse).await?
             }
+            // The metering app finishes a bill's record.
+            Standing::Redeemable | Standing::Exhausted if claim.bill.is_some() => return Ok(()),
             Standing::Redeemable if overdue => self.give_up(claim).await?,
             Standing::Exhausted => self.give_up(claim).await?,
             Standing::Delivered => self.collect_debt(claim).await?,
@@ -112,7 +114,7 @@ impl Flow {
     }
 
     /// Visits every open claim, even if some fail, and returns the last outage.
-    async fn for_each_open<F: Future<Output = Result<(), Stop>>>(
+    pub async fn for_each_open<F: Future<Output = Result<(), Stop>>>(
         &self,
         visit: impl Fn(Claim) -> F,
     ) -> Result<(), Unavailable> {

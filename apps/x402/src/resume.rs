@@ -164,7 +164,7 @@ impl Flow {
             .ok_or_else(|| Unavailable::new("x402", format!("{id} is missing")))?)
     }
 
-    async fn await_lease(&self, mut claim: Claim) -> Result<Claim, Stop> {
+    pub async fn await_lease(&self, mut claim: Claim) -> Result<Claim, Stop> {
         for pause_ms in PAUSES_MS {
             if self.standing(&claim) != Standing::InFlight {
                 break;
@@ -179,6 +179,7 @@ impl Flow {
     async fn resolve(&self, claim: Claim) -> Result<Claim, Stop> {
         match self.standing(&claim) {
             Standing::InDoubt => self.resolve_doubt(claim, true).await,
+            Standing::Exhausted if claim.bill.is_some() => Err(Stop::bill_paid(claim.id)),
             Standing::Exhausted => self.give_up(claim).await,
             Standing::Voiding => self.close(claim).await,
             _ => Ok(claim),

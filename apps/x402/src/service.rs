@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use farebox_kit::{Context, finish};
 use farebox_plane::{
     Rail, Unavailable,
-    rail::{Caller, CompleteReply, CompleteRequest, Outcome, Receipt, SettleRequest},
+    rail::{
+        Caller, CompleteReply, CompleteRequest, Outcome, PaidBillsReply, Receipt, SettleRequest,
+    },
     trace,
 };
 use tokio_util::sync::CancellationToken;
@@ -79,6 +81,10 @@ impl Rail for RailService {
         };
         Ok(trace::step("settle", finish::regardless(&self.flow.context.tasks, answer, orphaned))
             .await)
+    }
+
+    async fn paid_bills(&self) -> Result<PaidBillsReply, Unavailable> {
+        self.flow.paid_bills().await
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {

@@ -1,7 +1,10 @@
 //! The ways in which the flow ends without serving.
 
 use farebox_kit::{ApiError, db::StoreError};
-use farebox_plane::{Unavailable, rail::Refusal};
+use farebox_plane::{
+    Unavailable,
+    rail::{BILL_PAID, Refusal},
+};
 use farebox_wire::{
     SettlementId,
     transfer::Broken,
@@ -75,6 +78,11 @@ impl Stop {
             "this payment has been used; ask again without it for new terms",
         )
         .naming(id)
+    }
+
+    pub(crate) fn bill_paid(id: SettlementId) -> Self {
+        let message = "this has been paid already, and is being recorded; nothing more was charged";
+        Self::refused(409, BILL_PAID, message).naming(id).retry_after(1)
     }
 
     pub(crate) fn key_reused() -> Self {

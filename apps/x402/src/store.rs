@@ -10,7 +10,7 @@ use crate::{claim::Claim, state::Progress};
 /// Writes that happen together or not at all.
 #[derive(Default)]
 pub struct Change {
-    /// Loses if its id, its quote, or its turn at an idempotency key, is taken.
+    /// Loses if its id, its quote, its bill, or its turn at an idempotency key, is taken.
     pub insert: Option<Claim>,
     /// Loses unless the stored version is the one before it.
     pub update: Option<(SettlementId, Progress)>,
@@ -41,6 +41,9 @@ pub trait Store: Send + Sync {
     async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError>;
     /// The claim with the highest turn at this signer's idempotency key.
     async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError>;
+    /// The claim for a bill's record that is neither refused nor covered.
+    async fn bill_holder(&self, record: &str) -> Result<Option<Claim>, StoreError>;
+
     /// Up to `limit` of a signer's undelivered, open claims for one request, leaving out those
     /// whose lease runs past `steady_ms`.
     async fn stalled(
@@ -59,6 +62,9 @@ pub trait Store: Send + Sync {
         role: Role,
         page: Page,
     ) -> Result<Vec<(i64, Claim)>, StoreError>;
+    /// The claims whose money moved that an address signed, and that came with no API key.
+    async fn signed(&self, address: String, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
+
     /// Sums the unsettled claims on credit that are open, or were made after `since_ms`.
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError>;
     /// The claims that are in doubt, delivered and unsettled, or owed.

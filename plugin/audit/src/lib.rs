@@ -1,10 +1,12 @@
-//! The auditor: it checks the ledger's rows against each other, and against the rail's.
+//! The auditor: it checks the ledger's rows and the metering app's against each other, and against
+//! the rail's.
 //!
 //! It reads SQL and shares no code with the apps, so that it cannot share their mistakes. It never
 //! writes to a store, and is sound while the server runs.
 
 mod books;
 mod deliveries;
+mod meters;
 mod payments;
 
 use std::{collections::BTreeMap, path::Path};
@@ -15,7 +17,7 @@ use serde::Serialize;
 pub use self::deliveries::{Delivery, check_deliveries};
 
 /// The apps whose stores an audit reads.
-pub const STORES: [&str; 2] = ["ledger", "x402"];
+pub const STORES: [&str; 3] = ["ledger", "metering", "x402"];
 const MAX_EXAMPLES: usize = 20;
 
 /// What an audit found.
@@ -26,6 +28,9 @@ pub struct Report {
     /// How many payments stand at each ending: `refused`, `covered`, `delivered`, `redeemable`,
     /// `refunded`, `owed`, or `open` for one that is still on its way.
     pub payments: BTreeMap<&'static str, u64>,
+    /// How many purchases of credits, and how many calls to models.
+    pub grants: u64,
+    pub debts: u64,
     pub mismatches: u64,
     /// The first mismatches, in words.
     pub examples: Vec<String>,
@@ -53,8 +58,9 @@ impl Report {
 pub fn audit_folder(data_dir: &Path) -> Result<Report> {
     let open =
         |name| Connection::open_with_flags(data_dir.join(name), OpenFlags::SQLITE_OPEN_READ_ONLY);
-    let rail = data_dir.join("x402.db").exists().then(|| open("x402.db")).transpose()?;
-    audit(rail.as_ref(), &open("ledger.db")?)
+    let [rail, metering] = ["x402.db", "metering.db"]
+        .map(|name| data_dir.join(name).exists().then(|| open(name)).transpose());
+    audit_with(rail?.as_ref(), &open("ledger.db")?, metering?.as_ref())
 }
 
 /// Audits the ledger, and the rail if it has ever run.
@@ -62,11 +68,23 @@ pub fn audit_folder(data_dir: &Path) -> Result<Report> {
 /// The two stores cannot be read at one instant. States only move forward, so the ledger is checked
 /// against an earlier view of the rail for what it must have, and a later one for what it may.
 pub fn audit(rail: Option<&Connection>, ledger: &Connection) -> Result<Report> {
+    audit_with(rail, ledger, None)
+}
+
+fn audit_with(
+    rail: Option<&Connection>,
+    ledger: &Connection,
+    metering: Option<&Connection>,
+) -> Result<Report> {
     let mut report = Report::default();
     let earlier = rail.map(snapshot).transpose()?;
     let ledger = snapshot(ledger)?;
+    let metering = metering.map(snapshot).transpose()?;
     index_ids(&ledger, "transfers", &mut report)?;
     books::check(&ledger, &mut report)?;
+    if let Some(metering) = &metering {
+        meters::check_claims(earlier.as_deref(), metering, &mut report)?;
+    }
     if let Some(earlier) = earlier {
         index_ids(&earlier, "settlements", &mut Report::default())?;
         payments::check_claims(&earlier, &ledger, &mut report)?;
@@ -74,6 +92,9 @@ pub fn audit(rail: Option<&Connection>, ledger: &Connection) -> Result<Report> {
     let later = rail.map(snapshot).transpose()?;
     later.iter().try_for_each(|later| index_ids(later, "settlements", &mut report))?;
     payments::check_transfers(&ledger, later.as_deref(), &mut report)?;
+    if let Some(metering) = &metering {
+        meters::check_records(metering, later.as_deref(), &mut report)?;
+    }
     Ok(report)
 }
 

@@ -13,11 +13,9 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, Uri, header},
     response::{IntoResponse, Response},
 };
-use farebox_kit::{
-    ApiError, Config, Context, Principal, cors, identity, outbound::remove_hop_headers,
-};
+use farebox_kit::{ApiError, Config, Context, cors, identity, outbound::remove_hop_headers};
 use farebox_plane::{
-    FindOrgRequest, Iam, ResolveRequest,
+    FindOrgRequest, Iam, ResolveReply, ResolveRequest,
     trace::{self, Parent},
 };
 use tower::ServiceExt;
@@ -76,11 +74,17 @@ impl Edge {
             if self.is_trusted(peer) { Parent::of(request.headers()) } else { Parent::default() };
         let method = request.method().clone();
         let serve = async {
-            if let Some(principal) = self.principal(request.headers()).await? {
+            let ResolveReply { principal, wallet } = self.resolve(request.headers()).await?;
+            if principal.is_some() || wallet.is_some() {
                 remove_api_key(request.headers_mut());
+            }
+            if let Some(principal) = principal {
                 request.extensions_mut().insert(principal);
             }
             self.vouch_for(peer, request.headers_mut());
+            if let Some(wallet) = wallet.and_then(|wallet| wallet.try_into().ok()) {
+                request.headers_mut().insert(identity::WALLET, wallet);
+            }
             if let Some((host, origin)) = site {
                 request.headers_mut().extend([
                     (HeaderName::from_static("x-forwarded-host"), host),
@@ -97,10 +101,12 @@ impl Edge {
         Ok(response)
     }
 
-    async fn principal(&self, headers: &HeaderMap) -> Result<Option<Principal>, ApiError> {
-        let Some(api_key) = identity::api_key(headers)? else { return Ok(None) };
-        let resolved = self.iam.resolve(ResolveRequest { api_key: api_key.to_owned() }).await?;
-        let mut principal = resolved.principal.ok_or_else(identity::bad_key)?;
+    async fn resolve(&self, headers: &HeaderMap) -> Result<ResolveReply, ApiError> {
+        let Some(api_key) = identity::api_key(headers)? else { return Ok(ResolveReply::default()) };
+        let mut resolved = self.iam.resolve(ResolveRequest { api_key: api_key.to_owned() }).await?;
+        let Some(principal) = &mut resolved.principal else {
+            return if resolved.wallet.is_some() { Ok(resolved) } else { Err(identity::bad_key()) };
+        };
         if let Some(org) = headers.get(identity::ORG_ID).filter(|_| principal.super_admin) {
             let org = String::from_utf8_lossy(org.as_bytes()).into_owned();
             if !self.iam.find_org(FindOrgRequest { org: org.clone() }).await?.exists {
@@ -108,7 +114,7 @@ impl Edge {
             }
             principal.inspecting = Some(org);
         }
-        Ok(Some(principal))
+        Ok(resolved)
     }
 
     fn is_trusted(&self, hop: IpAddr) -> bool {

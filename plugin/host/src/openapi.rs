@@ -67,6 +67,9 @@ fn operation(spec: &Spec) -> Value {
     }
     let (security, who) = match spec.access {
         Access::Public => (json!([{}, {"apiKey": []}]), "Needs no API key."),
+        Access::Org if spec.for_wallets => {
+            (json!([{"apiKey": []}]), "Needs an API key, or a wallet's access token.")
+        }
         Access::Org => (json!([{"apiKey": []}]), "Needs an API key."),
         Access::SuperAdmin => (json!([{"apiKey": []}]), "Needs the SuperAdmin's API key."),
     };

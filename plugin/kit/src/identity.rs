@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderName, header};
 
-use crate::ApiError;
+use crate::{ApiError, Principal};
 
 /// A SuperAdmin names another org here to inspect it.
 pub const ORG_ID: HeaderName = HeaderName::from_static("x-org-id");
@@ -20,6 +20,8 @@ pub const CLIENT: HeaderName = HeaderName::from_static("x-farebox-client");
 pub const SECURE: HeaderName = HeaderName::from_static("x-farebox-secure");
 /// From the edge to the gateway: the origin of the site that the buyer asked for.
 pub const SITE: HeaderName = HeaderName::from_static("x-farebox-site");
+/// From the edge to an app: the address of the wallet that has signed in.
+pub const WALLET: HeaderName = HeaderName::from_static("x-farebox-wallet");
 /// `failed`, on an answer that did not count as a delivery.
 pub const DELIVERY: HeaderName = HeaderName::from_static("x-farebox-delivery");
 
@@ -43,9 +45,15 @@ pub fn client(headers: &HeaderMap, behind_edge: bool) -> String {
     client.unwrap_or_default().to_owned()
 }
 
+/// The signed-in wallet that the edge found, for an app inside the host.
+pub fn wallet(headers: &HeaderMap) -> Option<Principal> {
+    let wallet = headers.get(WALLET)?.to_str().ok()?.to_owned();
+    Some(Principal { wallet: Some(wallet), ..Principal::default() })
+}
+
 /// The answer to a key that resolves to nobody.
 pub fn bad_key() -> ApiError {
-    ApiError::unauthorized("the API key is unknown or revoked")
+    ApiError::unauthorized("the API key is unknown or revoked, or the access token has expired")
 }
 
 /// Removes the headers that `unwanted` picks. It sees `_` as `-`, as CGI-style servers do.

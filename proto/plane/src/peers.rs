@@ -3,6 +3,11 @@
 include!(concat!(env!("OUT_DIR"), "/farebox.rs"));
 
 impl Principal {
+    /// What credits and debts are kept under: the signed-in wallet, or else the key's own org.
+    pub fn account(&self) -> &str {
+        self.wallet.as_deref().unwrap_or(&self.org)
+    }
+
     /// The org whose data the caller manages. Payments and receipts use `org` instead.
     pub fn scope(&self) -> &str {
         self.inspecting.as_deref().unwrap_or(&self.org)

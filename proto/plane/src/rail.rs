@@ -15,6 +15,9 @@ include!(concat!(env!("OUT_DIR"), "/x402.rs"));
 /// The largest body that is kept for an idempotent retry.
 pub const MAX_ANSWER_BYTES: usize = 1024 * 1024;
 
+/// The reason for refusing a payment whose bill is in [`Rail::paid_bills`], or has left it.
+pub const BILL_PAID: &str = "bill_paid";
+
 impl Header {
     pub fn new(name: &str, value: impl Into<Vec<u8>>) -> Self {
         Self { name: name.to_owned(), value: value.into() }
@@ -49,6 +52,11 @@ pub trait Rail: Send + Sync {
     async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable>;
     /// Reports how a delivery ended. It is safe to repeat.
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable>;
+
+    /// Some of the bills that are paid, and that nobody is recording.
+    async fn paid_bills(&self) -> Result<PaidBillsReply, Unavailable> {
+        Err(Absent::error("x402"))
+    }
 }
 
 #[async_trait]
@@ -64,6 +72,7 @@ impl Rail for Absent {
 
 const SETTLE: &str = "/x402/settle";
 const COMPLETE: &str = "/x402/complete";
+const PAID_BILLS: &str = "/x402/paid_bills";
 const PRINCIPAL: &str = "farebox-principal-bin";
 
 #[async_trait]
@@ -94,6 +103,10 @@ impl Rail for Remote {
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
         self.call(COMPLETE, tonic::Request::new(report)).await
     }
+
+    async fn paid_bills(&self) -> Result<PaidBillsReply, Unavailable> {
+        self.call(PAID_BILLS, tonic::Request::new(PaidBillsRequest {})).await
+    }
 }
 
 /// Who can reach a socket that serves the rail.
@@ -111,12 +124,22 @@ pub fn rail_routes(rail: Arc<dyn Rail>, callers: Callers) -> Router {
         let (metadata, _, mut request) = request.into_parts();
         if callers == Callers::Outside {
             request.host_run.clear();
+            request.bill = None;
         }
         Ok(SettleReply { outcome: Some(rail.settle(caller(&metadata, callers), request).await?) })
     });
-    let complete =
-        unary(&rail, |rail, report| async move { rail.complete(report.into_inner()).await });
-    Router::new().route(SETTLE, settle).route(COMPLETE, complete)
+    let complete = unary(&rail, move |rail, report: tonic::Request<CompleteRequest>| async move {
+        let mut report = report.into_inner();
+        report.recorded &= callers == Callers::Apps;
+        rail.complete(report).await
+    });
+    let routes = Router::new().route(SETTLE, settle).route(COMPLETE, complete);
+    let paid_bills =
+        unary(
+            &rail,
+            |rail, _: tonic::Request<PaidBillsRequest>| async move { rail.paid_bills().await },
+        );
+    if callers == Callers::Apps { routes.route(PAID_BILLS, paid_bills) } else { routes }
 }
 
 /// An identity that is offered but cannot be believed becomes a bad key, so it never falls through.

@@ -5,72 +5,8 @@ use futures_util::future::join_all;
 
 use super::*;
 
-const DEVNET: &str = "solana:EtWTRABZaYq6iMfeYKouRu166VU2xqa1";
-
-struct Node {
-    process: Process,
-    api: Api,
-    /// The seed of the funded fee payer.
-    seed: [u8; 32],
-    keys: tempfile::TempDir,
-}
-
-impl Node {
-    async fn start() -> Self {
-        let (process, seed) =
-            (Process::start(&mut script("solana_node.py")).await.unwrap(), rand::random());
-        let node =
-            Self { api: Api::new(&process.url), process, seed, keys: tempfile::tempdir().unwrap() };
-        let key = Keypair::from_seed(seed).key();
-        node.api.node("testAirdrop", json!([key.to_string()])).await;
-        std::fs::write(node.keys.path().join("key"), json!([seed, key.0].concat()).to_string())
-            .unwrap();
-        node
-    }
-
-    fn own(&self, rpc: &str) -> String {
-        format!(
-            "[[networks]]\nid = 'solana-devnet'\nrpc = {rpc:?}\nkey_file = {:?}\n",
-            self.keys.path().join("key")
-        )
-    }
-
-    /// A market whose listing pays a Solana wallet with no token account, and whose buyer has 1 USDC.
-    async fn market(&self, config: &str) -> Market {
-        let m = Market::with(config).await;
-        let wallet =
-            m.seller.api.post("/v1/wallets", json!({"address": address(&m.seller)})).await.ok();
-        m.edit(json!({"wallet": wallet["id"]})).await.ok();
-        self.api.node("testFund", json!([address(&m.buyer), 100 * CENT])).await;
-        m
-    }
-
-    async fn buy(&self, m: &Market, url: &str) -> Value {
-        let mut client = script("x402_svm.js");
-        client
-            .env("URL", url)
-            .env("RPC", &self.process.url)
-            .env("PRIVATE_KEY", m.buyer.secret.to_string());
-        succeeds(&mut client).await.parse().unwrap()
-    }
-
-    async fn has_sold(&self, m: &Market, sales: u64) {
-        for (org, cents) in [(&m.buyer, 100 - sales), (&m.seller, sales)] {
-            assert_eq!(self.api.node("testTokens", json!([address(org)])).await, cents * CENT);
-        }
-    }
-
-    async fn transactions(&self) -> Value {
-        self.api.node("getSlot", json!([])).await
-    }
-}
-
-fn address(org: &Org) -> String {
-    Keypair::from_seed(org.secret.0).key().to_string()
-}
-
-async fn a_payment_that_cannot_be_sent() -> (Node, Relay, Market) {
-    let node = Node::start().await;
+async fn a_payment_that_cannot_be_sent() -> (SolanaNode, Relay, Market) {
+    let node = SolanaNode::start().await;
     let relay = Relay::to(&node.process.url).await;
     let m = node
         .market(&format!(
@@ -78,7 +14,7 @@ async fn a_payment_that_cannot_be_sent() -> (Node, Relay, Market) {
             node.own(&relay.url)
         ))
         .await;
-    node.api.node("testFund", json!([address(&m.seller), 0])).await;
+    node.api.node("testFund", json!([solana_address(&m.seller), 0])).await;
     relay.on("sendTransaction", Reaction::Say(502, String::new()));
     assert_eq!(node.buy(&m, &m.url).await["status"], 503);
     (node, relay, m)
@@ -86,7 +22,7 @@ async fn a_payment_that_cannot_be_sent() -> (Node, Relay, Market) {
 
 #[tokio::test]
 async fn x402_svm_pays_and_a_known_payees_account_is_created_once() {
-    let node = Node::start().await;
+    let node = SolanaNode::start().await;
     let m = node.market(&node.own(&node.process.url)).await;
     for result in join_all((0..3).map(|_| node.buy(&m, &m.url))).await {
         assert_eq!(
@@ -99,12 +35,12 @@ async fn x402_svm_pays_and_a_known_payees_account_is_created_once() {
     assert_eq!(node.transactions().await, 4);
     assert_eq!(
         m.seller.receipt(&m.upstream.settlements()[0]).await.ok()["from"],
-        address(&m.buyer)
+        solana_address(&m.buyer)
     );
 
-    node.api.node("testClose", json!([address(&m.seller)])).await;
+    node.api.node("testClose", json!([solana_address(&m.seller)])).await;
     assert!(text(&node.buy(&m, &m.url).await["body"]).contains("recipient_account_missing"));
-    node.api.node("testFund", json!([address(&m.buyer), CENT - 1])).await;
+    node.api.node("testFund", json!([solana_address(&m.buyer), CENT - 1])).await;
     assert!(text(&node.buy(&m, &m.url).await["body"]).contains("insufficient_funds"));
     assert_eq!((node.transactions().await, m.upstream.count()), (json!(4), 3));
 }
@@ -122,7 +58,7 @@ async fn a_transaction_stored_before_a_crash_is_sent_after_it_and_serves_the_buy
 
 #[tokio::test]
 async fn through_the_official_facilitator_a_lost_reply_is_found_on_chain_and_a_replay_is_spent() {
-    let node = Node::start().await;
+    let node = SolanaNode::start().await;
     let mut official = script("official_facilitator.js");
     official
         .env("NETWORK", DEVNET)
@@ -136,7 +72,7 @@ async fn through_the_official_facilitator_a_lost_reply_is_found_on_chain_and_a_r
             relay.url, node.process.url
         ))
         .await;
-    node.api.node("testFund", json!([address(&m.seller), 0])).await;
+    node.api.node("testFund", json!([solana_address(&m.seller), 0])).await;
     for (sales, reaction) in [(1, Reaction::Pass), (2, Reaction::Drop)] {
         relay.on("settle", reaction);
         let result = node.buy(&m, &m.url).await;

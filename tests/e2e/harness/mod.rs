@@ -9,6 +9,7 @@ mod postgres;
 mod programs;
 mod relay;
 mod server;
+mod solana;
 mod stores;
 mod upstream;
 
@@ -28,6 +29,7 @@ pub use self::{
     programs::*,
     relay::{Reaction, Relay},
     server::{Farebox, Mode, Process, next_port, signal},
+    solana::*,
     upstream::Upstream,
 };
 

@@ -98,6 +98,14 @@ impl Store for Link {
         self.local(self.world.store.key_holder(signer, key)).await
     }
 
+    async fn bill_holder(&self, record: &str) -> Result<Option<Claim>, StoreError> {
+        self.local(self.world.store.bill_holder(record)).await
+    }
+
+    async fn signed(&self, address: String, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
+        self.local(self.world.store.signed(address, page)).await
+    }
+
     async fn stalled(
         &self,
         signer: &str,
@@ -162,6 +170,10 @@ impl Marketplace for Link {
 
     async fn find_site(&self, _: FindSiteRequest) -> Result<FindSiteReply, Unavailable> {
         self.reply(FindSiteReply::default()).await
+    }
+
+    async fn find_metered(&self, _: FindMeteredRequest) -> Result<FindMeteredReply, Unavailable> {
+        self.reply(FindMeteredReply::default()).await
     }
 
     async fn find_tool(&self, _: FindToolRequest) -> Result<FindToolReply, Unavailable> {

@@ -37,6 +37,7 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[
         include_str!("../../migrations/0001_settlements.sql"),
         include_str!("../../migrations/0002_quotes.sql"),
+        include_str!("../../migrations/0003_bills.sql"),
     ],
 };
 
@@ -46,7 +47,13 @@ pub(crate) const RETIRE: &str = "DELETE FROM settlements WHERE seq IN (SELECT se
     WHERE (payment = 'refused' OR payment = 'covered') AND expires_ms < ?1 AND delivery != 'delivered'
     AND seq < (SELECT max(seq) FROM settlements) LIMIT ?2)";
 
-const INDEXED: Indexed = Indexed { table: "settlements", columns: &["id", "payer", "payee_org"] };
+const INDEXED: Indexed = Indexed {
+    table: "settlements",
+    columns: &["id", "payer", "payee_org", "(CASE WHEN api_key_id IS NULL THEN signer END)"],
+};
+
+const BY_BILL: &str =
+    "FROM settlements WHERE bill = ? AND payment != 'refused' AND payment != 'covered'";
 
 /// The store in a database that has [`SCHEMA`].
 pub struct Sql {
@@ -137,6 +144,11 @@ impl Store for Sql {
         self.db.one(sql, params![signer.to_owned(), key.to_vec()], claim).await
     }
 
+    async fn bill_holder(&self, record: &str) -> Result<Option<Claim>, StoreError> {
+        let (sql, record) = (format!("SELECT * {BY_BILL}"), record.to_owned());
+        self.db.read(move |db| db.one(&sql, params![&record], claim)).await
+    }
+
     async fn stalled(
         &self,
         signer: &str,
@@ -183,6 +195,10 @@ impl Store for Sql {
     ) -> Result<Vec<(i64, Claim)>, StoreError> {
         let column = if role == Role::Payer { 1 } else { 2 };
         self.finder.index.page((column, org), "settled_ms IS NOT NULL", page, claim).await
+    }
+
+    async fn signed(&self, address: String, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
+        self.finder.index.page((3, address), "settled_ms IS NOT NULL", page, claim).await
     }
 
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {

@@ -13,7 +13,7 @@ use crate::{
 
 pub const INSERT: &str =
     "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 pub const UPDATE: &str = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5,
     holder = ?6, lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
@@ -30,7 +30,7 @@ pub fn inserted(seq: i64, c: &Claim) -> impl AsRef<[Value<'_>]> {
         p.version, p.payment, p.delivery, p.attempts, &p.holder, p.lease_until_ms, p.refund_at_ms,
         p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call, p.served_key.as_ref(),
         p.on_credit, p.response.as_ref(), p.is_open(), c.evidence.as_ref(), c.expires_ms,
-        c.quote.as_ref(),
+        c.quote.as_ref(), c.bill.as_ref(),
     ]
 }
 
@@ -71,6 +71,7 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
         evidence: row.get(34)?,
         expires_ms: row.get(35)?,
         quote: row.get(36)?,
+        bill: row.get(37)?,
     };
     Ok(Claim {
         frozen: frozen.into(),

@@ -10,7 +10,7 @@ use farebox_kit::{
 use farebox_wire::SettlementId;
 use prost::Message;
 
-use super::{INDEXED, rows};
+use super::{BY_BILL, INDEXED, rows};
 use crate::{claim::Claim, store::Change};
 
 /// Claims by their ids, each with its `seq`.
@@ -35,11 +35,13 @@ pub fn apply(
     let stored = INDEXED.newest(db)?;
     let (mut newest, mut turns) = (stored, taken_turns(db, &changes)?);
     let mut quotes = spent_quotes(db, &changes)?;
+    let mut bills = held_bills(db, &changes)?;
     let (mut won, mut changed, mut answers) = (Vec::new(), BTreeMap::new(), Vec::new());
     for Change { insert, update, keep } in changes {
         let is_new = |claim: &Claim| {
             !known.contains_key(&claim.id)
                 && claim.quote.is_none_or(|quote| !quotes.contains(&quote))
+                && live_bill(claim).is_none_or(|bill| !bills.contains(bill))
                 && turn(claim).is_none_or(|turn| !turns.contains(&turn))
         };
         let follows = |id, version| {
@@ -56,6 +58,7 @@ pub fn apply(
             newest += 1;
             turns.extend(turn(&claim));
             quotes.extend(claim.quote);
+            bills.extend(live_bill(&claim).cloned());
             changed.insert(newest, (claim.id, 0));
             known.insert(claim.id, (newest, claim));
         }
@@ -82,7 +85,8 @@ pub fn apply(
     )?;
     for ((seq, claim), _) in new {
         let payer = claim.payer.as_ref().map(String::as_bytes);
-        index.add(*seq, &[Some(&claim.id.0), payer, Some(claim.payee_org.as_bytes())])?;
+        let wallet = claim.api_key_id.is_none().then_some(claim.signer.as_bytes());
+        index.add(*seq, &[Some(&claim.id.0), payer, Some(claim.payee_org.as_bytes()), wallet])?;
     }
     for (id, answer, expires_ms) in answers {
         db.run(
@@ -122,4 +126,16 @@ fn spent_quotes(db: Conn<'_>, changes: &[Change]) -> SqlResult<BTreeSet<[u8; 32]
         .each("SELECT quote FROM settlements WHERE quote = ?", &wanted, |row| row.get(0))?
         .into_iter()
         .collect())
+}
+
+fn live_bill(claim: &Claim) -> Option<&String> {
+    claim.bill.as_ref().filter(|_| claim.covered_by.is_none())
+}
+
+fn held_bills(db: Conn<'_>, changes: &[Change]) -> SqlResult<BTreeSet<String>> {
+    let wanted: Vec<_> = changes
+        .iter()
+        .filter_map(|change| Some(params![live_bill(change.insert.as_ref()?)?]))
+        .collect();
+    Ok(db.each(&format!("SELECT bill {BY_BILL}"), &wanted, |row| row.get(0))?.into_iter().collect())
 }

@@ -128,6 +128,10 @@ pub enum Event {
         attempt: u32,
         voidable: bool,
     },
+    /// A bill's record is durable, whoever holds the lease. `key` is the claim's idempotency key.
+    Record {
+        key: Option<[u8; 32]>,
+    },
     /// The lease's deadline has passed, or its holder is dead.
     Lapse,
     /// The holder gets a whole lease again, in which to report.
@@ -281,6 +285,13 @@ impl Progress {
                 if attempt == self.attempts =>
             {
                 to(if voidable { P::Voiding } else { P::Settled }, D::Failed)
+            }
+            (Event::Record { key }, P::Settled, D::Waiting | D::Leased | D::Lapsed | D::Failed) => {
+                Self {
+                    attempts: self.attempts.max(1),
+                    served_key: self.served_key.or(key),
+                    ..to(P::Settled, D::Delivered)
+                }
             }
             (Event::Lapse, P::Settled, D::Leased) => to(P::Settled, D::Lapsed),
             (Event::Renew, payment, D::Leased) if lent || payment == P::Settled => {

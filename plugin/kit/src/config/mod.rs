@@ -1,5 +1,6 @@
 //! `farebox.toml`.
 
+mod metering;
 mod networks;
 mod operations;
 mod rails;
@@ -18,6 +19,7 @@ use toml::de::{DeTable, DeValue};
 
 use self::networks::Variable;
 pub use self::{
+    metering::{MeteringConfig, SignInConfig},
     networks::{ChainConfig, FacilitatorConfig, Relayer, Secret},
     operations::{TelemetryConfig, TlsConfig},
     rails::{CrawlerConfig, QuoteConfig, StripeConfig, TokenField},
@@ -55,6 +57,8 @@ pub struct Config {
     pub stripe: Option<StripeConfig>,
     pub crawlers: CrawlerConfig,
     pub quotes: QuoteConfig,
+    pub sign_in: SignInConfig,
+    pub metering: MeteringConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -126,6 +130,8 @@ impl Default for Config {
             stripe: None,
             crawlers: CrawlerConfig::default(),
             quotes: QuoteConfig::default(),
+            sign_in: SignInConfig::default(),
+            metering: MeteringConfig::default(),
         }
     }
 }

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 
 pub use self::{
     call::Operations,
-    route::routes,
+    route::{routes, wrong_method},
     schema::{Field, Kind, Place, Shape},
 };
 use crate::{ApiError, Principal};
@@ -49,6 +49,8 @@ pub struct Spec {
     pub alias: Option<&'static str>,
     /// Whether it is also an MCP tool.
     pub for_agents: bool,
+    /// Whether a signed-in wallet may call it too.
+    pub for_wallets: bool,
     /// The statuses that only it answers, and when.
     own_errors: Vec<(u16, &'static str)>,
 }
@@ -106,6 +108,7 @@ impl<S: Send + Sync + 'static> Operation<S> {
             columns: &[],
             alias: None,
             for_agents: false,
+            for_wallets: false,
             own_errors: Vec::new(),
         };
         Self { spec, handler }
@@ -130,6 +133,12 @@ impl<S: Send + Sync + 'static> Operation<S> {
     /// Offers the operation as an MCP tool too.
     pub fn for_agents(mut self) -> Self {
         self.spec.for_agents = true;
+        self
+    }
+
+    /// Admits a signed-in wallet, as a principal with a `wallet` and no org.
+    pub fn for_wallets(mut self) -> Self {
+        self.spec.for_wallets = true;
         self
     }
 

@@ -12,7 +12,7 @@ use axum::{
 use serde_json::{Map, Value};
 
 use super::{Field, Operation};
-use crate::{ApiError, Principal, server::read_body};
+use crate::{ApiError, identity, server::read_body};
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
 
@@ -27,13 +27,18 @@ pub fn routes<S: Send + Sync + 'static>(state: &Arc<S>, operations: Vec<Operatio
             Arc::new(Route { fields: operation.spec.fields(), state: state.clone(), operation });
         router = router.route(path, on(method, async move |request| route.serve(request).await));
     }
-    router.fallback(async || ApiError::not_found("route")).method_not_allowed_fallback(async || {
-        ApiError::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "method_not_allowed",
-            "this route takes other methods",
-        )
-    })
+    router
+        .fallback(async || ApiError::not_found("route"))
+        .method_not_allowed_fallback(async || wrong_method())
+}
+
+/// The answer to a method that a route does not take.
+pub fn wrong_method() -> ApiError {
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "method_not_allowed",
+        "this route takes other methods",
+    )
 }
 
 struct Route<S> {
@@ -44,7 +49,9 @@ struct Route<S> {
 
 impl<S: Send + Sync + 'static> Route<S> {
     async fn serve(&self, mut request: Request) -> Result<Response, ApiError> {
-        let principal = self.operation.authorize(request.extensions_mut().remove::<Principal>())?;
+        let wallet =
+            identity::wallet(request.headers()).filter(|_| self.operation.spec.for_wallets);
+        let principal = self.operation.authorize(request.extensions_mut().remove().or(wallet))?;
         let input = self.input(request).await?;
         let output = (self.operation.handler)(self.state.clone(), principal, input).await?;
         Ok(([(header::CACHE_CONTROL, "no-store")], Json(output)).into_response())

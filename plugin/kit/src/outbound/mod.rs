@@ -119,6 +119,11 @@ impl Outbound {
         })
     }
 
+    /// Changes how long the upstream may take to start its answer.
+    pub fn head_timeout(self, head_timeout: Duration) -> Self {
+        Self { head_timeout, ..self }
+    }
+
     pub fn guard(&self) -> &Guard {
         &self.guard
     }

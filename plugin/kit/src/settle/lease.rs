@@ -109,7 +109,13 @@ impl Lease {
 
     async fn report(&self, delivered: bool, answer: Option<Answer>) {
         let (settlement_id, attempt) = (self.receipt.settlement_id.clone(), self.receipt.attempt);
-        let report = CompleteRequest { settlement_id, attempt, delivered, answer, unheard: None };
+        let report = CompleteRequest {
+            settlement_id,
+            attempt,
+            delivered,
+            answer,
+            ..CompleteRequest::default()
+        };
         let Err(outage) = self.settle.rail.complete(report.clone()).await else { return };
         tracing::warn!(
             settlement = report.settlement_id,

@@ -19,8 +19,8 @@ use axum::{
 use farebox_plane::{
     Rail, Unavailable,
     rail::{
-        Caller, Challenge, CompleteRequest, Http, Outcome, Refusal, Replay, SettleRequest, Stage,
-        Unheard,
+        Bill, Caller, Challenge, CompleteRequest, Dialect, Http, Outcome, Refusal, Replay,
+        SettleRequest, Stage, Unheard,
     },
     trace,
 };
@@ -34,6 +34,7 @@ use tokio_util::task::TaskTracker;
 pub use self::{
     enforce::{Enforce, Enforced},
     hand_over::HandOver,
+    headers::{mark_paid, turned_away},
     lease::{Lease, Paid},
 };
 use crate::{
@@ -55,6 +56,10 @@ pub struct Purchase {
 }
 
 impl Purchase {
+    pub fn head(&self) -> &Parts {
+        &self.head
+    }
+
     pub fn body(&self) -> &Bytes {
         &self.body
     }
@@ -144,6 +149,25 @@ impl Settle {
             (rand::random(), self.host_run.to_string(), Stage::MayCollect.into());
         self.ask(caller, SettleRequest { will_complete: true, host_run, call_id, stage, ..request })
             .await
+    }
+
+    /// Asks the rail to collect `bill` for the payee of `listing`. The error is the answer to send.
+    /// A bill with no account is its signer's, so only x402, which has one, can pay it.
+    pub async fn admit_bill(
+        &self,
+        listing: &str,
+        bill: Bill,
+        purchase: &Purchase,
+    ) -> Result<Admission, Box<Response>> {
+        let (caller, mut request) =
+            self.describe(listing, purchase).map_err(IntoResponse::into_response)?;
+        if bill.account.is_empty() {
+            request.http = None;
+            request.payment.take_if(|_| request.dialect != i32::from(Dialect::X402));
+            request.set_dialect(Dialect::X402);
+        }
+        let admission = self.admit(caller, SettleRequest { bill: Some(bill), ..request }).await;
+        admission.map_err(|outage| ApiError::from(outage).into_response().into())
     }
 
     async fn ask(&self, caller: Caller, request: SettleRequest) -> Result<Admission, Unavailable> {

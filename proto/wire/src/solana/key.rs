@@ -42,7 +42,7 @@ impl Key {
         Self(off_curve.unwrap_or_default())
     }
 
-    pub(super) fn signed(self, message: &[u8], signature: &[u8; 64]) -> bool {
+    pub(crate) fn signed(self, message: &[u8], signature: &[u8; 64]) -> bool {
         let key = VerifyingKey::from_bytes(&self.0);
         key.and_then(|key| key.verify_strict(message, &Signature::from_bytes(signature))).is_ok()
     }
@@ -87,7 +87,7 @@ impl Keypair {
         Key(self.0.verifying_key().to_bytes())
     }
 
-    pub(super) fn sign(&self, message: &[u8]) -> [u8; 64] {
+    pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
     }
 }

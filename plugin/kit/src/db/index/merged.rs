@@ -57,8 +57,12 @@ pub struct Merged {
     merging: AtomicBool,
 }
 
-fn key(column: usize, value: &[u8]) -> i64 {
-    let hash = Sha256::new().chain_update([column as u8]).chain_update(value).finalize();
+/// The count of columns is hashed too, so that a file from before a column was added is rebuilt.
+fn key(columns: &[&str], column: usize, value: &[u8]) -> i64 {
+    let hash = Sha256::new()
+        .chain_update([columns.len() as u8, column as u8])
+        .chain_update(value)
+        .finalize();
     i64::from_le_bytes(hash.first_chunk().copied().unwrap_or_default())
 }
 
@@ -117,7 +121,7 @@ impl Merged {
                 let seq = row.get(count)?;
                 Ok((0..count)
                     .filter_map(|column| {
-                        Some((key(column, row.raw(column).ok()?.as_bytes().ok()?), seq))
+                        Some((key(columns, column, row.raw(column).ok()?.as_bytes().ok()?), seq))
                     })
                     .collect())
             };
@@ -140,10 +144,9 @@ impl Merged {
         if seq - self.merged() > MAX_UNMERGED {
             return Err(SqlError("the index is too far behind its table".into()));
         }
-        let entries = values
-            .iter()
-            .enumerate()
-            .filter_map(|(column, value)| Some((key(column, (*value)?), seq)));
+        let entries = values.iter().enumerate().filter_map(|(column, value)| {
+            Some((key(self.indexed.columns, column, (*value)?), seq))
+        });
         if let Some((highest, set)) = self.recent.lock().last_mut() {
             *highest = seq.max(*highest);
             set.extend(entries);
@@ -213,7 +216,7 @@ impl Merged {
         before: i64,
         limit: usize,
     ) -> SqlResult<Vec<i64>> {
-        let key = key(column, value);
+        let key = key(self.indexed.columns, column, value);
         let mut found = self.in_memory(key, before, limit);
         found.extend(self.in_file(key, before, limit)?);
         found.sort_unstable_by(|one, other| other.cmp(one));
@@ -247,7 +250,7 @@ impl Merged {
         value: &[u8],
         mut read: impl FnMut(i64) -> SqlResult<Option<T>>,
     ) -> SqlResult<Option<T>> {
-        let key = key(0, value);
+        let key = key(self.indexed.columns, 0, value);
         let mut first =
             |seqs: Vec<i64>| seqs.into_iter().find_map(|seq| read(seq).transpose()).transpose();
         if let Some(row) = first(self.in_memory(key, i64::MAX, usize::MAX))? {

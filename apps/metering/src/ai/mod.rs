@@ -1,0 +1,156 @@
+//! `POST /ai/{model}`: the last call's debt is collected, and then this one is served on credit.
+
+mod answer;
+mod prompt;
+mod stream;
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use farebox_kit::{
+    ApiError, ids,
+    settle::{Admission, turned_away},
+};
+use farebox_plane::{Metered, rail::Replay};
+use farebox_wire::Usd;
+use serde_json::json;
+
+use self::{answer::Running, prompt::Prompt};
+use crate::{
+    Meter, Order, Refused,
+    api::Debt,
+    bills::{Due, Payment, Record},
+    call::{Call, Exposure, Prices, State, Usage},
+    recover::GRACE_MS,
+    store::Begun,
+};
+
+/// What an OpenAI client appends to its base URL.
+const COMPLETIONS: &str = "/chat/completions";
+/// How long an unpaid debt counts against the cap on newcomers.
+const NEWCOMER_MS: i64 = 24 * 60 * 60 * 1000;
+
+pub async fn serve(meter: Arc<Meter>, mut order: Order) {
+    if let Err(refused) = run(&meter, &mut order).await {
+        order.answer(refused);
+    }
+}
+
+async fn run(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
+    let account = order.account()?;
+    let mut prompt = Prompt::read(order.purchase.body())?;
+    // With `/ai` as a client's base URL, the body names the model.
+    let name = format!("/{}", order.name);
+    let name = name
+        .trim_end_matches(COMPLETIONS)
+        .strip_prefix('/')
+        .map_or_else(|| prompt.model(), str::to_owned);
+    let model = meter.find("model", &name).await?;
+    let most = prompt.bound(&model)?;
+    let payment = meter.collect_debt(&account, order).await?;
+    let replay = payment.as_ref().and_then(|payment| payment.replay.as_ref());
+    let replayed =
+        |replay: &Replay| Refused(turned_away(Ok(Admission::Replay(replay.clone()))).into());
+    if let Some(replay) = replay.filter(|replay| replay.answer.is_some()) {
+        return Err(replayed(replay));
+    }
+    let call = meter.new_call(account, &model, most, payment.as_ref());
+    let (caps, most) = (meter.context.config.clone(), call.exposure);
+    let admit = Box::new(move |exposure: Exposure| exposure.admit(most, &caps.metering));
+    let refusal = match meter.store.begin(call.clone(), call.created_ms - NEWCOMER_MS, admit).await
+    {
+        Ok(Begun::Call) => {
+            Running { meter, call, prompt, payment }.answer(&model, order).await;
+            return Ok(());
+        }
+        Ok(Begun::Refused(error)) => error,
+        Ok(Begun::Earlier { running }) => match replay.filter(|_| !running) {
+            Some(replay) => return Err(replayed(replay)),
+            None => in_flight(),
+        },
+        Err(error) => error.into(),
+    };
+    Err(Refused(marked(payment.as_ref(), refusal.into_response()).into()))
+}
+
+/// `POST /v1/metering/debts/payment`: pays the oldest debt, and makes no call.
+pub async fn pay_debt(meter: Arc<Meter>, mut order: Order) {
+    let answer = async {
+        let account = order.account()?;
+        let payment = meter.collect_debt(&account, &order).await?;
+        let mut answer = json!({"more": meter.store.oldest_debt(&account).await?.is_some()});
+        if let Some(payment) = &payment {
+            answer["paid"] =
+                json!(meter.store.cleared_by(&payment.settlement).await?.map(Debt::from));
+        }
+        Ok::<_, Refused>(marked(payment.as_ref(), Json(answer).into_response()))
+    };
+    let answer = answer.await;
+    order.answer(answer);
+}
+
+/// An answer carries the receipt for the debt, whatever became of the new call.
+fn marked(payment: Option<&Payment>, response: Response) -> Response {
+    match payment {
+        Some(payment) => payment.mark(response),
+        None => response,
+    }
+}
+
+fn in_flight() -> ApiError {
+    let mut error = ApiError::new(
+        StatusCode::CONFLICT,
+        "payment_in_flight",
+        "the call that came with this payment is still running",
+    );
+    error.retry_after_secs = Some(1);
+    error
+}
+
+impl Meter {
+    async fn collect_debt(&self, account: &str, order: &Order) -> Result<Option<Payment>, Refused> {
+        let due = async || {
+            let debt = self.store.oldest_debt(account).await?;
+            Ok(debt.map(|call| Due {
+                amount: call.cost(),
+                listing: call.listing,
+                record: Record::Debt { call: call.id },
+            }))
+        };
+        self.collect(account, order, due).await
+    }
+
+    fn new_call(
+        &self,
+        account: String,
+        model: &Metered,
+        most: Usage,
+        payment: Option<&Payment>,
+    ) -> Call {
+        let prices = Prices {
+            input: Usd::from_micros(model.input_per_million_micros),
+            output: Usd::from_micros(model.output_per_million_micros),
+        };
+        let (clock, limit_ms) =
+            (&self.context.clock, self.context.config.metering.call_timeout_ms.0);
+        Call {
+            id: ids::new_id("call"),
+            account,
+            listing: model.listing.clone(),
+            model: model.name.clone(),
+            state: State::Running,
+            prices,
+            usage: Usage::estimate(0, 0),
+            exposure: prices.cost(most),
+            admitted_by: payment.map(|payment| payment.settlement.clone()),
+            settlement: None,
+            run: self.context.host_run.clone(),
+            deadline_ms: clock.steady_ms() + limit_ms as i64 + GRACE_MS,
+            created_ms: clock.wall_ms(),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Two ways to bill: credits that are bought ahead for calls to nodes, and calls to models that are
+//! paid for afterwards.
+//!
+//! It owns credits and debts. It calls `marketplace` for prices and upstreams, and the rail for
+//! every payment.
+
+mod ai;
+mod api;
+mod bills;
+mod call;
+mod credits;
+mod recover;
+mod rpc;
+mod sql;
+mod store;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::{
+    Router,
+    body::Body,
+    extract::{Path, Request},
+    http::{HeaderMap, HeaderValue, Method, header, request::Parts},
+    response::{IntoResponse, Response},
+    routing::{MethodRouter, post},
+};
+use farebox_kit::{
+    ApiError, App, Context, Principal, Settle, StartError, Started,
+    db::Schema,
+    identity,
+    operation::{self, Spec},
+    outbound::{self, Outbound},
+    settle::Purchase,
+};
+use farebox_plane::{FindMeteredRequest, Metered};
+use tokio::sync::oneshot;
+
+use self::store::Store;
+
+/// The `metering` app.
+pub struct MeteringApp;
+
+struct Meter {
+    store: Box<dyn Store>,
+    settle: Settle,
+    outbound: Outbound,
+    context: Context,
+}
+
+#[async_trait]
+impl App for MeteringApp {
+    fn operations(&self) -> Vec<Spec> {
+        operation::specs(api::operations())
+    }
+
+    fn schema(&self) -> Option<Schema> {
+        Some(sql::SCHEMA)
+    }
+
+    async fn start(&self, context: &Context) -> Result<Started, StartError> {
+        let meter = Arc::new(Meter {
+            store: Box::new(sql::Sql(context.open(sql::SCHEMA).await?)),
+            settle: Settle::for_app(context),
+            outbound: Outbound::new(&context.config)?
+                .head_timeout(context.config.metering.call_timeout_ms.duration()),
+            context: context.clone(),
+        });
+        meter.end_abandoned(|run| context.succeeds(run)).await?;
+        context
+            .tasks
+            .spawn(context.stopping.clone().run_until_cancelled_owned(meter.clone().recover()));
+        let paid = Router::new()
+            .route("/credits/purchase/{bundle}", route(&meter, credits::purchase))
+            .route("/rpc/{*node}", route(&meter, rpc::call))
+            .route("/ai/{*model}", route(&meter, ai::serve))
+            .route("/v1/metering/debts/payment", route(&meter, ai::pay_debt))
+            .method_not_allowed_fallback(async || operation::wrong_method());
+        Ok(Started::new(operation::routes(&meter, api::operations()).merge(paid), None))
+    }
+}
+
+/// A request to one of the metered routes.
+struct Order {
+    /// The bundle, node or model that its path names, in lower case.
+    name: String,
+    purchase: Purchase,
+    buyer: Option<oneshot::Sender<Response>>,
+}
+
+/// Why a request is not served.
+struct Refused(Box<Response>);
+
+/// Runs each request in a task of its own, so that hanging up neither strands a payment nor makes
+/// the upstream's work free.
+fn route<F>(meter: &Arc<Meter>, handler: fn(Arc<Meter>, Order) -> F) -> MethodRouter
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let meter = meter.clone();
+    post(async move |name: Result<Path<String>, _>, request: Request| {
+        let name =
+            name.map(|Path(name)| name.trim_end_matches('/').to_lowercase()).unwrap_or_default();
+        let (purchase, (buyer, answer)) = (meter.settle.read(request).await?, oneshot::channel());
+        meter
+            .context
+            .tasks
+            .spawn(handler(meter.clone(), Order { name, purchase, buyer: Some(buyer) }));
+        answer.await.map_err(|_| outbound::failed())
+    })
+}
+
+impl Order {
+    /// Whose credits and debts it is about, if the caller has signed in or sent a key.
+    fn account(&self) -> Result<String, ApiError> {
+        let Parts { extensions, headers, .. } = self.purchase.head();
+        let caller = extensions.get::<Principal>().cloned().or_else(|| identity::wallet(headers));
+        caller.map(|caller| caller.account().to_owned()).ok_or_else(|| {
+            ApiError::unauthorized("send an API key, or a wallet's access token from POST /v1/iam/sessions, as `Authorization: Bearer`")
+        })
+    }
+
+    /// Sends the answer, unless one has been sent.
+    fn answer(&mut self, answer: impl IntoResponse) {
+        if let Some(buyer) = self.buyer.take() {
+            let mut response = answer.into_response();
+            response
+                .headers_mut()
+                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            let _ = buyer.send(response);
+        }
+    }
+}
+
+impl<E: Into<ApiError>> From<E> for Refused {
+    fn from(error: E) -> Self {
+        Self(error.into().into_response().into())
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        *self.0
+    }
+}
+
+impl Meter {
+    async fn find(&self, kind: &str, name: &str) -> Result<Metered, ApiError> {
+        let missing =
+            || ApiError::not_found(&format!("{kind}; GET /v1/metering/prices lists them"));
+        if name.contains(char::is_control) {
+            return Err(missing());
+        }
+        let request = FindMeteredRequest { key: Some(format!("{kind}:{name}")) };
+        self.context
+            .peers
+            .marketplace
+            .find_metered(request)
+            .await?
+            .listings
+            .pop()
+            .ok_or_else(missing)
+    }
+
+    /// Posts JSON to a listing's upstream, with none of the buyer's headers but the hops so far.
+    async fn post(
+        &self,
+        listing: &Metered,
+        below: &str,
+        order: &Order,
+        json: Body,
+    ) -> Result<Response, ApiError> {
+        let upstream = listing.upstream.clone().unwrap_or_default();
+        let hops = order.purchase.head().headers.get_all(header::VIA);
+        let mut headers: HeaderMap = hops.iter().map(|hop| (header::VIA, hop.clone())).collect();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        outbound::vouch(&mut headers, &upstream, None)?;
+        let url = match upstream.url.trim_end_matches('/') {
+            _ if below.is_empty() => upstream.url.clone(),
+            base => [base.trim_end_matches(below), below].concat(),
+        };
+        let mut request = Request::new(json);
+        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
+        *request.uri_mut() = url.parse().map_err(|_| outbound::failed())?;
+        self.outbound.send(request).await
+    }
+}

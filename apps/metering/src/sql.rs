@@ -1,0 +1,245 @@
+//! The store in SQL, for either engine.
+
+use async_trait::async_trait;
+use farebox_kit::{
+    db::{Conn, Db, Row, Schema, SqlResult, StoreError},
+    page::Page,
+    params,
+};
+
+use crate::{
+    call::{Call, Exposure, Prices, State, Usage},
+    store::{Admit, Begun, Hold, Store},
+};
+
+pub const SCHEMA: Schema =
+    Schema { app: "metering", migrations: &[include_str!("../migrations/0001_meters.sql")] };
+
+const CREDITS: &str = "SELECT credits FROM accounts WHERE account = ?";
+
+pub struct Sql(pub Db);
+
+fn call(row: Row<'_>) -> SqlResult<Call> {
+    Ok(Call {
+        id: row.get("id")?,
+        account: row.get("account")?,
+        listing: row.get("listing")?,
+        model: row.get("model")?,
+        state: row.get("state")?,
+        prices: Prices { input: row.usd("input_price")?, output: row.usd("output_price")? },
+        usage: Usage {
+            input_tokens: row.get("input_tokens")?,
+            output_tokens: row.get("output_tokens")?,
+            estimated: row.get("estimated")?,
+        },
+        exposure: row.usd("exposure")?,
+        admitted_by: row.get("admitted_by")?,
+        settlement: row.get("settlement")?,
+        run: row.get("run")?,
+        deadline_ms: row.get("deadline_ms")?,
+        created_ms: row.get("created_ms")?,
+    })
+}
+
+fn hold(row: Row<'_>) -> SqlResult<Hold> {
+    Ok(Hold {
+        id: row.get(0)?,
+        account: row.get(1)?,
+        credits: row.get(2)?,
+        run: row.get(3)?,
+        deadline_ms: row.get(4)?,
+    })
+}
+
+/// Notes that an account has paid for something, which may be `credits`.
+fn paid(db: Conn<'_>, account: &str, credits: u32) -> SqlResult<()> {
+    let sql = "INSERT INTO accounts VALUES (?, ?, 0) ON CONFLICT (account) DO UPDATE SET credits = accounts.credits + excluded.credits";
+    db.run(sql, params![account, credits])?;
+    db.run(
+        "UPDATE calls SET newcomer = FALSE WHERE account = ? AND state != 'settled' AND newcomer",
+        params![account],
+    )
+    .map(drop)
+}
+
+fn exposure(db: Conn<'_>, account: &str, since_ms: i64) -> SqlResult<Exposure> {
+    let sql = "SELECT count(*) FILTER (WHERE state = 'running'), CAST(coalesce(sum(exposure), 0) AS BIGINT)
+        FROM calls WHERE account = ? AND state != 'settled'";
+    let (running, owed) =
+        db.one(sql, params![account], |row| Ok((row.get(0)?, row.usd(1)?)))?.unwrap_or_default();
+    let sql = "SELECT CAST(coalesce(sum(exposure), 0) AS BIGINT) FROM calls WHERE newcomer AND created_ms > ?";
+    let newcomers = match db.one(CREDITS, params![account], |_| Ok(()))? {
+        Some(()) => None,
+        None => db.one(sql, params![since_ms], |row| row.usd(0))?,
+    };
+    Ok(Exposure { running, account: owed, newcomers })
+}
+
+fn begin(db: Conn<'_>, new: &Call, since_ms: i64, admit: Admit) -> SqlResult<Begun> {
+    let earlier = db.one(
+        "SELECT state FROM calls WHERE admitted_by = ?",
+        params![new.admitted_by.as_ref()],
+        |row| row.get::<State>(0),
+    )?;
+    if let Some(state) = earlier {
+        return Ok(Begun::Earlier { running: state == State::Running });
+    }
+    let exposure = exposure(db, &new.account, since_ms)?;
+    if let Err(refusal) = admit(exposure) {
+        return Ok(Begun::Refused(refusal));
+    }
+    let sql = "INSERT INTO calls (id, account, listing, model, state, input_price, output_price, input_tokens, output_tokens,
+        estimated, cost, exposure, admitted_by, run, deadline_ms, created_ms, newcomer)
+        VALUES (?, ?, ?, ?, 'running', ?, ?, 0, 0, TRUE, 0, ?, ?, ?, ?, ?, ?)";
+    let Call { id, account, listing, model, prices, admitted_by, run, .. } = new;
+    let values = params![
+        id,
+        account,
+        listing,
+        model,
+        prices.input,
+        prices.output,
+        new.exposure,
+        admitted_by.as_ref(),
+        run,
+        new.deadline_ms,
+        new.created_ms,
+        exposure.newcomers.is_some()
+    ];
+    db.run(sql, values).map(|_| Begun::Call)
+}
+
+#[async_trait]
+impl Store for Sql {
+    async fn credits(&self, account: &str) -> Result<i64, StoreError> {
+        Ok(self
+            .0
+            .one(CREDITS, params![account.to_owned()], |row| row.get(0))
+            .await?
+            .unwrap_or_default())
+    }
+
+    async fn grant(
+        &self,
+        settlement: String,
+        account: String,
+        credits: u32,
+        now_ms: i64,
+    ) -> Result<(), StoreError> {
+        let sql = "INSERT INTO grants (settlement, account, credits, created_ms) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let grant = move |db: Conn<'_>| match db
+            .run(sql, params![settlement, &account, credits, now_ms])?
+        {
+            0 => Ok(()),
+            _ => paid(db, &account, credits),
+        };
+        self.0.write(grant).await
+    }
+
+    async fn granted(&self, settlement: &str) -> Result<Option<(String, u32)>, StoreError> {
+        let sql = "SELECT account, credits FROM grants WHERE settlement = ?";
+        self.0.one(sql, params![settlement.to_owned()], |row| Ok((row.get(0)?, row.get(1)?))).await
+    }
+
+    async fn hold(&self, hold: Hold) -> Result<(bool, i64), StoreError> {
+        let take = move |db: Conn<'_>| {
+            let Hold { id, account, credits, run, deadline_ms } = hold;
+            let has: i64 =
+                db.one(CREDITS, params![&account], |row| row.get(0))?.unwrap_or_default();
+            if has < credits {
+                return Ok((false, has));
+            }
+            db.run(
+                "UPDATE accounts SET credits = credits - ? WHERE account = ?",
+                params![credits, &account],
+            )?;
+            db.run(
+                "INSERT INTO holds VALUES (?, ?, ?, ?, ?)",
+                params![id, account, credits, run, deadline_ms],
+            )?;
+            Ok((true, has - credits))
+        };
+        self.0.write(take).await
+    }
+
+    async fn release(&self, hold: Hold, returned: i64) -> Result<(), StoreError> {
+        let release = move |db: Conn<'_>| {
+            if db.run("DELETE FROM holds WHERE id = ?", params![hold.id])? == 1 {
+                let sql = "UPDATE accounts SET credits = credits + ?, spent = spent + ? WHERE account = ?";
+                db.run(sql, params![returned, hold.credits - returned, hold.account])?;
+            }
+            Ok(())
+        };
+        self.0.write(release).await
+    }
+
+    async fn begin(&self, call: Call, since_ms: i64, admit: Admit) -> Result<Begun, StoreError> {
+        self.0.write(move |db| begin(db, &call, since_ms, admit)).await
+    }
+
+    async fn update(&self, call: Call) -> Result<(), StoreError> {
+        let sql = "UPDATE calls SET state = ?, input_tokens = ?, output_tokens = ?, estimated = ?, cost = ?, exposure = ?
+            WHERE id = ? AND state = 'running'";
+        let Usage { input_tokens, output_tokens, estimated } = call.usage;
+        let values = params![
+            call.state,
+            input_tokens,
+            output_tokens,
+            estimated,
+            call.cost(),
+            call.exposure,
+            call.id
+        ];
+        self.0.write(move |db| db.run(sql, values).map(drop)).await
+    }
+
+    async fn cancel(&self, id: String) -> Result<(), StoreError> {
+        self.0
+            .write(move |db| {
+                db.run("DELETE FROM calls WHERE id = ? AND state = 'running'", params![id])
+                    .map(drop)
+            })
+            .await
+    }
+
+    async fn oldest_debt(&self, account: &str) -> Result<Option<Call>, StoreError> {
+        let sql = "SELECT * FROM calls INDEXED BY unsettled WHERE account = ? AND state != 'settled' AND state != 'running' ORDER BY seq LIMIT 1";
+        self.0.one(sql, params![account.to_owned()], call).await
+    }
+
+    async fn clear(&self, id: String, settlement: String) -> Result<(), StoreError> {
+        let sql = "UPDATE calls SET state = 'settled', settlement = ?, newcomer = FALSE
+            WHERE id = ? AND state IN ('pending', 'failed') RETURNING account";
+        let clear = move |db: Conn<'_>| {
+            let account: Option<String> = db.one(sql, params![settlement, id], |row| row.get(0))?;
+            account.map_or(Ok(()), |account| paid(db, &account, 0))
+        };
+        self.0.write(clear).await
+    }
+
+    async fn fail(&self, id: String) -> Result<(), StoreError> {
+        let sql = "UPDATE calls SET state = 'failed' WHERE id = ? AND state = 'pending'";
+        self.0.write(move |db| db.run(sql, params![id]).map(drop)).await
+    }
+
+    async fn cleared_by(&self, settlement: &str) -> Result<Option<Call>, StoreError> {
+        self.0
+            .one("SELECT * FROM calls WHERE settlement = ?", params![settlement.to_owned()], call)
+            .await
+    }
+
+    async fn calls(&self, account: String, page: Page) -> Result<Vec<(i64, Call)>, StoreError> {
+        let sql = "SELECT * FROM calls WHERE account = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        self.0.page(sql, page, Some(account), call).await
+    }
+
+    async fn in_flight(&self) -> Result<(Vec<Hold>, Vec<Call>), StoreError> {
+        let read = |db: Conn<'_>| {
+            Ok((
+                db.all("SELECT * FROM holds", [], hold)?,
+                db.all("SELECT * FROM calls WHERE state = 'running'", [], call)?,
+            ))
+        };
+        self.0.scan(read).await
+    }
+}

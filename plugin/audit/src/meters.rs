@@ -1,0 +1,81 @@
+//! Credits and debts against each other, and against the rail's claims.
+
+use rusqlite::{Connection, OptionalExtension, Result};
+
+use crate::Report;
+
+const UNEXPLAINED_CREDITS: &str = "
+    SELECT account FROM (
+        SELECT account, credits FROM grants
+        UNION ALL SELECT account, -credits - spent FROM accounts
+        UNION ALL SELECT account, -credits FROM holds)
+    GROUP BY account HAVING sum(credits) != 0";
+
+/// Split at a million, so that no product passes 64 bits.
+const MISPRICED_CALLS: &str = "
+    SELECT id FROM calls WHERE cost != input_tokens * (input_price / 1000000) + output_tokens * (output_price / 1000000)
+        + (input_tokens * (input_price % 1000000) + output_tokens * (output_price % 1000000) + 500000) / 1000000";
+
+/// Each settlement that the metering app has recorded, and what it took it to buy.
+const RECORDS: &str = "
+    SELECT settlement, 'credits ' || account || ' ' || credits AS bought FROM grants
+    UNION ALL SELECT settlement, 'debt ' || id || ' ' || cost FROM calls WHERE settlement IS NOT NULL";
+
+/// The same, as a claim has it.
+const BOUGHT: &str = "iif(bill ->> 'buys' = 'debt', 'debt ' || (bill ->> 'call') || ' ' || amount,
+    'credits ' || coalesce(nullif(bill ->> 'account', ''), signer) || ' ' || (bill ->> 'credits'))";
+
+/// What the rail had marked as delivered must be on record by now.
+pub fn check_claims(
+    rail: Option<&Connection>,
+    metering: &Connection,
+    report: &mut Report,
+) -> Result<()> {
+    report.none_of(
+        metering,
+        "its credits differ from what it has bought and spent",
+        UNEXPLAINED_CREDITS,
+    )?;
+    report.none_of(metering, "its cost is not that of its tokens", MISPRICED_CALLS)?;
+    let sql =
+        "SELECT id FROM calls WHERE (settlement IS NOT NULL) != (state = 'settled' AND cost > 0)";
+    report.none_of(metering, "it is settled with no payment, or paid and not settled", sql)?;
+    let sql = "SELECT (SELECT count(*) FROM grants), (SELECT count(*) FROM calls)";
+    (report.grants, report.debts) = metering.query_row(sql, [], |row| row.try_into())?;
+    let Some(rail) = rail else { return Ok(()) };
+    let mut recorded =
+        metering.prepare(&format!("SELECT 1 FROM ({RECORDS}) WHERE settlement = ?"))?;
+    let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements WHERE bill ->> 'buys' IN ('credits', 'debt') AND delivery = 'delivered'";
+    for id in rail.prepare(sql)?.query_map([], |row| row.get::<_, String>(0))? {
+        let id = id?;
+        if !recorded.exists([&id])? {
+            report
+                .mismatch(format!("{id}: it paid for credits or a debt, and neither is on record"));
+        }
+    }
+    Ok(())
+}
+
+/// What the metering app had recorded, the rail must have settled by now, and never voids.
+pub fn check_records(
+    metering: &Connection,
+    rail: Option<&Connection>,
+    report: &mut Report,
+) -> Result<()> {
+    let sql = format!(
+        "SELECT {BOUGHT} FROM settlements WHERE seq = (SELECT seq FROM ids WHERE id = unhex(substr(?, 6))) AND payment IN ('settled', 'cleared')"
+    );
+    let mut claim = rail.map(|rail| rail.prepare(&sql)).transpose()?;
+    for record in
+        metering.prepare(RECORDS)?.query_map([], |row| <(String, String)>::try_from(row))?
+    {
+        let (id, bought) = record?;
+        let paid = claim
+            .as_mut()
+            .map(|claim| claim.query_row([&id], |row| row.get::<_, Option<String>>(0)).optional());
+        if paid.transpose()?.flatten().flatten().as_ref() != Some(&bought) {
+            report.mismatch(format!("{id}: no settled claim paid for `{bought}`"));
+        }
+    }
+    Ok(())
+}
