@@ -80,9 +80,11 @@ const scenarios = {
   async pending() {
     const client = connect({ maxResends: 0 }, async (send, number) => {
       const response = await send();
-      return number === 1 ? new Response("", { status: 504 }) : response;
+      return number < 3 ? new Response("", { status: [504, 429][number - 1] }) : response;
     });
-    return { first: await failure(client.purchaseCredits()), balance: (await client.purchaseCredits()).balance };
+    const first = await failure(client.purchaseCredits());
+    await failure(client.purchaseCredits());
+    return { first, balance: (await client.purchaseCredits()).balance };
   },
 
   async limits() {

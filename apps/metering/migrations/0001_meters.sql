@@ -41,7 +41,7 @@ CREATE TABLE calls (
     cost          INTEGER NOT NULL,
     -- What it counts for against the caps: the most that it can cost, and then what it did.
     exposure      INTEGER NOT NULL,
-    -- The payment that came with its request, which starts one call at most.
+    -- The payment, or else the idempotency key, that came with its request. Each starts one call.
     admitted_by   TEXT UNIQUE,
     -- The payment that cleared it.
     settlement    TEXT UNIQUE,
@@ -55,4 +55,4 @@ CREATE TABLE calls (
 CREATE INDEX calls_by_account ON calls (account, seq);
 CREATE INDEX unsettled ON calls (account, seq) WHERE state != 'settled';
 CREATE INDEX running ON calls (deadline_ms) WHERE state = 'running';
-CREATE INDEX newcomers ON calls (created_ms, exposure) WHERE newcomer;
+CREATE INDEX exposed ON calls (created_ms, exposure, newcomer) WHERE state != 'settled';

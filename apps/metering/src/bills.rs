@@ -176,8 +176,8 @@ impl Meter {
     pub async fn keep(&self, payment: &Payment, answer: Answer) {
         let report = CompleteRequest {
             settlement_id: payment.settlement.clone(),
-            attempt: 1,
             delivered: true,
+            recorded: true,
             answer: Some(answer),
             ..CompleteRequest::default()
         };

@@ -57,6 +57,7 @@ pub struct Call {
 pub struct Exposure {
     pub running: u32,
     pub account: Usd,
+    pub all: Usd,
     /// That of all who have never paid, if the account is one of them.
     pub newcomers: Option<Usd>,
 }
@@ -103,8 +104,13 @@ impl Exposure {
             error.retry_after_secs = Some(seconds);
             Err(error)
         };
-        let MeteringConfig { max_calls_in_flight, max_debt_per_payer, max_newcomer_debt, .. } =
-            *caps;
+        let MeteringConfig {
+            max_calls_in_flight,
+            max_debt_per_payer,
+            max_newcomer_debt,
+            max_debt,
+            ..
+        } = *caps;
         if most > max_debt_per_payer {
             let message = format!(
                 "this call could cost {most} USD, and a payer may owe {max_debt_per_payer}; send less, or ask for fewer tokens"
@@ -131,6 +137,8 @@ impl Exposure {
                     .into(),
                 60,
             )
+        } else if over(self.all, max_debt) {
+            later("total_debt_cap", "too much is owed by all payers together; try later".into(), 60)
         } else {
             Ok(())
         }

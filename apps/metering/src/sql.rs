@@ -16,6 +16,7 @@ pub const SCHEMA: Schema =
     Schema { app: "metering", migrations: &[include_str!("../migrations/0001_meters.sql")] };
 
 const CREDITS: &str = "SELECT credits FROM accounts WHERE account = ?";
+const ADMITTED: &str = "SELECT * FROM calls WHERE admitted_by = ?";
 
 pub struct Sql(pub Db);
 
@@ -67,22 +68,17 @@ fn exposure(db: Conn<'_>, account: &str, since_ms: i64) -> SqlResult<Exposure> {
         FROM calls WHERE account = ? AND state != 'settled'";
     let (running, owed) =
         db.one(sql, params![account], |row| Ok((row.get(0)?, row.usd(1)?)))?.unwrap_or_default();
-    let sql = "SELECT CAST(coalesce(sum(exposure), 0) AS BIGINT) FROM calls WHERE newcomer AND created_ms > ?";
-    let newcomers = match db.one(CREDITS, params![account], |_| Ok(()))? {
-        Some(()) => None,
-        None => db.one(sql, params![since_ms], |row| row.usd(0))?,
-    };
-    Ok(Exposure { running, account: owed, newcomers })
+    let sql = "SELECT CAST(coalesce(sum(exposure), 0) AS BIGINT), CAST(coalesce(sum(exposure) FILTER (WHERE newcomer), 0) AS BIGINT)
+        FROM calls INDEXED BY exposed WHERE state != 'settled' AND created_ms > ?";
+    let (all, newcomers) =
+        db.one(sql, params![since_ms], |row| Ok((row.usd(0)?, row.usd(1)?)))?.unwrap_or_default();
+    let is_new = db.one(CREDITS, params![account], |_| Ok(()))?.is_none();
+    Ok(Exposure { running, account: owed, all, newcomers: is_new.then_some(newcomers) })
 }
 
 fn begin(db: Conn<'_>, new: &Call, since_ms: i64, admit: Admit) -> SqlResult<Begun> {
-    let earlier = db.one(
-        "SELECT state FROM calls WHERE admitted_by = ?",
-        params![new.admitted_by.as_ref()],
-        |row| row.get::<State>(0),
-    )?;
-    if let Some(state) = earlier {
-        return Ok(Begun::Earlier { running: state == State::Running });
+    if let Some(earlier) = db.one(ADMITTED, params![new.admitted_by.as_ref()], call)? {
+        return Ok(Begun::Earlier(earlier.into()));
     }
     let exposure = exposure(db, &new.account, since_ms)?;
     if let Err(refusal) = admit(exposure) {
@@ -175,6 +171,10 @@ impl Store for Sql {
 
     async fn begin(&self, call: Call, since_ms: i64, admit: Admit) -> Result<Begun, StoreError> {
         self.0.write(move |db| begin(db, &call, since_ms, admit)).await
+    }
+
+    async fn admitted_by(&self, key: Option<String>) -> Result<Option<Call>, StoreError> {
+        self.0.one(ADMITTED, params![key], call).await
     }
 
     async fn update(&self, call: Call) -> Result<(), StoreError> {

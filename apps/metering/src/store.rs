@@ -18,10 +18,8 @@ pub struct Hold {
 pub enum Begun {
     Call,
     Refused(ApiError),
-    /// Its payment has started a call already, which may still be running.
-    Earlier {
-        running: bool,
-    },
+    /// Its payment or its key has started this call already.
+    Earlier(Box<Call>),
 }
 
 pub type Admit = Box<dyn FnOnce(Exposure) -> Result<(), ApiError> + Send>;
@@ -48,8 +46,10 @@ pub trait Store: Send + Sync {
     /// Ends a hold unless it has ended, giving `returned` of it back and spending the rest.
     async fn release(&self, hold: Hold, returned: i64) -> Result<(), StoreError>;
 
-    /// Stores a running call if `admit` allows it. Newcomers' debts count from `since_ms`.
+    /// Stores a running call if `admit` allows it. Others' debts count from `since_ms`.
     async fn begin(&self, call: Call, since_ms: i64, admit: Admit) -> Result<Begun, StoreError>;
+
+    async fn admitted_by(&self, key: Option<String>) -> Result<Option<Call>, StoreError>;
 
     /// Stores the usage and the state of a call, if it is still running.
     async fn update(&self, call: Call) -> Result<(), StoreError>;

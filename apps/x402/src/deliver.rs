@@ -82,6 +82,8 @@ impl Flow {
             _ if report.recorded && claim.bill.is_some() => {
                 Event::Record { key: claim.idempotency_key }
             }
+            // Only the app that keeps a bill's record can say that it has.
+            true if claim.bill.is_some() => return Ok(None),
             true => Event::Deliver { attempt: report.attempt },
             false => self.failure(&claim, report.attempt),
         };

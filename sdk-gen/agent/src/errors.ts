@@ -56,6 +56,7 @@ export async function errorOf(response: Response, kind = FareboxError): Promise<
   const code: string = typeof body.error === "string" ? body.error : "http_error";
   const message: string = body.message ?? body.error?.message ?? `HTTP ${response.status}`;
   if (code === "insufficient_credits") return new InsufficientCreditsError(message, body.bundle);
+  if (code === "answer_lost") return new AnswerLostError(code, message, response.status);
   return new (response.status === 401 ? AuthError : kind)(code, message, response.status);
 }
 

@@ -8,6 +8,7 @@ import type { Session } from "./session.js";
 /** Calls at the same time are asked for the same debt, and all but one must sign for the next. */
 const MAX_SIGNATURES = 8;
 const MAX_PAUSE_MS = 10_000;
+const OUTCOMES = ["payment-response", "x-farebox-settlement", "x-farebox-delivery", "x-farebox-call"];
 
 /** Sends a request until it has an outcome, paying for it once at most. */
 export class Exchange {
@@ -37,7 +38,7 @@ export class Exchange {
       if (payment && isUndecided(response)) {
         doubted ||= response.status !== 409;
         if (resends >= this.maxResends || request.signal.aborted) {
-          this.#pending.set(name, [...(this.#pending.get(name) ?? []), payment]);
+          this.#keep(name, payment);
           const message = "the payment has no outcome yet; make the same request again";
           throw new PaymentPendingError("payment_pending", message, response.status || undefined, { cause });
         }
@@ -45,7 +46,11 @@ export class Exchange {
         continue;
       }
       const challenge = response.status === 402 && response.headers.get("payment-required");
-      if (!challenge) return checked(response);
+      if (!challenge) {
+        // A refusal that came before the payment was looked at says nothing about it.
+        if (payment && doubted && !response.ok && !OUTCOMES.some((name) => response.headers.has(name))) this.#keep(name, payment);
+        return checked(response);
+      }
       const terms = decodePaymentRequiredHeader(challenge);
       if (!mayPay) throw await errorOf(response, PaymentRequiredError);
       if (payment && (doubted || terms.error !== "invalid_payment_requirements" || signatures >= MAX_SIGNATURES)) {
@@ -55,6 +60,10 @@ export class Exchange {
       payment = await this.payer.sign(terms);
       signatures++;
     }
+  }
+
+  #keep(name: string, payment: Payment): void {
+    this.#pending.set(name, [...(this.#pending.get(name) ?? []), payment]);
   }
 
   #take(name: string): Payment | undefined {
@@ -71,7 +80,7 @@ export class Exchange {
       headers.set("authorization", `Bearer ${token}`);
       if (payment) {
         headers.set("payment-signature", payment.header);
-        headers.set("idempotency-key", payment.key);
+        if (!headers.has("idempotency-key")) headers.set("idempotency-key", payment.key);
       }
       const response = await this.transport(request.url, { method: request.method, headers, body, signal: request.signal, redirect: "manual" });
       const streams = response.headers.get("content-type")?.startsWith("text/event-stream");

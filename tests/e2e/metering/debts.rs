@@ -69,7 +69,7 @@ async fn twenty_payments_at_once_for_one_debt_are_charged_once() {
 
 #[tokio::test]
 async fn fifty_first_calls_at_once_stay_inside_the_debt_cap_and_newcomers_share_another() {
-    let caps = "[metering]\nmax_calls_in_flight = 20\nmax_debt_per_payer = '0.001'\nmax_newcomer_debt = '0.0013'\n";
+    let caps = "[metering]\nmax_calls_in_flight = 20\nmax_debt_per_payer = '0.001'\nmax_newcomer_debt = '0.0013'\nmax_debt = '0.0016'\n";
     let shop = Shop::open(caps, NO_NODE).await;
     let (agent, request) = (shop.signed_in(&new_signer()).await, prompt("50 1000 held"));
     let calls: Vec<_> = (0..50)
@@ -89,7 +89,33 @@ async fn fifty_first_calls_at_once_stay_inside_the_debt_cap_and_newcomers_share_
     buyer.api.post(MODEL, request.clone()).await.fails(429, "newcomer_cap");
     buyer.buy(PURCHASE, &json!({})).await.ok();
     buyer.api.post(MODEL, prompt(&"1 ".repeat(5000))).await.fails(400, "call_too_costly");
-    buyer.api.post(MODEL, request).await.ok();
+    let image = json!({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://a.test/a"}}]}]});
+    buyer.api.post(MODEL, image).await.fails(400, "call_too_costly");
+    buyer.api.post(MODEL, request.clone()).await.ok();
+    buyer.owes(&["pending 0.000287"]).await;
+    shop.m.buyer.link().await;
+    let other =
+        Agent { api: shop.signed_in(&new_signer()).await.api, signer: buyer.signer.clone() };
+    other.buy(PURCHASE, &json!({})).await.ok();
+    other.api.post(MODEL, request).await.fails(429, "total_debt_cap");
+}
+
+#[tokio::test]
+async fn a_request_whose_payment_was_not_needed_still_runs_once_under_its_key() {
+    let shop = Shop::open("", NO_NODE).await;
+    let (buyer, question) = (shop.buyer(), prompt("500 200"));
+    buyer.api.post(MODEL, question.clone()).await.ok();
+    let payment = buyer.sign(MODEL, &question).await;
+    buyer.buy(PAY_DEBT, &json!({})).await.paid();
+    let request = || {
+        buyer
+            .paying(MODEL, &question, &payment)
+            .header("idempotency-key", "one-question-0001")
+            .answer()
+    };
+    assert_eq!(request().await.header("payment-response"), None);
+    request().await.fails(409, "answer_lost");
+    buyer.owes(&["settled 0.000126", "pending 0.000126"]).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use farebox_kit::{ApiError, db::StoreError, outbound};
+use farebox_kit::{ApiError, db::StoreError, identity, outbound};
 use farebox_plane::{
     Metered,
     rail::{Answer, Header, MAX_ANSWER_BYTES},
@@ -21,7 +21,7 @@ use crate::{Meter, Order, Refused, bills::Payment, call::Call};
 
 pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 const JSON: &str = "application/json";
-const CALL: &str = "x-farebox-call";
+pub const CALL: &str = "x-farebox-call";
 
 /// A call that is on record as running.
 pub struct Running<'a> {
@@ -38,7 +38,10 @@ impl Running<'_> {
         let Err(failure) = self.forward(model, order, deadline).await else { return };
         // If this fails too, the call is ended at its deadline.
         let _ = self.meter.store.cancel(self.call.id.clone()).await;
-        order.answer(marked(self.payment.as_ref(), failure.into_response()));
+        order.answer((
+            [(identity::DELIVERY, "failed")],
+            marked(self.payment.as_ref(), failure.into_response()),
+        ));
     }
 
     /// An error means that the buyer got nothing, and owes nothing.
@@ -84,11 +87,12 @@ impl Running<'_> {
             .as_ref()
             .filter(|payment| payment.keep && (1..=MAX_ANSWER_BYTES).contains(&whole.len()))
         {
-            // From here a retry can be given the answer, so a crash must bill it.
+            // From here a retry can be given the answer, so whatever fails, recovery bills it.
             self.meter.store.update(self.call.clone()).await?;
             let headers =
                 vec![Header::new("content-type", kind), Header::new(CALL, &*self.call.id)];
             self.meter.keep(payment, Answer { status: 200, headers, body: whole.to_vec() }).await;
+            return self.meter.store.update(self.call.clone().ended()).await.or(Ok(()));
         }
         self.meter.store.update(self.call.clone().ended()).await
     }

@@ -16,8 +16,9 @@ use farebox_kit::{
     settle::{Admission, turned_away},
 };
 use farebox_plane::{Metered, rail::Replay};
-use farebox_wire::Usd;
+use farebox_wire::{B256, Usd};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use self::{answer::Running, prompt::Prompt};
 use crate::{
@@ -31,7 +32,7 @@ use crate::{
 
 /// What an OpenAI client appends to its base URL.
 const COMPLETIONS: &str = "/chat/completions";
-/// How long an unpaid debt counts against the cap on newcomers.
+/// How long an unpaid debt counts against the caps that payers share.
 const NEWCOMER_MS: i64 = 24 * 60 * 60 * 1000;
 
 pub async fn serve(meter: Arc<Meter>, mut order: Order) {
@@ -51,6 +52,10 @@ async fn run(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
         .map_or_else(|| prompt.model(), str::to_owned);
     let model = meter.find("model", &name).await?;
     let most = prompt.bound(&model)?;
+    let key = unspent_key(&account, order);
+    if let Some(earlier) = meter.store.admitted_by(key.clone()).await? {
+        return Err(repeated(&earlier));
+    }
     let payment = meter.collect_debt(&account, order).await?;
     let replay = payment.as_ref().and_then(|payment| payment.replay.as_ref());
     let replayed =
@@ -58,7 +63,12 @@ async fn run(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
     if let Some(replay) = replay.filter(|replay| replay.answer.is_some()) {
         return Err(replayed(replay));
     }
-    let call = meter.new_call(account, &model, most, payment.as_ref());
+    let call = meter.new_call(
+        account,
+        &model,
+        most,
+        payment.as_ref().map(|payment| payment.settlement.clone()).or(key),
+    );
     let (caps, most) = (meter.context.config.clone(), call.exposure);
     let admit = Box::new(move |exposure: Exposure| exposure.admit(most, &caps.metering));
     let refusal = match meter.store.begin(call.clone(), call.created_ms - NEWCOMER_MS, admit).await
@@ -68,10 +78,11 @@ async fn run(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
             return Ok(());
         }
         Ok(Begun::Refused(error)) => error,
-        Ok(Begun::Earlier { running }) => match replay.filter(|_| !running) {
-            Some(replay) => return Err(replayed(replay)),
-            None => in_flight(),
-        },
+        Ok(Begun::Earlier(earlier)) => {
+            return Err(replay
+                .filter(|_| earlier.state != State::Running)
+                .map_or_else(|| repeated(&earlier), replayed));
+        }
         Err(error) => error.into(),
     };
     Err(Refused(marked(payment.as_ref(), refusal.into_response()).into()))
@@ -101,14 +112,29 @@ fn marked(payment: Option<&Payment>, response: Response) -> Response {
     }
 }
 
-fn in_flight() -> ApiError {
+/// If another request has paid the debt, this one's payment is not taken, and the rail forgets it.
+/// Its idempotency key must still start one call at most.
+fn unspent_key(account: &str, order: &Order) -> Option<String> {
+    let key = order.purchase.head().headers.get("idempotency-key")?;
+    Some(format!("{account} {}", B256::new(Sha256::digest(key).into())))
+}
+
+/// The answer to a request that has started a call already.
+fn repeated(earlier: &Call) -> Refused {
     let mut error = ApiError::new(
         StatusCode::CONFLICT,
-        "payment_in_flight",
-        "the call that came with this payment is still running",
+        "answer_lost",
+        "this request has been served once, and its answer was not kept",
     );
-    error.retry_after_secs = Some(1);
-    error
+    if earlier.state == State::Running {
+        error = ApiError::new(
+            StatusCode::CONFLICT,
+            "payment_in_flight",
+            "this request is still being served",
+        );
+        error.retry_after_secs = Some(1);
+    }
+    Refused(([(answer::CALL, &*earlier.id)], error).into_response().into())
 }
 
 impl Meter {
@@ -129,7 +155,7 @@ impl Meter {
         account: String,
         model: &Metered,
         most: Usage,
-        payment: Option<&Payment>,
+        admitted_by: Option<String>,
     ) -> Call {
         let prices = Prices {
             input: Usd::from_micros(model.input_per_million_micros),
@@ -146,7 +172,7 @@ impl Meter {
             prices,
             usage: Usage::estimate(0, 0),
             exposure: prices.cost(most),
-            admitted_by: payment.map(|payment| payment.settlement.clone()),
+            admitted_by,
             settlement: None,
             run: self.context.host_run.clone(),
             deadline_ms: clock.steady_ms() + limit_ms as i64 + GRACE_MS,

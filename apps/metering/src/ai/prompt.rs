@@ -11,6 +11,9 @@ const LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 const OTHER_LIMITS: [&str; 5] =
     ["n_predict", "n_cmpl", "best_of", "max_new_tokens", "max_output_tokens"];
 
+/// An image or a file can be named in a few bytes, so each is allowed for apart.
+const TOKENS_PER_ATTACHMENT: usize = 50_000;
+
 pub struct Prompt {
     body: Map<String, Value>,
     bytes: usize,
@@ -83,10 +86,20 @@ impl Prompt {
         );
         self.max_output_tokens = (each * choices) as u32;
         Ok(Usage {
-            input_tokens: self.bytes.min(MAX_TOKENS as usize) as u32,
+            input_tokens: (self.bytes + self.attachments() * TOKENS_PER_ATTACHMENT)
+                .min(MAX_TOKENS as usize) as u32,
             output_tokens: self.max_output_tokens,
             estimated: true,
         })
+    }
+
+    fn attachments(&self) -> usize {
+        let messages = self.body.get("messages").and_then(Value::as_array).into_iter().flatten();
+        messages
+            .filter_map(|message| message["content"].as_array())
+            .flatten()
+            .filter(|part| part["type"] != "text")
+            .count()
     }
 
     pub fn json(&self) -> String {

@@ -33,6 +33,8 @@ pub struct MeteringConfig {
     pub max_debt_per_payer: Usd,
     /// The same, over a day, for all who have never paid.
     pub max_newcomer_debt: Usd,
+    /// The same for all payers, since one small payment ends being a newcomer.
+    pub max_debt: Usd,
     /// How long a call to a model may take, to the end of its stream.
     pub call_timeout_ms: Millis,
 }
@@ -43,6 +45,7 @@ impl Default for MeteringConfig {
             max_calls_in_flight: NonZeroU16::MIN.saturating_add(7),
             max_debt_per_payer: Usd::from_micros(1_000_000),
             max_newcomer_debt: Usd::from_micros(20_000_000),
+            max_debt: Usd::from_micros(200_000_000),
             call_timeout_ms: Millis(600_000),
         }
     }

@@ -114,7 +114,8 @@ impl Lease {
             attempt,
             delivered,
             answer,
-            ..CompleteRequest::default()
+            recorded: delivered && self.receipt.record.is_some(),
+            unheard: None,
         };
         let Err(outage) = self.settle.rail.complete(report.clone()).await else { return };
         tracing::warn!(
