@@ -35,6 +35,14 @@ pub struct Row {
 /// Every app.
 pub const APPS: &[Row] = &[
     Row {
+        name: "console",
+        prefixes: &["/console"],
+        stage: Stage::Stable,
+        price: Price::Free,
+        peers: &["iam", "ledger", "marketplace", "metering", "wallets", "x402"],
+        app: &farebox_console::ConsoleApp,
+    },
+    Row {
         name: "facilitator",
         prefixes: &["/facilitator"],
         stage: Stage::Stable,
@@ -71,15 +79,15 @@ pub const APPS: &[Row] = &[
         prefixes: &["/v1/marketplace"],
         stage: Stage::Stable,
         price: Price::Free,
-        peers: &["wallets"],
+        peers: &["iam", "wallets"],
         app: &farebox_marketplace::MarketplaceApp,
     },
     Row {
         name: "metering",
-        prefixes: &["/v1/metering", "/credits", "/rpc", "/ai"],
+        prefixes: &["/v1/metering", "/credits", "/rpc", "/ai", "/top-up"],
         stage: Stage::Stable,
         price: Price::Listed,
-        peers: &["marketplace", "x402"],
+        peers: &["ledger", "marketplace", "x402"],
         app: &farebox_metering::MeteringApp,
     },
     Row {

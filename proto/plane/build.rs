@@ -62,6 +62,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             ".Rendering",
             ".Http",
             ".farebox.ResolveRequest",
+            ".farebox.OpenSessionRequest",
             ".farebox.SecretHeader",
             ".farebox.FacilitatorCall",
         ])

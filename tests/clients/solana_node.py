@@ -11,7 +11,10 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from solders.account import Account
+from solders.instruction import AccountMeta, Instruction
+from solders.keypair import Keypair
 from solders.litesvm import LiteSVM
+from solders.message import MessageV0
 from solders.pubkey import Pubkey
 from solders.signature import Signature
 from solders.token.associated import get_associated_token_address
@@ -64,17 +67,33 @@ def simulate(encoded, options):
     return in_context({"err": error_of(result), "logs": []})
 
 
+def token_balances(keys):
+    found = [(at, svm.get_account(key)) for at, key in enumerate(keys)]
+    return [
+        {
+            "accountIndex": at,
+            "mint": str(Pubkey(account.data[:32])),
+            "owner": str(Pubkey(account.data[32:64])),
+            "uiTokenAmount": {"amount": str(struct.unpack_from("<Q", account.data, 64)[0]), "decimals": 6},
+        }
+        for at, account in found
+        if account and account.owner == TOKEN and len(account.data) == 165
+    ]
+
+
 def send(encoded, _options):
     transaction = VersionedTransaction.from_bytes(base64.b64decode(encoded))
     name = str(transaction.signatures[0])
     if name not in landed:
+        keys = transaction.message.account_keys
+        before = token_balances(keys)
         error = error_of(svm.send_transaction(transaction))
         if svm.get_transaction(Signature.from_string(name)) is not None:
             landed[name] = {
                 "slot": len(landed) + 1,
                 "transaction": [encoded, "base64"],
-                "meta": {"err": error},
-                "accounts": [str(key) for key in transaction.message.account_keys],
+                "meta": {"err": error, "preTokenBalances": before, "postTokenBalances": token_balances(keys)},
+                "accounts": [str(key) for key in keys],
             }
     return name
 
@@ -99,6 +118,15 @@ def tokens(owner):
     return struct.unpack_from("<Q", account.data, 64)[0] if account and account.data else None
 
 
+def transfer(seed, recipient, amount):
+    owner = Keypair.from_seed(bytes.fromhex(seed))
+    svm.airdrop(owner.pubkey(), 10**9)
+    accounts = [AccountMeta(token_account(address), False, True) for address in (str(owner.pubkey()), recipient)]
+    move = Instruction(TOKEN, struct.pack("<BQ", 3, amount), [*accounts, AccountMeta(owner.pubkey(), True, False)])
+    message = MessageV0.try_compile(owner.pubkey(), [move], [], svm.latest_blockhash())
+    return send(base64.b64encode(bytes(VersionedTransaction(message, [owner]))).decode(), None)
+
+
 METHODS = {
     "getGenesisHash": lambda: GENESIS,
     "getSlot": lambda *_: len(landed),
@@ -115,6 +143,7 @@ METHODS = {
     "testSkip": lambda secs: skipped_secs.append(secs) or svm.expire_blockhash(),
     "testFund": fund,
     "testTokens": tokens,
+    "testTransfer": transfer,
     "testClose": lambda owner: svm.set_account(token_account(owner), Account(0, b"", Pubkey.default())),
 }
 

@@ -25,7 +25,7 @@ function nested(form) {
 }
 
 const calls = JSON.parse(process.argv[2]).flatMap(([path, form]) =>
-  TYPES.filter(([pattern]) => pattern.test(path)).map(([, type]) => [type, JSON.stringify(nested(form))]),
+  TYPES.filter(([pattern]) => pattern.test(path)).map(([, type]) => [form.limit ? "RefundListParams" : type, JSON.stringify(nested(form))]),
 );
 const file = join(import.meta.dirname, "calls.ts");
 const source = ['import type Stripe from "stripe";', ...calls.map(([type, value]) => `(${value}) satisfies Stripe.${type};`)];

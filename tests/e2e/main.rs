@@ -7,6 +7,7 @@
 mod accounts;
 mod chain;
 mod cli;
+mod console;
 mod contract;
 mod crashes;
 mod discovery;
@@ -18,6 +19,7 @@ mod idempotency;
 mod listings;
 mod mcp;
 mod metering;
+mod office;
 mod once;
 mod openapi;
 mod operations;

@@ -17,7 +17,7 @@ async fn a_tampered_store_fails_the_audit() {
         ("ledger", "DELETE FROM transfers", "but absent on the ledger"),
         (
             "ledger",
-            "INSERT INTO transfers SELECT seq + 100, id, state, payer, payee, amount, listing, 0, funding FROM transfers",
+            "INSERT INTO transfers SELECT seq + 100, id, state, payer, payee, amount, listing, 0, funding, shares FROM transfers",
             "more than once",
         ),
         ("x402", "DELETE FROM settlements", "but absent and unknown on the rail"),

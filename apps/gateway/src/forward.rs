@@ -58,7 +58,29 @@ pub async fn forward(
             || identity::is_identity_header(name)
     });
     relocate(outbound, route, &url, &mut response).await?;
+    keep_from_the_console(response.headers_mut(), route);
     Ok(response)
+}
+
+/// Below `/r` a publisher's pages share the console's origin, where their scripts could act for
+/// whoever is signed in. The sandbox gives them an origin of their own.
+fn keep_from_the_console(headers: &mut HeaderMap, route: &Route) {
+    const SANDBOX: &str =
+        "sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads";
+    if !route.on_site {
+        headers.append(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(SANDBOX));
+    }
+    let is_ours = |cookie: &&HeaderValue| {
+        String::from_utf8_lossy(cookie.as_bytes()).contains(identity::SESSION_COOKIE)
+    };
+    let theirs: Vec<_> = headers
+        .get_all(header::SET_COOKIE)
+        .iter()
+        .filter(|cookie| !is_ours(cookie))
+        .cloned()
+        .collect();
+    headers.remove(header::SET_COOKIE);
+    headers.extend(theirs.into_iter().map(|cookie| (header::SET_COOKIE, cookie)));
 }
 
 fn withhold(headers: &mut HeaderMap, route: &Route) {

@@ -38,6 +38,8 @@ struct Route {
     url: String,
     /// The path below it, exactly as it was sent.
     rest: String,
+    /// It was asked for by a host name of its own.
+    on_site: bool,
 }
 
 #[async_trait]
@@ -104,6 +106,7 @@ impl Gateway {
                 None => self.public_url.clone() + &listing_path(listing),
             },
             rest: rest.to_owned(),
+            on_site: site.is_some(),
         })
     }
 }

@@ -47,11 +47,13 @@ struct OrgInput {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schema(example = json!({"name": "agent"}))]
 struct KeyInput {
     /// A label of up to 128 bytes.
     name: Option<String>,
+    /// Whether it can only pay and read, so that its holder cannot get round a budget.
+    pay_only: Option<bool>,
 }
 
 /// A new org or key.
@@ -88,12 +90,20 @@ struct Key {
     created_at: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     revoked_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pay_only: Option<bool>,
 }
 
 impl From<store::Key> for Key {
     fn from(key: store::Key) -> Self {
         let (created_at, revoked_at) = (rfc3339(key.created_ms), key.revoked_ms.map(rfc3339));
-        Self { id: key.id, name: key.name, created_at, revoked_at }
+        Self {
+            id: key.id,
+            name: key.name,
+            created_at,
+            revoked_at,
+            pay_only: key.pay_only.then_some(true),
+        }
     }
 }
 
@@ -147,7 +157,10 @@ async fn create_key(
 ) -> Result<Issued, ApiError> {
     let name = text::line("name", input.name.as_deref().unwrap_or("key"), MAX_NAME_BYTES)?;
     let api_key = store::new_api_key();
-    let key = store::Key::new(caller.scope(), name, &api_key, app.clock.wall_ms());
+    let key = store::Key {
+        pay_only: input.pay_only.unwrap_or_default(),
+        ..store::Key::new(caller.scope(), name, &api_key, app.clock.wall_ms())
+    };
     let id = key.id.clone();
     if !app.store.add_key(key, MAX_LIVE_KEYS).await? {
         return Err(ApiError::conflict(format!(

@@ -14,9 +14,15 @@ use farebox_kit::{
     db::Schema,
     operation::{self, Operation, Spec},
 };
-use farebox_plane::{FindOrgReply, FindOrgRequest, Iam, ResolveReply, ResolveRequest, Unavailable};
+use farebox_plane::{
+    Empty, FindKeyRequest, FindLinkReply, FindOrgReply, FindOrgRequest, Iam, OpenSessionRequest,
+    ResolveReply, ResolveRequest, Unavailable,
+};
 
 use self::store::{Store, hash};
+
+const SESSION_MS: i64 = 12 * 60 * 60 * 1000;
+const MAX_SESSIONS_PER_KEY: u32 = 100;
 
 /// The `iam` app.
 pub struct IamApp;
@@ -70,6 +76,44 @@ impl Iam for Directory {
                 wallet: None,
             },
         })
+    }
+
+    async fn find_key(&self, request: FindKeyRequest) -> Result<FindOrgReply, Unavailable> {
+        Ok(FindOrgReply { exists: self.store.has_key(request.org, request.key_id).await? })
+    }
+
+    async fn find_operator(&self, _: Empty) -> Result<FindLinkReply, Unavailable> {
+        Ok(FindLinkReply { org: self.store.admin_org().await?.map(|org| org.id) })
+    }
+
+    async fn open_session(&self, request: OpenSessionRequest) -> Result<ResolveReply, Unavailable> {
+        let (key, now_ms) = (hash(&request.api_key), self.clock.wall_ms());
+        let principal = self.store.principal(key).await?;
+        if principal.is_some() {
+            self.store
+                .add_session(
+                    hash(&request.token),
+                    key,
+                    now_ms..now_ms + SESSION_MS,
+                    MAX_SESSIONS_PER_KEY,
+                )
+                .await?;
+        }
+        Ok(ResolveReply { principal, wallet: None })
+    }
+
+    async fn find_session(&self, request: ResolveRequest) -> Result<ResolveReply, Unavailable> {
+        let Some(key) =
+            self.store.session_key(hash(&request.api_key), self.clock.wall_ms()).await?
+        else {
+            return Ok(ResolveReply::default());
+        };
+        Ok(ResolveReply { principal: self.store.principal(key).await?, wallet: None })
+    }
+
+    async fn close_session(&self, request: ResolveRequest) -> Result<Empty, Unavailable> {
+        self.store.remove_session(hash(&request.api_key)).await?;
+        Ok(Empty {})
     }
 
     async fn find_org(&self, request: FindOrgRequest) -> Result<FindOrgReply, Unavailable> {

@@ -1,5 +1,7 @@
 //! The store in SQL, for either engine.
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 use farebox_kit::{
     Principal,
@@ -15,6 +17,7 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[
         include_str!("../migrations/0001_orgs.sql"),
         include_str!("../migrations/0002_sign_ins.sql"),
+        include_str!("../migrations/0003_console.sql"),
     ],
 };
 
@@ -42,25 +45,29 @@ fn key(row: Row<'_>) -> SqlResult<Key> {
         sha256: row.get("sha256")?,
         created_ms: row.get("created_ms")?,
         revoked_ms: row.get("revoked_ms")?,
+        pay_only: row.get("pay_only")?,
     })
 }
 
 fn insert_key(db: Conn<'_>, key: &Key, max_live: u32) -> SqlResult<bool> {
-    let sql = "INSERT INTO keys (id, org, name, sha256, created_ms) SELECT ?1, ?2, ?3, ?4, ?5
+    let sql = "INSERT INTO keys (id, org, name, sha256, created_ms, pay_only) SELECT ?1, ?2, ?3, ?4, ?5, ?7
         WHERE (SELECT count(*) FROM keys WHERE org = ?2 AND revoked_ms IS NULL) < ?6
         ON CONFLICT (sha256) DO NOTHING";
-    Ok(db.run(sql, params![&key.id, &key.org, &key.name, &key.sha256, key.created_ms, max_live])?
-        == 1)
+    Ok(db.run(
+        sql,
+        params![&key.id, &key.org, &key.name, &key.sha256, key.created_ms, max_live, key.pay_only],
+    )? == 1)
 }
 
 fn principal(db: Conn<'_>, sha256: &[u8; 32]) -> SqlResult<Option<Principal>> {
-    let sql = "SELECT orgs.id, keys.id, super_admin FROM keys JOIN orgs ON orgs.id = keys.org
+    let sql = "SELECT orgs.id, keys.id, super_admin AND NOT pay_only, pay_only FROM keys JOIN orgs ON orgs.id = keys.org
         WHERE sha256 = ? AND revoked_ms IS NULL";
     db.one(sql, params![sha256], |row| {
         Ok(Principal {
             org: row.get(0)?,
             key_id: row.get(1)?,
             super_admin: row.get(2)?,
+            pay_only: row.get(3)?,
             ..Principal::default()
         })
     })
@@ -108,6 +115,47 @@ impl Store for Sql {
     async fn keys(&self, org: String, page: Page) -> Result<Vec<(i64, Key)>, StoreError> {
         let sql = "SELECT * FROM keys WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
         self.0.page(sql, page, Some(org), key).await
+    }
+
+    async fn has_key(&self, org: String, id: String) -> Result<bool, StoreError> {
+        let sql = "SELECT 1 FROM keys WHERE id = ? AND org = ? AND revoked_ms IS NULL";
+        Ok(self.0.one(sql, params![id, org], |_| Ok(())).await?.is_some())
+    }
+
+    async fn add_session(
+        &self,
+        sha256: [u8; 32],
+        key: [u8; 32],
+        life_ms: Range<i64>,
+        max_per_key: u32,
+    ) -> Result<(), StoreError> {
+        let add = move |db: Conn<'_>| {
+            db.run("DELETE FROM sessions WHERE expires_ms < ?", params![life_ms.start])?;
+            db.run(
+                "INSERT INTO sessions (sha256, key_sha256, expires_ms) VALUES (?, ?, ?)",
+                params![&sha256, &key, life_ms.end],
+            )?;
+            let sql = "DELETE FROM sessions WHERE key_sha256 = ?1 AND seq NOT IN (SELECT seq FROM sessions WHERE key_sha256 = ?1 ORDER BY seq DESC LIMIT ?2)";
+            db.run(sql, params![&key, max_per_key]).map(drop)
+        };
+        self.0.write(add).await
+    }
+
+    async fn session_key(
+        &self,
+        sha256: [u8; 32],
+        now_ms: i64,
+    ) -> Result<Option<[u8; 32]>, StoreError> {
+        let sql = "SELECT key_sha256 FROM sessions WHERE sha256 = ? AND expires_ms > ?";
+        self.0.one(sql, params![sha256.to_vec(), now_ms], |row| row.get(0)).await
+    }
+
+    async fn remove_session(&self, sha256: [u8; 32]) -> Result<(), StoreError> {
+        self.0
+            .write(move |db| {
+                db.run("DELETE FROM sessions WHERE sha256 = ?", params![&sha256]).map(drop)
+            })
+            .await
     }
 
     async fn token_seed(&self, fresh: [u8; 32]) -> Result<[u8; 32], StoreError> {

@@ -1,5 +1,7 @@
 //! What the app keeps.
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 use farebox_kit::{Principal, db::StoreError, ids, page::Page};
 use sha2::{Digest, Sha256};
@@ -25,6 +27,7 @@ pub struct Key {
     pub sha256: [u8; 32],
     pub created_ms: i64,
     pub revoked_ms: Option<i64>,
+    pub pay_only: bool,
 }
 
 impl Key {
@@ -37,6 +40,7 @@ impl Key {
             sha256: hash(api_key),
             created_ms: now_ms,
             revoked_ms: None,
+            pay_only: false,
         }
     }
 }
@@ -72,6 +76,23 @@ pub trait Store: Send + Sync {
         now_ms: i64,
     ) -> Result<Option<Key>, StoreError>;
     async fn keys(&self, org: String, page: Page) -> Result<Vec<(i64, Key)>, StoreError>;
+    /// Whether `org` has an unrevoked key with this id.
+    async fn has_key(&self, org: String, id: String) -> Result<bool, StoreError>;
+    /// Adds a console session for the key with this hash, and ends its oldest past `max_per_key`.
+    async fn add_session(
+        &self,
+        sha256: [u8; 32],
+        key: [u8; 32],
+        life_ms: Range<i64>,
+        max_per_key: u32,
+    ) -> Result<(), StoreError>;
+    /// The hash of the key that a live session stands for.
+    async fn session_key(
+        &self,
+        sha256: [u8; 32],
+        now_ms: i64,
+    ) -> Result<Option<[u8; 32]>, StoreError>;
+    async fn remove_session(&self, sha256: [u8; 32]) -> Result<(), StoreError>;
     /// The seed of the key for wallets' tokens, which becomes `fresh` if there is none yet.
     async fn token_seed(&self, fresh: [u8; 32]) -> Result<[u8; 32], StoreError>;
     /// Remembers a sign-in's nonce until `expires_ms`, among at most `max_kept`.

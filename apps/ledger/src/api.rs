@@ -61,7 +61,7 @@ struct Balance {
     available: Usd,
     /// Earnings whose delivery is not yet recorded.
     pending: Usd,
-    /// What is set aside in unspent tokens, if anything is.
+    /// What is set aside in unspent tokens and waiting payouts, if anything is.
     #[serde(skip_serializing_if = "Option::is_none")]
     reserved: Option<Usd>,
 }
@@ -106,7 +106,7 @@ impl From<rules::Transfer> for Usage {
     "beneficiary": "org_2c7e9b04a1d35f68e7b2", "amount": "25.00", "createdAt": "2026-01-15T09:30:00Z",
 }))]
 struct AuditRecord {
-    /// `x402.settlement` or `ledger.deposit`.
+    /// Such as `x402.settlement`, `x402.refund`, `x402.lookup`, `ledger.deposit` or `ledger.payout.paid`.
     r#type: String,
     r#ref: String,
     actor: String,

@@ -1,6 +1,8 @@
 //! Double-entry balances, usage and the audit trail. It calls `iam`.
 
 mod api;
+mod payouts;
+mod refunds;
 mod rules;
 mod service;
 mod sheet;
@@ -38,10 +40,15 @@ impl Books {
         let asset = store.asset(Address::new(rand::random()).to_string()).await?;
         Ok(Self { store, asset, context: context.clone() })
     }
+
+    /// The routes of its operations.
+    pub fn routes(self: &Arc<Self>) -> axum::Router {
+        operation::routes(self, operations())
+    }
 }
 
 fn operations() -> Vec<Operation<Books>> {
-    api::operations().into_iter().chain(tokens::operations()).collect()
+    api::operations().into_iter().chain(tokens::operations()).chain(payouts::operations()).collect()
 }
 
 #[async_trait]
@@ -58,6 +65,6 @@ impl App for LedgerApp {
         let db = context.open(SCHEMA).await?;
         let books = Arc::new(Books::open(db.clone(), context).await?);
         db.retire(context, sql::RETIRE);
-        Ok(Started::new(operation::routes(&books, operations()), Some(Provides::Ledger(books))))
+        Ok(Started::new(books.routes(), Some(Provides::Ledger(books))))
     }
 }

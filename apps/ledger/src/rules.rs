@@ -2,7 +2,10 @@
 //! in one transaction.
 
 use farebox_kit::stored_enum;
-use farebox_wire::{SettlementId, Usd};
+use farebox_wire::{
+    SettlementId, Usd,
+    shares::{self, Share},
+};
 
 stored_enum! {
     /// Only `Pending` ever changes, so a late message cannot revive a transfer.
@@ -18,9 +21,9 @@ stored_enum! {
     pub enum Account {
         Available = "available",
         Pending = "pending",
-/// Set aside for tokens.
+/// Set aside for tokens and payouts.
 Reserved = "reserved",
-/// The other side of a deposit or a card payment. It has no balance row, and goes negative.
+/// The other side of a deposit, a card payment or a payout. It has no balance row, and goes negative.
         Outside = "outside",
     }
 }
@@ -72,6 +75,8 @@ pub struct Transfer {
     pub listing: String,
     pub created_ms: i64,
     pub funding: Funding,
+    /// What goes to others than the payee.
+    pub shares: Vec<Share>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,7 +119,7 @@ pub enum Order {
 #[derive(Debug)]
 pub struct Posting {
     pub transfer: Transfer,
-    pub movement: Option<Movement>,
+    pub movements: Vec<Movement>,
 }
 
 impl Order {
@@ -126,38 +131,35 @@ impl Order {
 
     /// The orgs whose balances it can change.
     pub fn parties<'a>(&'a self, known: Option<&'a Transfer>) -> impl Iterator<Item = &'a str> {
-        let (payer, payee) = match (self, known) {
-            (Self::Hold(transfer), _) | (Self::Void(..), Some(transfer)) => {
-                (Some(&transfer.payer), Some(&transfer.payee))
-            }
-            (_, known) => (None, known.map(|transfer| &transfer.payee)),
-        };
-        payer.into_iter().chain(payee).map(String::as_str)
+        let transfer = if let Self::Hold(new) = self { Some(new) } else { known };
+        let payer =
+            transfer.filter(|_| !matches!(self, Self::Post(_))).map(|transfer| &transfer.payer);
+        payer
+            .into_iter()
+            .chain(transfer.into_iter().flat_map(Transfer::parts).map(|(org, _)| org))
+            .map(String::as_str)
     }
 
     /// What the order does to the `known` transfer of its id. None means that nothing changes.
     /// `available` is what can fund a new one.
     pub fn decide(self, known: Option<Transfer>, available: Usd) -> Option<Posting> {
-        let (transfer, state, movement) = match (self, known) {
-            (Self::Hold(new), None) if new.amount > available => (new, State::Refused, None),
-            (Self::Hold(new), None) => {
-                let movement = new.hold();
-                (new, State::Pending, Some(movement))
-            }
-            (Self::Post(_), Some(held)) if held.state == State::Pending => {
-                let movement = held.release("post", (held.payee.clone(), Account::Available));
-                (held, State::Posted, Some(movement))
-            }
+        let (movements, state, transfer) = match (self, known) {
+            (Self::Hold(new), None) if new.amount > available => (Vec::new(), State::Refused, new),
+            (Self::Hold(new), None) => (new.hold(), State::Pending, new),
+            (Self::Post(_), Some(held)) if held.state == State::Pending => (
+                held.release("post", |org| (org.to_owned(), Account::Available)),
+                State::Posted,
+                held,
+            ),
             (Self::Void(..), Some(held)) if held.state == State::Pending => {
-                let movement = held.release("void", held.source());
-                (held, State::Voided, Some(movement))
+                (held.release("void", |_| held.source()), State::Voided, held)
             }
             (Self::Void(id, now_ms), None) => {
-                (Transfer::tombstone(id, now_ms), State::Voided, None)
+                (Vec::new(), State::Voided, Transfer::tombstone(id, now_ms))
             }
             _ => return None,
         };
-        Some(Posting { transfer: Transfer { state, ..transfer }, movement })
+        Some(Posting { transfer: Transfer { state, ..transfer }, movements })
     }
 }
 
@@ -173,32 +175,55 @@ impl Transfer {
             listing,
             created_ms,
             funding: Funding::Balance,
+            shares: Vec::new(),
         }
     }
 
-    fn hold(&self) -> Movement {
-        let audit = AuditRecord {
+    /// Each org that it pays, and how much, the payee first.
+    pub fn parts(&self) -> impl Iterator<Item = (&String, Usd)> {
+        let others = self.shares.iter().map(|share| (&share.org, Usd::from_micros(share.micros)));
+        [(&self.payee, shares::rest(self.amount, &self.shares))].into_iter().chain(others)
+    }
+
+    fn hold(&self) -> Vec<Movement> {
+        let mut audit = Some(AuditRecord {
             kind: "x402.settlement".into(),
             reference: self.id.to_string(),
             actor: self.payer.clone(),
             beneficiary: self.payee.clone(),
             amount: self.amount,
             created_ms: self.created_ms,
+        });
+        let credit = |(org, amount): (&String, Usd)| Movement {
+            cause: "hold",
+            from: self.source(),
+            to: (org.clone(), Account::Pending),
+            amount,
+            audit: audit.take(),
         };
-        let (from, to) = (self.source(), (self.payee.clone(), Account::Pending));
-        Movement { cause: "hold", from, to, amount: self.amount, audit: Some(audit) }
+        self.parts().map(credit).collect()
     }
 
-    fn source(&self) -> (String, Account) {
+    pub fn source(&self) -> (String, Account) {
         (
             self.payer.clone(),
             if self.funding == Funding::Outside { Account::Outside } else { Account::Available },
         )
     }
 
-    fn release(&self, cause: &'static str, to: (String, Account)) -> Movement {
-        let from = (self.payee.clone(), Account::Pending);
-        Movement { cause, from, to, amount: self.amount, audit: None }
+    fn release(
+        &self,
+        cause: &'static str,
+        to: impl Fn(&str) -> (String, Account),
+    ) -> Vec<Movement> {
+        let release = |(org, amount): (&String, Usd)| Movement {
+            cause,
+            from: (org.clone(), Account::Pending),
+            to: to(org),
+            amount,
+            audit: None,
+        };
+        self.parts().map(release).collect()
     }
 }
 

@@ -3,14 +3,16 @@
 use async_trait::async_trait;
 use farebox_kit::db::StoreError;
 use farebox_plane::{
-    AssetReply, Empty, FindTokenReply, FundsReply, FundsRequest, HoldRequest, Ledger,
-    TransferReply, TransferRequest, TransferState, Unavailable,
+    AssetReply, Empty, FindTokenReply, FundsReply, FundsRequest, HoldRequest, Ledger, NoteRequest,
+    RefundReply, RefundRequest, TopUpRequest, TransferReply, TransferRequest, TransferState,
+    Unavailable,
 };
-use farebox_wire::{SettlementId, Usd};
+use farebox_wire::{SettlementId, Usd, shares::Share};
 
 use crate::{
     Books,
-    rules::{Deposit, Funding, Order, State, Transfer},
+    refunds::Refund,
+    rules::{AuditRecord, Deposit, Funding, Order, State, Transfer},
 };
 
 impl Books {
@@ -27,6 +29,23 @@ impl Books {
         let deposit =
             Deposit { reference, org: org.to_owned(), amount, actor: actor.to_owned(), created_ms };
         Ok(self.store.deposit(deposit).await? == (org.to_owned(), amount))
+    }
+
+    async fn apply_refund(&self, request: RefundRequest, undo: bool) -> Result<bool, Unavailable> {
+        let (settlement, amount) =
+            (id(&request.settlement_id)?, Usd::from_micros(request.amount_micros));
+        Ok(self
+            .store
+            .refund(
+                Refund {
+                    id: request.id,
+                    settlement,
+                    amount,
+                    created_ms: self.context.clock.wall_ms(),
+                },
+                undo,
+            )
+            .await?)
     }
 
     async fn execute(&self, order: Order) -> Result<TransferReply, Unavailable> {
@@ -62,7 +81,16 @@ impl Ledger for Books {
             farebox_plane::Funding::Token => Funding::Token,
             farebox_plane::Funding::Outside => Funding::Outside,
         };
-        let HoldRequest { settlement_id, payer, payee, amount_micros, listing, .. } = request;
+        let HoldRequest { settlement_id, payer, payee, amount_micros, listing, shares, .. } =
+            request;
+        let shares: Vec<_> = shares
+            .into_iter()
+            .map(|share| Share { org: share.org, micros: share.amount_micros, fee: share.fee })
+            .collect();
+        if shares.iter().map(|share| u128::from(share.micros)).sum::<u128>() > amount_micros.into()
+        {
+            return Err(Unavailable::new("ledger", "a transfer's shares are more than its amount"));
+        }
         let (amount, created_ms) = (Usd::from_micros(amount_micros), self.context.clock.wall_ms());
         let state = State::Pending;
         self.execute(Order::Hold(Transfer {
@@ -74,6 +102,7 @@ impl Ledger for Books {
             listing,
             created_ms,
             funding,
+            shares,
         }))
         .await
     }
@@ -86,6 +115,39 @@ impl Ledger for Books {
                 value_micros: token.value.micros(),
             })
             .unwrap_or_default())
+    }
+
+    async fn refund(&self, request: RefundRequest) -> Result<RefundReply, Unavailable> {
+        Ok(RefundReply { done: self.apply_refund(request, false).await? })
+    }
+
+    async fn undo_refund(&self, request: RefundRequest) -> Result<Empty, Unavailable> {
+        self.apply_refund(request, true).await.map(|_| Empty {})
+    }
+
+    async fn top_up(&self, request: TopUpRequest) -> Result<Empty, Unavailable> {
+        let (amount, reference) =
+            (Usd::from_micros(request.amount_micros), format!("top-up:{}", request.settlement_id));
+        let credited = self.deposit(&request.org, &request.org, amount, &reference).await?;
+        credited.then_some(Empty {}).ok_or_else(|| {
+            Unavailable::new("ledger", format!("another deposit has the ref {reference}"))
+        })
+    }
+
+    async fn note(&self, request: NoteRequest) -> Result<Empty, Unavailable> {
+        let (NoteRequest { kind, reference, actor }, created_ms) =
+            (request, self.context.clock.wall_ms());
+        self.store
+            .note(AuditRecord {
+                kind,
+                reference,
+                actor,
+                beneficiary: String::new(),
+                amount: Usd::ZERO,
+                created_ms,
+            })
+            .await?;
+        Ok(Empty {})
     }
 
     async fn post(&self, request: TransferRequest) -> Result<TransferReply, Unavailable> {

@@ -51,7 +51,7 @@ impl Sheet {
         let Some(posting) = order.decide(known, available) else { return Ok(before) };
         let (seq, state) = (seq.unwrap_or(self.newest + 1), posting.transfer.state);
         self.newest = self.newest.max(seq);
-        posting.movement.map(|movement| self.book(seq, movement)).transpose()?;
+        posting.movements.into_iter().try_for_each(|movement| self.book(seq, movement))?;
         self.transfers.insert(id, (seq, posting.transfer));
         self.changed.insert(id);
         Ok(Some(state))

@@ -4,7 +4,11 @@ use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_wire::{SettlementId, Usd};
 
-use crate::rules::{AuditRecord, Balance, Deposit, Order, State, Token, Transfer};
+use crate::{
+    payouts::{Payout, PayoutState},
+    refunds::Refund,
+    rules::{AuditRecord, Balance, Deposit, Order, State, Token, Transfer},
+};
 
 /// Tokens to be bought, all or none.
 pub struct Purchase {
@@ -21,6 +25,13 @@ pub enum Bought {
     TooMany,
 }
 
+pub enum Requested {
+    /// The new one, or the one that has its ref.
+    Payout(Box<Payout>),
+    Unaffordable,
+    TooMany,
+}
+
 #[async_trait]
 pub trait Store: Send + Sync {
     /// The deployment's asset address, which becomes `fresh` if there is none yet.
@@ -32,6 +43,25 @@ pub trait Store: Send + Sync {
     async fn buy_tokens(&self, purchase: Purchase) -> Result<Bought, StoreError>;
     /// Puts every unspent token of `org` back in its balance.
     async fn return_tokens(&self, org: String) -> Result<Vec<Token>, StoreError>;
+    /// Makes a refund once, or with `undo` reverses it. Returns whether it now stands.
+    async fn refund(&self, refund: Refund, undo: bool) -> Result<bool, StoreError>;
+    async fn request_payout(&self, payout: Payout, max_open: u32) -> Result<Requested, StoreError>;
+    /// Gives a payout its last state and a note, unless it has them. Returns it as it now stands.
+    async fn decide_payout(
+        &self,
+        id: String,
+        decision: (PayoutState, String),
+        actor: String,
+        now_ms: i64,
+    ) -> Result<Option<Payout>, StoreError>;
+    /// An org's payouts, or with none, all that wait.
+    async fn payouts(
+        &self,
+        org: Option<String>,
+        page: Page,
+    ) -> Result<Vec<(i64, Payout)>, StoreError>;
+    /// Adds a record to the audit trail.
+    async fn note(&self, record: AuditRecord) -> Result<(), StoreError>;
     /// The unspent token with this id.
     async fn token(&self, id: SettlementId) -> Result<Option<Token>, StoreError>;
     /// What `org` can spend or, if that covers `wanted`, any amount between the two.

@@ -14,7 +14,7 @@ use farebox_wire::{CRAWLER, LEDGER_NETWORK, STRIPE, networks::Family};
 use crate::{
     Catalogue,
     edit::{ListingEdit, ListingInput},
-    listing::{Listing, Terms},
+    listing::{Kind, Listing, Terms},
     store::Added,
     tools,
     view::View,
@@ -27,7 +27,8 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
     const ALL: &str = "/v1/marketplace/listings";
     const ONE: &str = "/v1/marketplace/listings/{id}";
     const FULL: &str = "The org has 20,000 listings.";
-    const METERED: &str = "Only the SuperAdmin manages a listing of this kind.";
+    const METERED: &str =
+        "The API key can only pay and read, or only the SuperAdmin manages this kind.";
     const RACED: &str = "Other edits keep winning the race. Try again.";
     let listings = [
         Operation::new(Method::POST, ALL, create)
@@ -101,7 +102,8 @@ impl Catalogue {
         listing.ok_or_else(|| ApiError::not_found("listing"))
     }
 
-    pub async fn check_wallet(&self, org: &str, terms: &Terms) -> Result<(), ApiError> {
+    pub async fn check_payees(&self, org: &str, terms: &Terms) -> Result<(), ApiError> {
+        self.check_splits(org, terms).await?;
         let found = self
             .context
             .peers
@@ -148,7 +150,7 @@ impl Catalogue {
             check_manager(caller, &listing.terms)?;
             change(&mut listing)?;
             if !listing.deleted {
-                self.check_wallet(&listing.org, &listing.terms).await?;
+                self.check_payees(&listing.org, &listing.terms).await?;
             }
             (listing.version, listing.updated_ms) =
                 (listing.version + 1, self.context.clock.wall_ms());
@@ -177,7 +179,12 @@ async fn create(
 ) -> Result<View, ApiError> {
     let (org, mut terms) = (caller.scope(), input.into_terms()?);
     check_manager(&caller, &terms)?;
-    app.check_wallet(org, &terms).await?;
+    if terms.kind == Kind::TopUp && org != caller.org {
+        return Err(ApiError::invalid(
+            "kind: a top-up is paid to the operator's own wallet, so list it without X-Org-Id",
+        ));
+    }
+    app.check_payees(org, &terms).await?;
     app.read_missing_schema(&mut terms).await?;
     app.publish(org, terms).await
 }

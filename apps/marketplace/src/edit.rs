@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::http::{HeaderName, HeaderValue};
 use farebox_kit::{ApiError, identity, outbound, text};
-use farebox_wire::{CRAWLER, STRIPE, Usd, networks};
+use farebox_wire::{CRAWLER, STRIPE, Usd, networks, shares::Percent};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use crate::{
     listing::{Flow, Kind, SecretHeader, Terms, Tool},
     metered::{self, LimitField, Meter, Metered},
-    paths,
+    paths, splits,
 };
 
 const MAX_NAME_BYTES: usize = 128;
@@ -47,7 +47,7 @@ pub struct ListingInput {
     wallet: String,
     /// The URL that Farebox forwards to. Leave it out for routes behind your own `Enforce`.
     upstream: Option<String>,
-    /// What it sells: `route` (the default), `tool`, or for the operator `bundle`, `rpc` or `model`.
+    /// What it sells: `route` (the default), `tool`, or for the operator `bundle`, `rpc`, `model` or `topup`.
     kind: Option<Kind>,
     /// Shown to buyers; up to 500 bytes, or 8,192 for a tool.
     description: Option<String>,
@@ -76,6 +76,8 @@ pub struct ListingInput {
     /// The JSON Schema of a tool's arguments. By default it is read from the MCP server.
     #[schema(value_type = Option<Object>)]
     input_schema: Option<Value>,
+    /// The percentage of each payment, after the fee, that each of up to 8 other orgs gets.
+    splits: Option<BTreeMap<String, Percent>>,
     /// How many credits a bundle holds.
     credits: Option<u32>,
     /// The credits that each of a node's methods costs. `*` stands for any other; by default it is 1.
@@ -131,6 +133,8 @@ pub struct ListingEdit {
     /// A new JSON Schema for a tool's arguments.
     #[schema(value_type = Option<Object>)]
     pub input_schema: Option<Value>,
+    /// The percentage of each payment, after the fee, that each of up to 8 other orgs gets.
+    pub splits: Option<BTreeMap<String, Percent>>,
     /// How many credits a bundle holds.
     pub credits: Option<u32>,
     /// The credits that each of a node's methods costs. `*` stands for any other; by default it is 1.
@@ -189,6 +193,7 @@ impl ListingInput {
             path_prices: self.path_prices,
             free_paths: self.free_paths,
             signed_quotes: self.signed_quotes,
+            splits: self.splits,
             credits: self.credits,
             weights: self.weights,
             input_per_million: self.input_per_million,
@@ -218,6 +223,7 @@ impl ListingEdit {
         set(&mut terms.secret_header, self.secret_header, unless_empty(secret_header))?;
         set(&mut terms.rails, self.rails, rails)?;
         set(&mut terms.flow, self.flow, Ok)?;
+        set(&mut terms.splits, self.splits, splits::read)?;
         set(&mut terms.signed_quotes, self.signed_quotes, Ok)?;
         set(&mut terms.free_paths, self.free_paths, |typed| {
             paths::patterns("freePaths", typed, |path| paths::pattern("freePaths", &path))

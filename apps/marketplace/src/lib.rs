@@ -1,4 +1,4 @@
-//! What is priced, and which wallet is paid. It calls `wallets`, and reads the tools of
+//! What is priced, and which wallet is paid. It calls `iam` and `wallets`, and reads the tools of
 //! publishers' MCP servers.
 
 mod api;
@@ -7,6 +7,7 @@ mod listing;
 mod metered;
 mod paths;
 mod sites;
+mod splits;
 mod sql;
 mod store;
 mod tools;
@@ -21,9 +22,10 @@ use farebox_kit::{
     operation::{self, Spec},
 };
 use farebox_plane::{
-    FindMeteredReply, FindMeteredRequest, FindSiteReply, FindSiteRequest, FindToolReply,
-    FindToolRequest, FindUpstreamReply, FindUpstreamRequest, Marketplace, PriceReply, PriceRequest,
-    SearchReply, SearchRequest, Unavailable,
+    FindMeteredReply, FindMeteredRequest, FindNamesReply, FindNamesRequest, FindSiteReply,
+    FindSiteRequest, FindToolReply, FindToolRequest, FindUpstreamReply, FindUpstreamRequest,
+    Marketplace, PriceReply, PriceRequest, SearchReply, SearchRequest, Unavailable,
+    price_reply::Price,
 };
 
 use self::store::Store;
@@ -39,6 +41,8 @@ struct Catalogue {
     mcp: farebox_mcp::Client,
     /// Held while an import is stored, so that two at once list no tool twice.
     importing: tokio::sync::Mutex<()>,
+    /// The org that fees go to.
+    operator: tokio::sync::OnceCell<String>,
     context: Context,
 }
 
@@ -57,7 +61,13 @@ impl App for MarketplaceApp {
         db.retire(context, sql::RETIRE);
         let store = Box::new(sql::Sql(db, Default::default(), Default::default()));
         let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
-        let catalogue = Arc::new(Catalogue { store, mcp, importing, context: context.clone() });
+        let catalogue = Arc::new(Catalogue {
+            store,
+            mcp,
+            importing,
+            operator: Default::default(),
+            context: context.clone(),
+        });
         Ok(Started::new(
             operation::routes(&catalogue, api::operations()),
             Some(Provides::Marketplace(catalogue)),
@@ -69,7 +79,17 @@ impl App for MarketplaceApp {
 impl Marketplace for Catalogue {
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
         let listing = self.store.for_sale(&request.listing).await?;
-        Ok(PriceReply { price: listing.and_then(|listing| listing.price(&request)) })
+        let mut price = listing.and_then(|listing| listing.price(&request));
+        if let Some(Price::Priced(offer)) = &mut price {
+            self.add_fee(offer).await?;
+        }
+        Ok(PriceReply { price })
+    }
+
+    async fn find_names(&self, request: FindNamesRequest) -> Result<FindNamesReply, Unavailable> {
+        Ok(FindNamesReply {
+            names: self.store.names(request.listings).await?.into_iter().collect(),
+        })
     }
 
     async fn find_metered(

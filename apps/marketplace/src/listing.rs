@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use farebox_plane::{
-    Empty, Entry, MCP_PATH, Offer, PriceRequest, Upstream, listing_path, price_reply::Price,
+    Cut, Empty, Entry, MCP_PATH, Offer, PriceRequest, Upstream, listing_path, price_reply::Price,
 };
-use farebox_wire::{CRAWLER, STRIPE, Usd};
+use farebox_wire::{CRAWLER, STRIPE, Usd, shares::Percent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -50,6 +50,9 @@ pub struct Terms {
     pub signed_quotes: bool,
     #[serde(default)]
     pub metered: Option<Metered>,
+    /// What other orgs get of each payment, after the fee.
+    #[serde(default)]
+    pub splits: BTreeMap<String, Percent>,
 }
 
 /// The terms that only a tool has.
@@ -74,6 +77,7 @@ pub enum Kind {
     Bundle,
     Rpc,
     Model,
+    TopUp,
 }
 
 impl Kind {
@@ -84,6 +88,7 @@ impl Kind {
             Self::Bundle => "bundle",
             Self::Rpc => "rpc",
             Self::Model => "model",
+            Self::TopUp => "topup",
         }
     }
 }
@@ -165,6 +170,16 @@ impl Listing {
             rails: self.terms.rails.clone(),
             serve_first: self.terms.flow == Flow::Authorization,
             signed_quotes: self.terms.signed_quotes,
+            cuts: self
+                .terms
+                .splits
+                .iter()
+                .map(|(org, part)| Cut {
+                    org: org.clone(),
+                    basis_points: part.basis_points(),
+                    fee: false,
+                })
+                .collect(),
         }
     }
 
@@ -174,6 +189,7 @@ impl Listing {
             let below = match self.terms.kind {
                 Kind::Rpc => "rpc",
                 Kind::Model => "ai",
+                Kind::TopUp => "top-up",
                 _ => "credits/purchase",
             };
             return format!("{public_url}/{below}/{name}");

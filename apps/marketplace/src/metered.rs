@@ -1,9 +1,9 @@
-//! The listings that the metering app sells: bundles of credits, nodes and models.
+//! The listings that the metering app sells: bundles of credits, nodes, models and top-ups.
 
 use std::collections::BTreeMap;
 
 use farebox_kit::{ApiError, outbound};
-use farebox_wire::{CRAWLER, Usd};
+use farebox_wire::{CRAWLER, LEDGER_NETWORK, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -167,6 +167,15 @@ fn check_terms(terms: &Terms) -> Result<(), ApiError> {
             "upstream: a listing of kind `{kind}` {}",
             if proxies { "needs a URL" } else { "has none" }
         ));
+    }
+    if terms.kind == Kind::TopUp
+        && (terms.rails.is_empty()
+            || terms.rails.iter().any(|rail| rail == LEDGER_NETWORK)
+            || !terms.splits.is_empty())
+    {
+        return invalid(
+            "rails: a top-up must name the chains or `stripe` that may pay it, never the ledger, and has no splits",
+        );
     }
     let as_a_route = !(terms.method_prices.is_empty()
         && terms.path_prices.is_empty()

@@ -121,6 +121,16 @@ impl Store for Sql {
         self.0.scan(move |db| db.all(sql, params![&org], listing)).await
     }
 
+    async fn names(&self, mut ids: Vec<String>) -> Result<Vec<(String, String)>, StoreError> {
+        ids.sort_unstable();
+        ids.dedup();
+        let sets: Vec<_> = ids.into_iter().map(|id| params![id]).collect();
+        let name = |row: Row<'_>| Ok((row.get(0)?, row.json::<Terms>(1)?.name));
+        self.0
+            .scan(move |db| db.each("SELECT id, terms FROM listings WHERE id = ?", &sets, name))
+            .await
+    }
+
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError> {
         let sql = "SELECT * FROM listings INDEXED BY metered WHERE kind != 'route' AND kind != 'tool' AND NOT deleted ORDER BY seq LIMIT ?";
         self.0.scan(move |db| db.all(sql, params![limit], listing)).await

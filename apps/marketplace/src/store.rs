@@ -30,6 +30,8 @@ pub trait Store: Send + Sync {
     async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError>;
     /// An org's live tools.
     async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError>;
+    /// The id and the name of each of these listings that exists.
+    async fn names(&self, ids: Vec<String>) -> Result<Vec<(String, String)>, StoreError>;
     /// The oldest live bundles, nodes and models.
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError>;
     /// A page of the public listings that match, and how many do. The words are in lower case.

@@ -126,7 +126,7 @@ pub async fn import(
     };
     let mut common = Terms { kind: Kind::Tool, tool: Some(Tool::default()), ..Terms::default() };
     shared.clone().apply(&mut common)?;
-    app.check_wallet(caller.scope(), &common).await?;
+    app.check_payees(caller.scope(), &common).await?;
     let offered = app.offered(&common).await?;
 
     let _alone = app.importing.lock().await;

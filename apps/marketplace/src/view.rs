@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use farebox_kit::clock::rfc3339;
-use farebox_wire::Usd;
+use farebox_wire::{Usd, shares::Percent};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -31,7 +31,7 @@ pub struct View {
     price: Usd,
     /// Where buyers reach it.
     url: String,
-    /// `route`, `tool`, `bundle`, `rpc` or `model`.
+    /// `route`, `tool`, `bundle`, `rpc`, `model` or `topup`.
     #[schema(value_type = String)]
     kind: Kind,
     /// The name that buyers call a tool by.
@@ -60,6 +60,8 @@ pub struct View {
     path_prices: BTreeMap<String, Usd>,
     free_paths: Vec<String>,
     signed_quotes: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    splits: Option<BTreeMap<String, Percent>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     credits: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,6 +104,7 @@ impl View {
             path_prices: terms.path_prices,
             free_paths: terms.free_paths,
             signed_quotes: terms.signed_quotes,
+            splits: Some(terms.splits).filter(|splits| !splits.is_empty()),
             credits: meter.credits,
             weights: meter.weights,
             input_per_million: meter.input_per_million,

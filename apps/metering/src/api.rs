@@ -26,7 +26,7 @@ pub fn operations() -> Vec<Operation<Meter>> {
             .columns(&["id", "model", "status", "cost", "createdAt"])
             .for_wallets(),
         Operation::new(Method::GET, "/v1/metering/prices", prices)
-            .command("metering prices list", "List the bundles, nodes and models on sale")
+            .command("metering prices list", "List the bundles, nodes, models and top-ups on sale")
             .columns(&["kind", "name", "price", "credits", "url"])
             .access(Access::Public),
     ]
@@ -87,7 +87,7 @@ impl From<Call> for Debt {
 
 farebox_kit::page_of!(DebtPage { debts: Debt });
 
-/// A bundle, a node or a model. It has the fields of its kind.
+/// A bundle, a node, a model or a top-up. It has the fields of its kind.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(example = json!({"kind": "bundle", "name": "default", "url": "https://pay.example.com/credits/purchase/default", "price": "0.015", "credits": 1000}))]

@@ -6,14 +6,14 @@ use farebox_kit::{
     settle::{Admission, mark_paid, turned_away},
 };
 use farebox_plane::{
-    Unavailable,
+    Metered, TopUpRequest, Unavailable,
     rail::{Answer, BILL_PAID, Bill, CompleteRequest, Header, Receipt, Replay},
 };
-use farebox_wire::Usd;
+use farebox_wire::{STRIPE, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Meter, Order, Refused};
+use crate::{Meter, Order, Refused, unlisted};
 
 /// How often a request looks again for what is due, after another has paid that.
 const MAX_LOOKS: usize = 3;
@@ -30,6 +30,10 @@ pub enum Record {
     },
     Debt {
         call: String,
+    },
+    TopUp {
+        org: String,
+        nonce: String,
     },
 }
 
@@ -65,6 +69,23 @@ impl Payment {
 }
 
 impl Meter {
+    /// Collects what is `due` for the listing that the order names. A payment for one that has since
+    /// been deleted is still answered.
+    pub async fn sell(
+        &self,
+        kind: &str,
+        account: &str,
+        order: &Order,
+        due: impl Fn(&Metered) -> Due,
+    ) -> Result<Payment, Refused> {
+        let listing = match self.find(kind, &order.name).await {
+            Err(error) if error.status.is_server_error() => return Err(error.into()),
+            found => found.ok(),
+        };
+        let due = || std::future::ready(Ok(listing.as_ref().map(&due)));
+        Ok(self.collect(account, order, due).await?.ok_or_else(|| unlisted(kind))?)
+    }
+
     /// None means that nothing is due, and that the request brings no payment that the rail knows.
     pub async fn collect<F>(
         &self,
@@ -82,6 +103,10 @@ impl Meter {
                 amount_micros: due.as_ref().map_or(0, |due| due.amount.micros()),
                 record: due.as_ref().map(|due| json!(due.record).to_string()).unwrap_or_default(),
                 account: account.to_owned(),
+                beneficiary: match due.as_ref().map(|due| &due.record) {
+                    Some(Record::TopUp { org, .. }) => Some(org.clone()),
+                    _ => None,
+                },
             };
             let listing = due.as_ref().map_or("", |due| &due.listing);
             let turned = match self
@@ -152,6 +177,16 @@ impl Meter {
                     .await?;
             }
             Record::Debt { call } => self.store.clear(call, settlement).await?,
+            // The rail has credited a card's money to the bill's beneficiary.
+            Record::TopUp { .. } if receipt.network == STRIPE => {}
+            Record::TopUp { org, .. } => {
+                let top_up = TopUpRequest {
+                    settlement_id: settlement,
+                    org,
+                    amount_micros: receipt.amount_micros,
+                };
+                self.context.peers.ledger.top_up(top_up).await?;
+            }
         }
         Ok(())
     }

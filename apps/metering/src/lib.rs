@@ -1,8 +1,8 @@
 //! Two ways to bill: credits that are bought ahead for calls to nodes, and calls to models that are
 //! paid for afterwards.
 //!
-//! It owns credits and debts. It calls `marketplace` for prices and upstreams, and the rail for
-//! every payment.
+//! It owns credits and debts, and sells top-ups of the ledger the same way. It calls `marketplace`
+//! for prices and upstreams, the rail for every payment, and `ledger` to credit a top-up.
 
 mod ai;
 mod api;
@@ -13,6 +13,7 @@ mod recover;
 mod rpc;
 mod sql;
 mod store;
+mod top_up;
 
 use std::sync::Arc;
 
@@ -72,6 +73,7 @@ impl App for MeteringApp {
             .spawn(context.stopping.clone().run_until_cancelled_owned(meter.clone().recover()));
         let paid = Router::new()
             .route("/credits/purchase/{bundle}", route(&meter, credits::purchase))
+            .route("/top-up/{name}", route(&meter, top_up::serve))
             .route("/rpc/{*node}", route(&meter, rpc::call))
             .route("/ai/{*model}", route(&meter, ai::serve))
             .route("/v1/metering/debts/payment", route(&meter, ai::pay_debt))
@@ -144,10 +146,13 @@ impl IntoResponse for Refused {
     }
 }
 
+fn unlisted(kind: &str) -> ApiError {
+    ApiError::not_found(&format!("{kind}; GET /v1/metering/prices lists them"))
+}
+
 impl Meter {
     async fn find(&self, kind: &str, name: &str) -> Result<Metered, ApiError> {
-        let missing =
-            || ApiError::not_found(&format!("{kind}; GET /v1/metering/prices lists them"));
+        let missing = || unlisted(kind);
         if name.contains(char::is_control) {
             return Err(missing());
         }

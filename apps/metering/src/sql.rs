@@ -8,7 +8,7 @@ use farebox_kit::{
 };
 
 use crate::{
-    call::{Call, Exposure, Prices, State, Usage},
+    call::{Call, Exposure, Prices, Usage},
     store::{Admit, Begun, Hold, Store},
 };
 

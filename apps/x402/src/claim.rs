@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use farebox_wire::{SettlementId, Usd, x402::SettleResponse};
+use farebox_wire::{SettlementId, Usd, shares::Share, x402::SettleResponse};
 
 use crate::state::Progress;
 
@@ -54,6 +54,8 @@ pub struct Frozen {
     pub quote: Option<[u8; 32]>,
     /// What the metering app records for it, which is then its delivery.
     pub bill: Option<String>,
+    /// The fee and the splits.
+    pub shares: Vec<Share>,
     pub created_ms: i64,
     /// When the credential stops being valid by itself.
     pub expires_ms: i64,

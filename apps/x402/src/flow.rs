@@ -154,8 +154,10 @@ impl Flow {
     pub async fn claim(&self, claim: Claim, first: Event) -> Result<Claim, Stop> {
         let progress = claim.progress.after(first, self.now()).ok_or(Stop::Raced)?;
         let claim = Claim { progress, ..claim };
-        self.write(Change { insert: Some(claim.clone()), ..Change::default() }).await?;
-        Ok(claim)
+        match self.store.write(Change { insert: Some(claim.clone()), ..Change::default() }).await? {
+            true => Ok(claim),
+            false => Err(Box::pin(self.why_lost(&claim)).await?),
+        }
     }
 
     /// Applies `event` by compare-and-set.

@@ -7,6 +7,8 @@
 mod ask;
 pub mod backend;
 mod bills;
+pub mod budget;
+mod budgets;
 pub mod claim;
 mod credit;
 mod deliver;
@@ -22,12 +24,16 @@ mod negotiate;
 mod quote;
 mod receipts;
 mod reconcile;
+pub mod refund;
 mod resume;
 mod service;
 pub mod sql;
 pub mod state;
+pub mod statement;
 mod stop;
 pub mod store;
+mod timeline;
+mod totals;
 mod verify;
 
 use std::sync::Arc;
@@ -53,8 +59,24 @@ fn operations() -> Vec<Operation<flow::Flow>> {
     receipts::operations()
         .into_iter()
         .chain(doubts::operations())
-        .chain([discovery::operation(), keys::operation()])
+        .chain(budgets::operations())
+        .chain([
+            refund::operation(),
+            timeline::operation(),
+            totals::operation(),
+            discovery::operation(),
+            keys::operation(),
+        ])
         .collect()
+}
+
+impl RailService {
+    /// The routes of the rail's operations.
+    pub fn routes(&self) -> axum::Router {
+        operation::routes(&self.flow, operations())
+            .merge(keys::routes(&self.flow))
+            .merge(statement::routes(&self.flow))
+    }
 }
 
 #[async_trait]
@@ -79,7 +101,10 @@ impl App for X402App {
         backends.extend(stripe.clone().map(|stripe| stripe as _));
         let keys = Keyring::open(store.clone(), context).await?;
         let rail = RailService::start_with(store, backends, Some(keys), stripe, context).await?;
-        let routes = operation::routes(&rail.flow, operations()).merge(keys::routes(&rail.flow));
+        context.tasks.spawn(
+            context.stopping.clone().run_until_cancelled_owned(totals::keep_up(rail.flow.clone())),
+        );
+        let routes = rail.routes();
         Ok(Started::new(routes, Some(Provides::Rail(Arc::new(rail)))))
     }
 }

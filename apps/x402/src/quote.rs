@@ -1,9 +1,10 @@
 //! The price, the payee and the terms of a 402.
 
-use farebox_plane::{FindWalletRequest, Offer, PriceRequest, Wallet, price_reply::Price};
+use farebox_plane::{Cut, FindWalletRequest, Offer, PriceRequest, Wallet, price_reply::Price};
 use farebox_wire::{
     CRAWLER, LEDGER_NETWORK, STRIPE, Usd,
     accept_payment::Rail,
+    shares::{self, Share},
     x402::{Requirements, Resource},
 };
 
@@ -19,6 +20,7 @@ pub struct Quote {
     pub rails: Vec<Rail>,
     /// An x402 payment must echo a signed quote.
     pub signed: bool,
+    pub cuts: Vec<Cut>,
 }
 
 impl Flow {
@@ -52,7 +54,16 @@ impl Flow {
             (Usd::from_micros(offer.amount_micros), offer.serve_first, offer.signed_quotes);
         let resource =
             Resource { url: ask.quoted_url().to_owned(), description: offer.description };
-        Ok(Some(Quote { amount, payee, serve_first, resource, accepts, rails, signed }))
+        Ok(Some(Quote {
+            amount,
+            payee,
+            serve_first,
+            resource,
+            accepts,
+            rails,
+            signed,
+            cuts: offer.cuts,
+        }))
     }
 
     /// Every rail but x402 needs a caller that speaks HTTP.
@@ -121,6 +132,18 @@ fn unpayable(why: &str) -> Stop {
 }
 
 impl Quote {
+    /// A transfer on a chain goes straight to the payee, so nothing can be taken from it.
+    pub fn shares(&self, ask: &Ask, network: &str) -> Vec<Share> {
+        match ask.bill.as_ref().and_then(|bill| bill.beneficiary.clone()) {
+            _ if network != LEDGER_NETWORK && network != STRIPE => Vec::new(),
+            Some(org) => vec![Share { org, micros: self.amount.micros(), fee: false }],
+            None => shares::divide(
+                self.amount,
+                self.cuts.iter().map(|cut| (cut.org.clone(), cut.basis_points, cut.fee)),
+            ),
+        }
+    }
+
     pub fn cents(&self) -> Result<u64, Stop> {
         self.amount.card_cents().ok_or_else(|| unpayable("a card cannot pay this price"))
     }

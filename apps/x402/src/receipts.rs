@@ -16,7 +16,9 @@ use utoipa::ToSchema;
 use crate::{
     claim::Claim,
     flow::Flow,
+    refund::{self, Refund},
     state::{Delivery, Payment},
+    statement::{Filter, Status},
     store::Role,
 };
 
@@ -66,15 +68,66 @@ pub struct Receipt {
     settled_via: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     tx_hash: Option<String>,
-    /// `settled`; `voided` after a failed delivery; `refunded` or `owed` if never served.
+    /// `settled`; `voided` after a failed delivery; `refunded` or `owed` if never served;
+    /// `refunded` or `partly_refunded` by its payee.
     status: &'static str,
     /// `delivered`, `in_flight` or `unserved`.
     delivery: &'static str,
     settled_at: String,
+    /// When it was claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    created_at: Option<String>,
+    /// What its payee has given back, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refunded: Option<Usd>,
+    /// Not in lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refunds: Option<Vec<refund::View>>,
+    /// The fee and the splits. Only its payee sees them, and not in lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shares: Option<Vec<Share>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(example = json!({"kind": "fee", "org": "org_5e8b27c90d4a1f63b7e0", "amount": "0.00025"}))]
+struct Share {
+    /// `fee` or `split`.
+    kind: &'static str,
+    org: String,
+    amount: Usd,
+}
+
+pub fn status(claim: &Claim) -> &'static str {
+    let progress = &claim.progress;
+    match (progress.payment, progress.delivery) {
+        (Payment::Voided, Delivery::Failed) => "voided",
+        (Payment::Voided, _) => "refunded",
+        _ if progress.refunded == claim.amount => "refunded",
+        _ if progress.refunded > Usd::ZERO => "partly_refunded",
+        (Payment::Owed, _) => "owed",
+        _ if progress.settled_ms.is_none() => "unpaid",
+        _ => "settled",
+    }
+}
+
+impl Receipt {
+    pub fn in_full(claim: Claim, refunds: Vec<Refund>, with_shares: bool) -> Self {
+        let shares = claim.shares.iter().map(|share| Share {
+            kind: if share.fee { "fee" } else { "split" },
+            org: share.org.clone(),
+            amount: Usd::from_micros(share.micros),
+        });
+        Self {
+            shares: (with_shares && !claim.shares.is_empty()).then(|| shares.collect()),
+            refunds: (!refunds.is_empty()).then(|| refunds.into_iter().map(Into::into).collect()),
+            ..claim.into()
+        }
+    }
 }
 
 impl From<Claim> for Receipt {
     fn from(claim: Claim) -> Self {
+        let status = status(&claim);
         let (progress, claim) = (claim.progress, Arc::unwrap_or_clone(claim.frozen));
         Self {
             id: claim.id.to_string(),
@@ -89,13 +142,11 @@ impl From<Claim> for Receipt {
             network: claim.network,
             settled_via: claim.backend,
             tx_hash: progress.tx_hash,
-            status: match (progress.payment, progress.delivery) {
-                (Payment::Voided, Delivery::Failed) => "voided",
-                (Payment::Voided, _) => "refunded",
-                (Payment::Owed, _) => "owed",
-                _ if progress.settled_ms.is_none() => "unpaid",
-                _ => "settled",
-            },
+            status,
+            created_at: Some(rfc3339(claim.created_ms)),
+            refunded: Some(progress.refunded).filter(|refunded| *refunded > Usd::ZERO),
+            refunds: None,
+            shares: None,
             delivery: match progress.delivery {
                 Delivery::Delivered => "delivered",
                 Delivery::Leased => "in_flight",
@@ -108,29 +159,50 @@ impl From<Claim> for Receipt {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct ReceiptQuery {
+pub struct ReceiptQuery {
     /// What you paid (`payer`, the default) or were paid (`payee`).
-    role: Option<Role>,
+    pub role: Option<Role>,
+    /// Claimed from this UTC day or RFC 3339 time.
+    pub from: Option<String>,
+    /// Claimed up to the end of this day, or before this time.
+    pub to: Option<String>,
+    /// Only those for the listing with this id.
+    pub listing: Option<String>,
+    /// Only those with this status.
+    pub status: Option<Status>,
     /// How many to return; 50 by default.
     #[schema(minimum = 1, maximum = 500)]
     limit: Option<u32>,
     /// The `next` of the page before.
-    cursor: Option<String>,
+    pub cursor: Option<String>,
 }
 
 farebox_kit::page_of!(ReceiptPage { settlements: Receipt });
 
-// Both operations scope by `caller.org`, so a SuperAdmin inspecting an org sees none of its receipts.
+impl Flow {
+    /// The claim with this id, if its money has moved.
+    pub async fn settled_claim(&self, id: &str) -> Result<Claim, ApiError> {
+        let missing = || ApiError::not_found("settlement");
+        let claim = self.store.get(id.parse().map_err(|_| missing())?).await?;
+        claim.filter(|claim| claim.progress.settled_ms.is_some()).ok_or_else(missing)
+    }
+
+    /// It uses `caller.org`, so a SuperAdmin inspecting an org sees none of its receipts.
+    pub async fn receipt_for(&self, caller: &Principal, claim: Claim) -> Result<Receipt, ApiError> {
+        let (paid, was_paid) = match &caller.wallet {
+            Some(wallet) => (claim.signer == *wallet && claim.api_key_id.is_none(), false),
+            None => (claim.payer.as_ref() == Some(&caller.org), claim.payee_org == caller.org),
+        };
+        if !(paid || was_paid) {
+            return Err(ApiError::not_found("settlement"));
+        }
+        let refunds = self.store.refunds(claim.id).await?;
+        Ok(Receipt::in_full(claim, refunds, was_paid))
+    }
+}
 
 async fn get(flow: Arc<Flow>, caller: Principal, input: ById) -> Result<Receipt, ApiError> {
-    let missing = || ApiError::not_found("settlement");
-    let claim =
-        flow.store.get(input.id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
-    let party = match &caller.wallet {
-        Some(wallet) => claim.signer == *wallet && claim.api_key_id.is_none(),
-        None => claim.payer.as_ref() == Some(&caller.org) || claim.payee_org == caller.org,
-    };
-    if party && claim.progress.settled_ms.is_some() { Ok(claim.into()) } else { Err(missing()) }
+    flow.receipt_for(&caller, flow.settled_claim(&input.id).await?).await
 }
 
 async fn list(
@@ -138,11 +210,9 @@ async fn list(
     caller: Principal,
     query: ReceiptQuery,
 ) -> Result<ReceiptPage, ApiError> {
-    let page = PageQuery { limit: query.limit, cursor: query.cursor }.page()?;
-    let claims = match (caller.wallet, query.role.unwrap_or_default()) {
-        (Some(wallet), Role::Payer) => flow.store.signed(wallet, page).await?,
-        (Some(_), Role::Payee) => Vec::new(),
-        (None, role) => flow.store.settled(caller.org, role, page).await?,
-    };
-    Ok(page.finish(claims).into())
+    let (filter, page) = (
+        Filter::read(&caller, &query)?,
+        PageQuery { limit: query.limit, cursor: query.cursor }.page()?,
+    );
+    Ok(page.finish(flow.store.settled(filter, page).await?).into())
 }

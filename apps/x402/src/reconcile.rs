@@ -64,7 +64,7 @@ impl Flow {
         };
         let result = self.for_each_open(visit).await;
         census.lock().publish(self.now().wall_ms);
-        self.cancel_intents().await.and(result)
+        self.cancel_intents().await.and(self.finish_refunds().await).and(result)
     }
 
     /// Frees the cards of buyers who confirmed a PaymentIntent and never came for their answer.

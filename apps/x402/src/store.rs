@@ -1,16 +1,25 @@
 //! What the rail keeps. No rule of money lives below this trait.
 
+use std::{collections::BTreeSet, ops::Range};
+
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_plane::rail::Answer;
 use farebox_wire::SettlementId;
 
-use crate::{claim::Claim, state::Progress};
+use crate::{
+    budget::{Budget, Subject},
+    claim::Claim,
+    refund::Refund,
+    state::Progress,
+    statement::{Filter, Sums},
+};
 
 /// Writes that happen together or not at all.
 #[derive(Default)]
 pub struct Change {
-    /// Loses if its id, its quote, its bill, or its turn at an idempotency key, is taken.
+    /// Loses if its id, its quote, its bill, or its turn at an idempotency key, is taken, or if
+    /// a budget has no room for it.
     pub insert: Option<Claim>,
     /// Loses unless the stored version is the one before it.
     pub update: Option<(SettlementId, Progress)>,
@@ -27,6 +36,15 @@ pub enum Role {
     Payee,
 }
 
+impl Role {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Payer => "payer",
+            Self::Payee => "payee",
+        }
+    }
+}
+
 /// What has been served, or is being served, ahead of its payment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Unpaid {
@@ -35,7 +53,7 @@ pub struct Unpaid {
 }
 
 #[async_trait]
-pub trait Store: Send + Sync {
+pub trait Store: Budgets + Refunds + Statements {
     /// Durably applies `change`. False means that it lost a race, and nothing was written.
     async fn write(&self, change: Change) -> Result<bool, StoreError>;
     async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError>;
@@ -55,23 +73,70 @@ pub trait Store: Send + Sync {
     ) -> Result<Vec<Claim>, StoreError>;
     /// Up to `limit` open claims, in a fixed order, starting behind `after`.
     async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError>;
-    /// An org's claims whose money moved.
-    async fn settled(
-        &self,
-        org: String,
-        role: Role,
-        page: Page,
-    ) -> Result<Vec<(i64, Claim)>, StoreError>;
-    /// The claims whose money moved that an address signed, and that came with no API key.
-    async fn signed(&self, address: String, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
-
     /// Sums the unsettled claims on credit that are open, or were made after `since_ms`.
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError>;
-    /// The claims that are in doubt, delivered and unsettled, or owed.
+    /// The claims that are in doubt, delivered and unsettled, or owed and not yet refunded.
     async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError>;
     /// Deletes up to `limit` answers that have expired, and returns how many.
     async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError>;
+}
+
+#[async_trait]
+pub trait Budgets: Send + Sync {
+    /// Sets the limits, and keeps the sums. None if its org has `max_per_org` others.
+    async fn set_budget(
+        &self,
+        budget: Budget,
+        max_per_org: u32,
+    ) -> Result<Option<Budget>, StoreError>;
+    async fn remove_budget(&self, subject: Subject) -> Result<Option<Budget>, StoreError>;
+    async fn budgets_of(&self, subjects: BTreeSet<Subject>) -> Result<Vec<Budget>, StoreError>;
+    async fn budgets(&self, org: String, page: Page) -> Result<Vec<(i64, Budget)>, StoreError>;
+}
+
+pub enum Opened {
+    New,
+    /// This one has its ref.
+    Known(Refund),
+    Refused(String),
+}
+
+#[async_trait]
+pub trait Refunds: Send + Sync {
+    /// Those that are pending or done, oldest first.
+    async fn refunds(&self, settlement: SettlementId) -> Result<Vec<Refund>, StoreError>;
+    /// Stores a refund if [`Refund::admit`] allows it, and its transaction has not been used.
+    async fn open_refund(&self, claim: Claim, refund: Refund) -> Result<Opened, StoreError>;
+    /// Takes the lease of a pending refund, unless it runs past `steady_ms`.
+    async fn lease_refund(
+        &self,
+        id: String,
+        steady_ms: i64,
+        until_ms: i64,
+    ) -> Result<bool, StoreError>;
+    /// Stores the state and the lease of a refund that is pending, and counts it if it is done.
+    async fn end_refund(&self, claim: Claim, refund: Refund) -> Result<(), StoreError>;
+    /// Up to `limit` pending refunds whose leases have ended, longest idle first.
+    async fn idle_refunds(&self, steady_ms: i64, limit: u32) -> Result<Vec<Refund>, StoreError>;
+}
+
+#[async_trait]
+pub trait Statements: Send + Sync {
+    /// The claims whose money moved that match.
+    async fn settled(&self, filter: Filter, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
+    /// The first claims that a transaction paid, or refunded.
+    async fn by_transaction(&self, hash: String) -> Result<Vec<Claim>, StoreError>;
+    /// Brings the sums up to date.
+    async fn tally(&self) -> Result<(), StoreError>;
+    /// An org's sums for each day that has any, and for its largest listings.
+    async fn sums(
+        &self,
+        org: String,
+        role: Role,
+        days_ms: Range<i64>,
+        listings: u32,
+    ) -> Result<(Vec<(i64, Sums)>, Vec<(String, Sums)>), StoreError>;
 }
 
 /// What signed quotes need. Issuing one writes nothing, except in direct Stripe mode.

@@ -54,6 +54,7 @@ impl Flow {
             idempotency_key: payment.idempotency_key,
             key_turn: None,
             covered_by: None,
+            shares: quote.shares(ask, network),
             bill: ask.bill.as_ref().map(|bill| bill.record.clone()),
             quote: proved.quote.map(|nonce| Sha256::digest(nonce).into()),
             created_ms: now.wall_ms,

@@ -6,20 +6,38 @@ use rusqlite::{Connection, Result};
 
 use crate::Report;
 
-/// Every entry that the deposits and transfers call for, with `n` of 1, and every entry that
+/// Every entry that the other tables call for, with `n` of 1, and every entry that
 /// exists, with `n` of -1. They cancel exactly when each id moved its money once.
 const UNEXPLAINED_ENTRIES: &str = "
     WITH held AS NOT MATERIALIZED (SELECT *, iif(funding = 'outside', funding, 'available') AS origin
         FROM transfers WHERE state != 'refused' AND payer != ''),
+    parts AS NOT MATERIALIZED (
+        SELECT seq, state, payer, origin, payee AS org,
+            amount - iif(shares IS NULL, 0, (SELECT sum(value ->> 'micros') FROM json_each(shares))) AS amount FROM held
+        UNION ALL SELECT seq, state, payer, origin, value ->> 'org', value ->> 'micros'
+            FROM held, json_each(shares) WHERE shares IS NOT NULL),
+    given AS NOT MATERIALIZED (
+        SELECT refunds.seq, refunds.state, payer, origin, value ->> 'org' AS org, value ->> 'micros' AS amount
+        FROM refunds CROSS JOIN held ON held.seq = transfer, json_each(refunds.parts)),
     tally (cause, source, org, account, amount, n) AS (
         SELECT 'deposit', seq, '', 'outside', -amount, 1 FROM deposits
         UNION ALL SELECT 'deposit', seq, org, 'available', amount, 1 FROM deposits
-        UNION ALL SELECT 'hold', seq, payer, origin, -amount, 1 FROM held
-        UNION ALL SELECT 'hold', seq, payee, 'pending', amount, 1 FROM held
-        UNION ALL SELECT 'post', seq, payee, 'pending', -amount, 1 FROM held WHERE state = 'posted'
-        UNION ALL SELECT 'post', seq, payee, 'available', amount, 1 FROM held WHERE state = 'posted'
-        UNION ALL SELECT 'void', seq, payee, 'pending', -amount, 1 FROM held WHERE state = 'voided'
-        UNION ALL SELECT 'void', seq, payer, origin, amount, 1 FROM held WHERE state = 'voided'
+        UNION ALL SELECT 'hold', seq, payer, origin, -amount, 1 FROM parts
+        UNION ALL SELECT 'hold', seq, org, 'pending', amount, 1 FROM parts
+        UNION ALL SELECT 'post', seq, org, 'pending', -amount, 1 FROM parts WHERE state = 'posted'
+        UNION ALL SELECT 'post', seq, org, 'available', amount, 1 FROM parts WHERE state = 'posted'
+        UNION ALL SELECT 'void', seq, org, 'pending', -amount, 1 FROM parts WHERE state = 'voided'
+        UNION ALL SELECT 'void', seq, payer, origin, amount, 1 FROM parts WHERE state = 'voided'
+        UNION ALL SELECT 'refund', seq, org, 'available', -amount, 1 FROM given
+        UNION ALL SELECT 'refund', seq, payer, origin, amount, 1 FROM given
+        UNION ALL SELECT 'unrefund', seq, payer, origin, -amount, 1 FROM given WHERE state = 'undone'
+        UNION ALL SELECT 'unrefund', seq, org, 'available', amount, 1 FROM given WHERE state = 'undone'
+        UNION ALL SELECT 'request', seq, org, 'available', -amount, 1 FROM payouts
+        UNION ALL SELECT 'request', seq, org, 'reserved', amount, 1 FROM payouts
+        UNION ALL SELECT 'payout', seq, org, 'reserved', -amount, 1 FROM payouts WHERE state = 'paid'
+        UNION ALL SELECT 'payout', seq, '', 'outside', amount, 1 FROM payouts WHERE state = 'paid'
+        UNION ALL SELECT 'reject', seq, org, 'reserved', -amount, 1 FROM payouts WHERE state = 'rejected'
+        UNION ALL SELECT 'reject', seq, org, 'available', amount, 1 FROM payouts WHERE state = 'rejected'
         UNION ALL SELECT 'reserve', seq, org, 'available', -value, 1 FROM tokens
         UNION ALL SELECT 'reserve', seq, org, 'reserved', value, 1 FROM tokens
         UNION ALL SELECT 'release', seq, org, 'reserved', -value, 1 FROM tokens WHERE spent

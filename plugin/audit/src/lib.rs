@@ -8,6 +8,7 @@ mod books;
 mod deliveries;
 mod meters;
 mod payments;
+mod returns;
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -88,10 +89,12 @@ fn audit_with(
     if let Some(earlier) = earlier {
         index_ids(&earlier, "settlements", &mut Report::default())?;
         payments::check_claims(&earlier, &ledger, &mut report)?;
+        returns::check_claims(&earlier, &ledger, &mut report)?;
     }
     let later = rail.map(snapshot).transpose()?;
     later.iter().try_for_each(|later| index_ids(later, "settlements", &mut report))?;
     payments::check_transfers(&ledger, later.as_deref(), &mut report)?;
+    later.iter().try_for_each(|later| returns::check_ledger(&ledger, later, &mut report))?;
     if let Some(metering) = &metering {
         meters::check_records(metering, later.as_deref(), &mut report)?;
     }

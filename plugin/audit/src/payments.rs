@@ -4,8 +4,8 @@ use rusqlite::{Connection, OptionalExtension, Result};
 
 use crate::{Report, name};
 
-/// Payer, payee and amount.
-type Terms = (Option<String>, String, i64);
+/// Payer, payee, amount and shares.
+type Terms = (Option<String>, String, i64, Option<String>);
 
 /// Where a payment stands, if its two states make sense together.
 fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> {
@@ -28,13 +28,13 @@ fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> 
 /// What the rail had recorded, the ledger must have by now.
 pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report) -> Result<()> {
     let mut transfer =
-        ledger.prepare("SELECT state, payer, payee, amount FROM transfers WHERE seq = (SELECT seq FROM ids WHERE id = ?)")?;
-    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts, iif(backend = 'stripe', backend, payer), payee_org, amount FROM settlements")?;
+        ledger.prepare("SELECT state, payer, payee, amount, shares FROM transfers WHERE seq = (SELECT seq FROM ids WHERE id = ?)")?;
+    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts, iif(backend = 'stripe', backend, payer), payee_org, amount, shares FROM settlements")?;
     let mut rows = claims.query([])?;
     while let Some(row) = rows.next()? {
         let (id, backend, payment, delivery, attempts): (Vec<u8>, String, String, String, u32) =
             row.try_into()?;
-        let terms: Terms = (row.get(5)?, row.get(6)?, row.get(7)?);
+        let terms: Terms = (row.get(5)?, row.get(6)?, row.get(7)?, row.get(8)?);
         match ending(&payment, &delivery, attempts) {
             Some(ending) => *report.payments.entry(ending).or_default() += 1,
             None => report.mismatch(format!(
@@ -57,7 +57,7 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
             _ => &["absent", "refused"],
         };
         let found = transfer.query_row([&id], |row| {
-            Ok((row.get::<_, String>(0)?, (row.get(1)?, row.get(2)?, row.get(3)?)))
+            Ok((row.get::<_, String>(0)?, (row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?)))
         });
         let (state, booked): (String, Terms) =
             found.optional()?.unwrap_or(("absent".into(), terms.clone()));
@@ -68,7 +68,7 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
             ));
         } else if booked != terms {
             report.mismatch(format!(
-                "{}: the ledger has other parties or another amount than its claim",
+                "{}: the ledger has other parties, shares or amount than its claim",
                 name(&id)
             ));
         }

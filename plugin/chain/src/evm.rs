@@ -42,6 +42,16 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// How much of `token` its transfers took from one address to another.
+    pub(crate) fn moved(&self, token: Address, from: Address, to: Address) -> u128 {
+        let topics = [abi::Transfer::SIGNATURE_HASH, from.into_word(), to.into_word()];
+        let transfers = self.logs.iter().filter(|log| log.address == token && log.topics == topics);
+        transfers
+            .filter_map(|log| U256::try_from_be_slice(&log.data))
+            .map(|value| u128::from(value.saturating_to::<u64>()))
+            .sum()
+    }
+
     /// Whether `token` used the authorization, and in its next log moved just what that says. A
     /// transfer elsewhere in the transaction could be another payment of the same size.
     pub fn pays(&self, token: Address, signed: &Authorization) -> bool {

@@ -4,6 +4,7 @@
 pub mod abi;
 pub mod evm;
 pub mod http;
+mod refund;
 mod rpc;
 pub mod solana;
 
@@ -14,7 +15,10 @@ use farebox_wire::{networks::Family, transfer::Transfer};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-pub use self::rpc::{Rpc, RpcError};
+pub use self::{
+    refund::Moved,
+    rpc::{Rpc, RpcError},
+};
 
 /// The `errorReason` for an authorization that something else has used up.
 pub const NONCE_USED: &str = "invalid_exact_evm_nonce_already_used";

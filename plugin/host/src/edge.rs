@@ -82,6 +82,11 @@ impl Edge {
                 request.extensions_mut().insert(principal);
             }
             self.vouch_for(peer, request.headers_mut());
+            if request.uri().path() == identity::HEALTH_PAGE {
+                request
+                    .headers_mut()
+                    .extend(status::header(&self.apps).map(|apps| (identity::APPS, apps)));
+            }
             if let Some(wallet) = wallet.and_then(|wallet| wallet.try_into().ok()) {
                 request.headers_mut().insert(identity::WALLET, wallet);
             }

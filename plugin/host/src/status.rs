@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    http::{Method, StatusCode},
+    http::{HeaderValue, Method, StatusCode},
     response::IntoResponse,
     routing::get,
 };
@@ -74,6 +74,11 @@ fn status(app: &Mounted) -> AppStatus {
 pub fn health(app: &Mounted) -> Option<(&'static str, bool, u32)> {
     let AppStatus { name, health, restarts, .. } = status(app);
     (health != "off").then_some((name, health == "up", restarts))
+}
+
+/// The list of apps, for the console.
+pub fn header(apps: &Apps) -> Option<HeaderValue> {
+    json!(AppList { apps: apps.0.iter().map(status).collect() }).to_string().try_into().ok()
 }
 
 async fn list(apps: Arc<Apps>, _: Principal, _: NoInput) -> Result<AppList, ApiError> {

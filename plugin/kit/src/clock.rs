@@ -1,6 +1,7 @@
 //! Time, in Unix milliseconds.
 
 use std::{
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicI64, Ordering},
@@ -9,6 +10,8 @@ use std::{
 };
 
 use tokio::time::Instant;
+
+use crate::ApiError;
 
 /// The wall clock, and a steady one for deadlines.
 #[derive(Clone)]
@@ -65,4 +68,40 @@ impl Clock {
 /// Prints a time as RFC 3339 in UTC, to the millisecond.
 pub fn rfc3339(unix_ms: i64) -> String {
     format!("{:.3}", jiff::Timestamp::from_millisecond(unix_ms).unwrap_or_default())
+}
+
+pub const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// The start of the UTC day that holds a time.
+pub fn day_of(unix_ms: i64) -> i64 {
+    unix_ms - unix_ms.rem_euclid(DAY_MS)
+}
+
+/// The UTC month that holds a time.
+pub fn month_of(unix_ms: i64) -> Range<i64> {
+    let date = jiff::tz::Offset::UTC
+        .to_datetime(jiff::Timestamp::from_millisecond(unix_ms).unwrap_or_default());
+    let start = day_of(unix_ms) - i64::from(date.day() - 1) * DAY_MS;
+    start..start + i64::from(date.days_in_month()) * DAY_MS
+}
+
+/// Prints the UTC date of a time.
+pub fn date(unix_ms: i64) -> String {
+    rfc3339(unix_ms).split('T').next().unwrap_or_default().to_owned()
+}
+
+/// Reads a date, which spans its UTC day, or an RFC 3339 time, which spans nothing.
+pub fn span(field: &str, typed: &str) -> Result<Range<i64>, ApiError> {
+    let typed = typed.trim();
+    let (time, length) = if typed.len() <= 10 {
+        (format!("{typed}T00:00:00Z"), DAY_MS)
+    } else {
+        (typed.to_owned(), 0)
+    };
+    let start = time.parse::<jiff::Timestamp>().map_err(|_| {
+        ApiError::invalid(format!(
+            "{field}: write a date like 2026-01-15, or a time like 2026-01-15T09:30:00Z"
+        ))
+    })?;
+    Ok(start.as_millisecond()..start.as_millisecond() + length)
 }

@@ -22,6 +22,11 @@ pub const SECURE: HeaderName = HeaderName::from_static("x-farebox-secure");
 pub const SITE: HeaderName = HeaderName::from_static("x-farebox-site");
 /// From the edge to an app: the address of the wallet that has signed in.
 pub const WALLET: HeaderName = HeaderName::from_static("x-farebox-wallet");
+/// From the edge to the console, on [`HEALTH_PAGE`]: what `GET /v1/apps` would answer.
+pub const APPS: HeaderName = HeaderName::from_static("x-farebox-apps");
+pub const HEALTH_PAGE: &str = "/console/admin";
+/// The name of the console's cookie, which no upstream may set.
+pub const SESSION_COOKIE: &str = "farebox_console";
 /// `failed`, on an answer that did not count as a delivery.
 pub const DELIVERY: HeaderName = HeaderName::from_static("x-farebox-delivery");
 
@@ -49,6 +54,10 @@ pub fn client(headers: &HeaderMap, behind_edge: bool) -> String {
 pub fn wallet(headers: &HeaderMap) -> Option<Principal> {
     let wallet = headers.get(WALLET)?.to_str().ok()?.to_owned();
     Some(Principal { wallet: Some(wallet), ..Principal::default() })
+}
+
+pub fn no_key() -> ApiError {
+    ApiError::unauthorized("send an API key as `Authorization: Bearer KEY`")
 }
 
 /// The answer to a key that resolves to nobody.

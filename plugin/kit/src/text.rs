@@ -25,3 +25,8 @@ pub fn paragraph(field: &str, text: &str, max_bytes: usize) -> Result<String, Ap
     }
     Ok(text)
 }
+
+/// `text` as one word of a POSIX shell command.
+pub fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

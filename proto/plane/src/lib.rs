@@ -94,6 +94,7 @@ redacted!(
     rail::Rendering,
     rail::Http,
     ResolveRequest,
+    OpenSessionRequest,
     SecretHeader,
     FacilitatorCall
 );

@@ -13,6 +13,7 @@ pub mod networks;
 pub mod payment_auth;
 pub mod quote_token;
 pub mod settlement_id;
+pub mod shares;
 pub mod sign_in;
 pub mod solana;
 pub mod transfer;

@@ -11,6 +11,7 @@ mod harness;
 mod load;
 mod million;
 mod overload;
+mod pages;
 mod scale;
 mod subject;
 
@@ -22,9 +23,10 @@ async fn main() {
             "quick" => compare::run(false).await,
             "migrate" => million::migrate().await,
             "overload" => overload::run().await,
+            "pages" => pages::run().await,
             "scale" => scale::run().await,
             _ => panic!(
-                "no part is named {part}; choose from compare, quick, migrate, overload and scale"
+                "no part is named {part}; choose from compare, quick, migrate, overload, pages and scale"
             ),
         }
         println!();

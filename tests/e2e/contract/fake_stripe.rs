@@ -30,6 +30,7 @@ pub enum Fault {
 #[derive(Default)]
 pub struct State {
     pub intents: Vec<Value>,
+    pub refunds: Vec<Value>,
     pub calls: Vec<(String, Form)>,
     pub fault: Option<(&'static str, Fault)>,
     /// Every POST fails validation, which comes before its key is looked up.
@@ -116,15 +117,27 @@ impl State {
             ([.., "cancel"], status) if status.starts_with("requires") => {
                 intent["status"] = "canceled".into()
             }
+            (["refunds"], "succeeded") if form.contains_key("limit") => {
+                let made: Vec<_> =
+                    self.refunds.iter().filter(|refund| refund["payment_intent"] == id).collect();
+                return (200, json!({"data": made, "has_more": false}));
+            }
             (["refunds"], "succeeded") if intent["refunded"] == true => {
                 return invalid("charge_already_refunded");
             }
             (["refunds"], "succeeded") => {
-                return (
-                    intent["refunded"] = true.into(),
-                    (200, json!({"id": "re_1", "status": "succeeded"})),
-                )
-                    .1;
+                let earlier = self.refunds.iter().filter(|refund| refund["payment_intent"] == id);
+                let left = intent["amount"].as_u64().unwrap()
+                    - earlier.filter_map(|refund| refund["amount"].as_u64()).sum::<u64>();
+                let amount = form.get("amount").map_or(left, |amount| amount.parse().unwrap());
+                if amount > left {
+                    return invalid("amount_too_large");
+                }
+                intent["refunded"] = (amount == left).into();
+                let metadata = json!({"refund": form.get("metadata[refund]")});
+                let refund = json!({"payment_intent": id, "amount": amount, "status": "succeeded", "metadata": metadata});
+                self.refunds.push(refund.clone());
+                return (200, refund);
             }
             _ => return invalid("payment_intent_unexpected_state"),
         }

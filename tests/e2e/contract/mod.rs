@@ -5,6 +5,7 @@ mod fake_stripe;
 mod negotiation;
 mod payment_auth;
 mod quotes;
+mod refunds;
 mod stripe;
 
 use farebox_wire::payment_auth::{Challenge, encode};

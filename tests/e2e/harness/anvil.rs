@@ -202,12 +202,17 @@ impl Anvil {
 
     /// Empties a payer's account behind the facilitator's back.
     pub async fn drain(&self, payer: Address) {
-        let data = Bytes::from(
-            transferCall::new((self.owner, U256::from(self.balance(payer).await))).abi_encode(),
-        );
-        self.give_gas(payer).await;
-        self.api.node("anvil_impersonateAccount", json!([payer])).await;
-        self.transact(json!({"from": payer, "to": USDC, "data": data})).await;
+        self.transfer(payer, self.owner, self.balance(payer).await).await;
+    }
+
+    /// Sends USDC as its owner would, and returns the transaction.
+    pub async fn transfer(&self, from: Address, to: Address, micros: u64) -> String {
+        let data = Bytes::from(transferCall::new((to, U256::from(micros))).abi_encode());
+        self.give_gas(from).await;
+        self.api.node("anvil_impersonateAccount", json!([from])).await;
+        text(
+            &self.transact(json!({"from": from, "to": USDC, "data": data})).await["transactionHash"],
+        )
     }
 
     /// The nonce and the transaction of every authorization that has been used.

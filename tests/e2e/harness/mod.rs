@@ -99,6 +99,15 @@ impl Org {
         .await;
     }
 
+    pub async fn refund(&self, id: &str, amount: &str, reference: &str) -> Answer {
+        self.api
+            .post(
+                &format!("/v1/x402/settlements/{id}/refunds"),
+                json!({"amount": amount, "ref": reference}),
+            )
+            .await
+    }
+
     pub async fn receipt(&self, id: &str) -> Answer {
         self.api.get(&format!("/v1/x402/settlements/{id}")).await
     }
@@ -183,6 +192,13 @@ impl Market {
 
     pub fn at(&self, path: &str) -> String {
         format!("{}{path}", self.url)
+    }
+
+    /// Waits until every claim has closed, and returns the audit.
+    pub async fn at_rest(&self) -> Value {
+        until("the claims' close", || self.farebox.count("x402", "settlements WHERE open") == 0)
+            .await;
+        self.farebox.books_balance().await
     }
 
     /// Waits until the buyer has paid the seller for exactly `sales`, with nothing pending.

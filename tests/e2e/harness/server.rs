@@ -19,7 +19,7 @@ use super::{Api, Database, eventually, farebox};
 pub struct Process {
     child: Child,
     pub url: String,
-    _output: Lines<BufReader<ChildStdout>>,
+    output: Lines<BufReader<ChildStdout>>,
 }
 
 impl Process {
@@ -27,7 +27,12 @@ impl Process {
         let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
         let url = output.next_line().await.unwrap()?.rsplit(' ').next()?.to_owned();
-        Some(Self { child, url, _output: output })
+        Some(Self { child, url, output })
+    }
+
+    /// The next line of its output.
+    pub async fn line(&mut self) -> String {
+        self.output.next_line().await.unwrap().unwrap()
     }
 
     pub fn pid(&self) -> u32 {

@@ -32,7 +32,7 @@ async fn of_200_calls_at_once_against_credits_for_50_exactly_50_are_served() {
         assert!(answer.fails(402, "insufficient_credits").ends_with(PURCHASE));
         assert_eq!(answer.json()["bundle"], "default");
     }
-    assert_eq!(shop.at_rest().await["grants"], 1);
+    assert_eq!(shop.m.at_rest().await["grants"], 1);
 }
 
 #[tokio::test]
@@ -64,7 +64,7 @@ async fn a_batch_costs_its_weights_and_what_the_node_fails_at_is_given_back() {
     assert_eq!(buyer.credits().await, 29);
     buyer.api.anonymous().post(NODE, logs.clone()).await.fails(401, "unauthorized");
     buyer.api.post("/rpc/eth/other", logs).await.fails(404, "not_found");
-    shop.at_rest().await;
+    shop.m.at_rest().await;
 }
 
 #[tokio::test]
@@ -109,7 +109,7 @@ async fn a_kill_between_settling_and_granting_grants_once_with_or_without_the_bu
         if resent {
             assert_eq!(request().answer().await.ok()["balance"], 50);
         }
-        assert_eq!(shop.at_rest().await["payments"], json!({"delivered": 1}));
+        assert_eq!(shop.m.at_rest().await["payments"], json!({"delivered": 1}));
         assert_eq!(buyer.credits().await, 50);
         shop.m.has_sold(1).await;
     }

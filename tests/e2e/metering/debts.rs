@@ -45,7 +45,7 @@ async fn a_refused_payment_leaves_the_debt_failed_and_it_can_be_paid_again() {
     assert_eq!(agent.buy(PAY_DEBT, &json!({})).await.ok()["paid"]["status"], "settled");
     assert_eq!(agent.api.post(PAY_DEBT, json!({})).await.ok(), json!({"more": false}));
     poor.has("0.999874", "0.00").await;
-    assert_eq!((shop.at_rest().await["debts"].take(), shop.model.count()), (json!(1), 1));
+    assert_eq!((shop.m.at_rest().await["debts"].take(), shop.model.count()), (json!(1), 1));
 }
 
 #[tokio::test]
@@ -64,7 +64,7 @@ async fn twenty_payments_at_once_for_one_debt_are_charged_once() {
         "{answers:?}"
     );
     shop.m.buyer.has("0.999874", "0.00").await;
-    shop.at_rest().await;
+    shop.m.at_rest().await;
 }
 
 #[tokio::test]
@@ -182,7 +182,7 @@ async fn a_kill_in_the_middle_of_a_stream_bills_what_was_streamed_once() {
     }
     buyer.buy(MODEL, &prompt("500 200")).await.paid();
     buyer.owes(&["settled 0.000003", "pending 0.000126"]).await;
-    shop.at_rest().await;
+    shop.m.at_rest().await;
 }
 
 #[tokio::test]
@@ -202,7 +202,7 @@ async fn a_kill_between_settling_and_clearing_a_debt_clears_it_and_the_retry_is_
     shop.m.farebox.kill().await;
     drop(stall);
     shop.m.farebox.restart().await;
-    shop.at_rest().await;
+    shop.m.at_rest().await;
     buyer.owes(&["settled 0.000126"]).await;
     assert_eq!(request().answer().await.ok(), request().answer().await.ok());
     buyer.owes(&["settled 0.000126", "pending 0.00014"]).await;

@@ -68,13 +68,6 @@ impl Shop {
             api.post("/v1/iam/sessions", signed(&message(&api, signer).await, signer)).await.ok();
         Agent { api: api.with_key(&text(&session["accessToken"])), signer: signer.clone() }
     }
-
-    /// Waits until every claim has closed, and returns the audit.
-    async fn at_rest(&self) -> Value {
-        until("the claims' close", || self.m.farebox.count("x402", "settlements WHERE open") == 0)
-            .await;
-        self.m.farebox.books_balance().await
-    }
 }
 
 struct Agent {

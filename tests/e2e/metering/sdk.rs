@@ -56,7 +56,7 @@ async fn the_openai_client_makes_ten_calls_and_each_402_is_the_cost_of_the_one_b
     );
     assert_eq!(anvil.balance(shop.m.seller.signer.address()).await, costs.iter().sum::<u64>());
     assert!(seen["debts"].as_array().unwrap().iter().all(|debt| debt["status"] == "settled"));
-    assert_eq!(shop.at_rest().await["payments"], json!({"delivered": 10}));
+    assert_eq!(shop.m.at_rest().await["payments"], json!({"delivered": 10}));
 }
 
 #[tokio::test]

@@ -33,6 +33,9 @@ pub async fn shop(world: &Arc<World>) {
     for _ in 0..chaos.pick(2..6) {
         let signer = Signer::from_secret(chaos.bytes()).unwrap();
         world.fund(&signer.address().to_string(), chaos.pick(1..7)).await;
+        if chaos.chance(0.3) {
+            crate::office::set_budget(world, &signer.address().to_string(), chaos.pick(1..4)).await;
+        }
         for number in 0..chaos.pick(1..7) {
             let network = if chaos.chance(0.25) { CHAIN } else { LEDGER_NETWORK };
             let listing = [network, if chaos.chance(0.3) { SERVES_FIRST } else { "" }].concat();
@@ -115,7 +118,12 @@ impl Order {
                 if response.headers().contains_key("x-farebox-replayed") {
                     order.world.chaos.count("replays");
                 }
-                response.status() == StatusCode::OK
+                let status = response.status();
+                let body = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap();
+                if String::from_utf8_lossy(&body).contains("budget_exceeded") {
+                    order.world.chaos.count("over budget");
+                }
+                status == StatusCode::OK
             });
         }
         copies.join_all().await.contains(&true)

@@ -8,6 +8,7 @@ mod buyers;
 mod chain;
 mod chaos;
 mod links;
+mod office;
 mod world;
 
 use std::{collections::BTreeMap, ops::Range, thread};
@@ -86,6 +87,13 @@ fn no_seed_breaks_a_rule_of_money() {
             "released unpaid",
             "uncollectable",
             "unrecorded deliveries",
+            "refunds",
+            "refunds for want of funds",
+            "refunds of too much",
+            "payouts paid",
+            "payouts rejected",
+            "over budget",
+            "shared payments",
         ] {
             assert!(
                 totals.get(reached).is_some_and(|count| *count > 0),

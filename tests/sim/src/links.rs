@@ -1,6 +1,6 @@
 //! What the rail and the gateway await, with the faults in between.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
@@ -11,13 +11,16 @@ use farebox_plane::{
 };
 use farebox_wire::SettlementId;
 use farebox_x402::{
+    budget::{Budget, Subject},
     claim::Claim,
-    store::{Change, Role, Store, Unpaid},
+    refund::Refund,
+    statement::{Filter, Sums},
+    store::{Budgets, Change, Opened, Refunds, Role, Statements, Store, Unpaid},
 };
 
 use crate::{
     chaos::Life,
-    world::{PAYEE, SELLER, World},
+    world::{OPERATOR, PARTNER, PAYEE, SELLER, World},
 };
 
 pub const SERVES_FIRST: &str = " on credit";
@@ -82,77 +85,74 @@ ledger_through_faults! {
     post(TransferRequest) -> TransferReply;
     void(TransferRequest) -> TransferReply;
     find_token(TransferRequest) -> FindTokenReply;
+    refund(RefundRequest) -> RefundReply;
+    undo_refund(RefundRequest) -> Empty;
+    top_up(TopUpRequest) -> Empty;
+    note(NoteRequest) -> Empty;
 }
 
-#[async_trait]
-impl Store for Link {
-    async fn write(&self, change: Change) -> Result<bool, StoreError> {
-        self.local(self.world.store.write(change)).await
-    }
+macro_rules! store_through_faults {
+    ($($store:ident { $($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)* })*) => {$(
+        #[async_trait]
+        impl $store for Link {$(
+            async fn $name(&self, $($argument: $kind),*) -> Result<$output, StoreError> {
+                self.local(self.world.store.$name($($argument),*)).await
+            }
+        )*}
+    )*};
+}
 
-    async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError> {
-        self.local(self.world.store.get(id)).await
+store_through_faults! {
+    Store {
+        write(change: Change) -> bool;
+        get(id: SettlementId) -> Option<Claim>;
+        key_holder(signer: &str, key: [u8; 32]) -> Option<Claim>;
+        bill_holder(record: &str) -> Option<Claim>;
+        stalled(signer: &str, fingerprint: [u8; 32], now_ms: i64, limit: u32) -> Vec<Claim>;
+        open(after: Option<Claim>, limit: u32) -> Vec<Claim>;
+        unpaid(signer: &str, since_ms: i64) -> Unpaid;
+        doubts(page: Page) -> Vec<(i64, Claim)>;
+        answer(id: SettlementId, wall_ms: i64) -> Option<Answer>;
+        forget_answers(wall_ms: i64, limit: u32) -> usize;
     }
-
-    async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError> {
-        self.local(self.world.store.key_holder(signer, key)).await
+    Budgets {
+        set_budget(budget: Budget, max_per_org: u32) -> Option<Budget>;
+        remove_budget(subject: Subject) -> Option<Budget>;
+        budgets_of(subjects: BTreeSet<Subject>) -> Vec<Budget>;
+        budgets(org: String, page: Page) -> Vec<(i64, Budget)>;
     }
-
-    async fn bill_holder(&self, record: &str) -> Result<Option<Claim>, StoreError> {
-        self.local(self.world.store.bill_holder(record)).await
+    Refunds {
+        refunds(settlement: SettlementId) -> Vec<Refund>;
+        open_refund(claim: Claim, refund: Refund) -> Opened;
+        lease_refund(id: String, steady_ms: i64, until_ms: i64) -> bool;
+        end_refund(claim: Claim, refund: Refund) -> ();
+        idle_refunds(steady_ms: i64, limit: u32) -> Vec<Refund>;
     }
-
-    async fn signed(&self, address: String, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
-        self.local(self.world.store.signed(address, page)).await
-    }
-
-    async fn stalled(
-        &self,
-        signer: &str,
-        fingerprint: [u8; 32],
-        now_ms: i64,
-        limit: u32,
-    ) -> Result<Vec<Claim>, StoreError> {
-        self.local(self.world.store.stalled(signer, fingerprint, now_ms, limit)).await
-    }
-
-    async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError> {
-        self.local(self.world.store.open(after, limit)).await
-    }
-
-    async fn settled(
-        &self,
-        org: String,
-        role: Role,
-        page: Page,
-    ) -> Result<Vec<(i64, Claim)>, StoreError> {
-        self.local(self.world.store.settled(org, role, page)).await
-    }
-
-    async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {
-        self.local(self.world.store.unpaid(signer, since_ms)).await
-    }
-
-    async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
-        self.local(self.world.store.doubts(page)).await
-    }
-
-    async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError> {
-        self.local(self.world.store.answer(id, wall_ms)).await
-    }
-
-    async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError> {
-        self.local(self.world.store.forget_answers(wall_ms, limit)).await
+    Statements {
+        settled(filter: Filter, page: Page) -> Vec<(i64, Claim)>;
+        by_transaction(hash: String) -> Vec<Claim>;
+        tally() -> ();
+        sums(org: String, role: Role, days: Range<i64>, top: u32) -> (Vec<(i64, Sums)>, Vec<(String, Sums)>);
     }
 }
 
 #[async_trait]
 impl Marketplace for Link {
-    /// A listing is named for its network and its order, and is now and then repriced.
+    /// A listing is named for its network and its order, and is now and then repriced. Its fee and
+    /// its split change all the time.
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
         let amount_micros = if self.life.chaos.chance(0.03) { 20_000 } else { 10_000 };
+        let chaos = &self.life.chaos;
+        let cuts = [(OPERATOR, true), (PARTNER, false)].into_iter().filter(|_| chaos.chance(0.6));
         let offer = Offer {
             amount_micros,
+            cuts: cuts
+                .map(|(org, fee)| Cut {
+                    org: org.into(),
+                    basis_points: chaos.pick(0..4000) as u32,
+                    fee,
+                })
+                .collect(),
             org: SELLER.into(),
             serve_first: request.listing.ends_with(SERVES_FIRST),
             rails: vec![request.listing.replace(SERVES_FIRST, "")],
@@ -174,6 +174,10 @@ impl Marketplace for Link {
 
     async fn find_metered(&self, _: FindMeteredRequest) -> Result<FindMeteredReply, Unavailable> {
         self.reply(FindMeteredReply::default()).await
+    }
+
+    async fn find_names(&self, _: FindNamesRequest) -> Result<FindNamesReply, Unavailable> {
+        self.reply(FindNamesReply::default()).await
     }
 
     async fn find_tool(&self, _: FindToolRequest) -> Result<FindToolReply, Unavailable> {

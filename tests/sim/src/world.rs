@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use axum::Router;
 use farebox_audit::Delivery;
 use farebox_kit::{
     Config, Context, Settle,
@@ -21,9 +22,12 @@ use crate::{
     Run, buyers,
     chaos::{Chaos, Life},
     links::Link,
+    office::{self, Office},
 };
 
 pub const SELLER: &str = "seller";
+pub const OPERATOR: &str = "operator";
+pub const PARTNER: &str = "partner";
 pub const PAYEE: Address = Address::repeat_byte(0x11);
 
 /// A handler's run that ended in success.
@@ -36,12 +40,15 @@ struct Served {
 pub struct World {
     pub chaos: Arc<Chaos>,
     pub store: Sql,
-    ledger: Db,
+    pub ledger: Db,
     pub books: Arc<Books>,
     /// The payments whose last lease came with no money moved.
     pub on_credit: Mutex<BTreeSet<String>>,
     pub on_chain: Mutex<BTreeSet<SettlementId>>,
     pub rail: Mutex<(Arc<dyn Rail>, CancellationToken)>,
+    /// The operations of the rail that is running.
+    pub routes: Mutex<Router>,
+    pub office: Office,
     pub gateway: Mutex<Option<(Settle, Life)>>,
     served: Mutex<Vec<Served>>,
     /// Payments that were answered with a new challenge, which promises that they cost nothing.
@@ -76,6 +83,8 @@ pub async fn simulate(seed: u64) -> Run {
         chaos: chaos.clone(),
         ledger,
         on_chain: Mutex::default(),
+        routes: Mutex::default(),
+        office: Office::default(),
         on_credit: Mutex::default(),
         gateway: Mutex::default(),
         served: Mutex::default(),
@@ -90,19 +99,24 @@ pub async fn simulate(seed: u64) -> Run {
             chaos.jump_clock();
         });
     }
-    buyers::shop(&world).await;
+    tokio::join!(biased; buyers::shop(&world), office::work(&world));
     chaos.calm_down();
     // Late messages land, and then whatever is still open must end by itself.
     sleep(Duration::from_secs(20)).await;
     for _ in 0..60 {
-        if world.count(&world.store.db, "settlements WHERE open") == 0 {
+        if world.count(&world.store.db, "settlements WHERE open")
+            + world.count(&world.store.db, "refunds WHERE state = 'pending'")
+            == 0
+        {
             break;
         }
         sleep(Duration::from_secs(10)).await;
     }
     host.abort();
+    office::check(&world).await;
     // These hold the world, which would otherwise never be freed.
     (world.rail.lock().0, *world.gateway.lock()) = (Arc::new(Absent), None);
+    *world.routes.lock() = Router::new();
     world.verdict()
 }
 
@@ -152,7 +166,10 @@ impl World {
             )
             .await
             {
-                Ok(rail) => *link.world.rail.lock() = (Arc::new(rail), link.life.death.clone()),
+                Ok(rail) => {
+                    *link.world.routes.lock() = rail.routes();
+                    *link.world.rail.lock() = (Arc::new(rail), link.life.death.clone());
+                }
                 Err(_) => link.life.death.cancel(),
             }
         });
@@ -173,7 +190,7 @@ impl World {
         self.violations.lock().push(format!("{id}: {what}"));
     }
 
-    fn count(&self, db: &Db, rows: &str) -> i64 {
+    pub fn count(&self, db: &Db, rows: &str) -> i64 {
         db.read_here(|db| db.one(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)))
             .unwrap()
             .unwrap()

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use farebox_chain::{Chain, Fate, NONCE_USED, Sighting};
-use farebox_kit::{Context, StartError, config::ChainConfig};
+use farebox_kit::{ApiError, Context, StartError, config::ChainConfig};
 use farebox_plane::{FindLinkRequest, Unavailable, Wallet};
 use farebox_wire::{
     Usd,
@@ -20,7 +20,7 @@ use super::{
     Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified,
     facilitator::{Facilitator, Told},
 };
-use crate::claim::Claim;
+use crate::{claim::Claim, refund::Refund};
 
 const POLL: Duration = Duration::from_millis(300);
 const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,7 +30,9 @@ const SUPPORTED_RETRY_MS: i64 = 5_000;
 pub struct ChainBackend {
     config: ChainConfig,
     facilitator: Facilitator,
-    chain: Option<Chain>,
+    chain: Option<Arc<Chain>>,
+    /// The same node, even where payments do not need it.
+    node: Option<Arc<Chain>>,
     /// On Solana: the last answer of `/supported`, and when it was asked.
     fee_payer: Mutex<Option<(i64, Result<String, Unavailable>)>>,
     context: Context,
@@ -77,9 +79,17 @@ impl ChainBackend {
         let facilitator = Facilitator::new(config, context)?;
         // Nobody else can send what our own fee payer must sign, so its word is the chain's.
         let needs_chain = !(facilitator.is_own() && config.family == Family::Solana);
-        let chain = if needs_chain { Chain::connect(config).await? } else { None };
+        let node = Chain::connect(config).await?.map(Arc::new);
+        let chain = node.clone().filter(|_| needs_chain);
         let (config, context) = (config.clone(), context.clone());
-        Ok(Arc::new(Self { config, facilitator, chain, fee_payer: Mutex::default(), context }))
+        Ok(Arc::new(Self {
+            config,
+            facilitator,
+            chain,
+            node,
+            fee_payer: Mutex::default(),
+            context,
+        }))
     }
 
     fn deadline(&self) -> Duration {
@@ -297,6 +307,23 @@ impl Backend for ChainBackend {
         timeout(self.deadline(), self.look_into(claim, &case, wanted))
             .await
             .unwrap_or(Movement::InDoubt)
+    }
+
+    async fn check_refund(&self, claim: &Claim, refund: &Refund) -> Result<(), ApiError> {
+        let node = self.node.as_ref().ok_or_else(|| {
+            ApiError::conflict(format!(
+                "{} has no `rpc` in the config, so a refund cannot be verified",
+                self.config.id
+            ))
+        })?;
+        let checked =
+            timeout(self.deadline(), super::chain_refund::check(node, claim, refund)).await;
+        checked.map_err(|_| Unavailable::new("chain", "it did not answer in time"))?
+    }
+
+    /// The seller has moved the money already.
+    async fn refund(&self, _: &Claim, refund: &Refund) -> Movement {
+        Movement::Settled { tx_hash: refund.tx_hash.clone(), response: None }
     }
 
     fn can_void(&self) -> bool {

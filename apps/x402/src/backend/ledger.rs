@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use farebox_kit::ApiError;
 use farebox_plane::{
-    Empty, FindLinkRequest, Funding, FundsRequest, HoldRequest, Ledger, Peers, TransferReply,
-    TransferRequest, TransferState, Unavailable, Wallet, Wallets,
+    Empty, FindLinkRequest, Funding, FundsRequest, HoldRequest, Ledger, Peers, RefundRequest,
+    Share, TransferReply, TransferRequest, TransferState, Unavailable, Wallet, Wallets,
 };
 use farebox_wire::{
     Address, LEDGER_NETWORK, STRIPE, Usd, solana,
@@ -13,7 +14,7 @@ use farebox_wire::{
 };
 
 use super::{Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified};
-use crate::claim::Claim;
+use crate::{claim::Claim, refund::Refund};
 
 const EXTRA: [(&str, &str); 2] = [("name", "Farebox USD"), ("version", "1")];
 
@@ -28,6 +29,10 @@ pub struct LedgerBackend {
 impl LedgerBackend {
     pub fn new(peers: &Peers) -> Self {
         Self { ledger: peers.ledger.clone(), wallets: peers.wallets.clone() }
+    }
+
+    pub(super) async fn undo_refund(&self, refund: &Refund) -> Result<(), Unavailable> {
+        self.ledger.undo_refund(refund_request(refund)).await.map(drop)
     }
 }
 
@@ -114,6 +119,15 @@ impl Backend for LedgerBackend {
             payee: claim.payee_org.clone(),
             amount_micros: claim.amount.micros(),
             listing: claim.listing.clone(),
+            shares: claim
+                .shares
+                .iter()
+                .map(|share| Share {
+                    org: share.org.clone(),
+                    amount_micros: share.micros,
+                    fee: share.fee,
+                })
+                .collect(),
         };
         let refused = |reason: Reason| Movement::Refused { reason: reason.as_str().into() };
         match self.ledger.hold(hold).await.map(|reply| reply.state()) {
@@ -137,6 +151,21 @@ impl Backend for LedgerBackend {
         self.settle(claim, Duration::ZERO).await
     }
 
+    async fn check_refund(&self, _: &Claim, refund: &Refund) -> Result<(), ApiError> {
+        refund
+            .tx_hash
+            .as_ref()
+            .map_or(Ok(()), |_| Err(ApiError::invalid("txHash: only for a payment on a chain")))
+    }
+
+    async fn refund(&self, _: &Claim, refund: &Refund) -> Movement {
+        match self.ledger.refund(refund_request(refund)).await {
+            Ok(reply) if reply.done => Movement::Settled { tx_hash: None, response: None },
+            Ok(_) => Movement::Refused { reason: Reason::InsufficientFunds.as_str().into() },
+            Err(_) => Movement::InDoubt,
+        }
+    }
+
     fn can_void(&self) -> bool {
         true
     }
@@ -151,6 +180,14 @@ impl Backend for LedgerBackend {
         let reply =
             self.ledger.void(TransferRequest { settlement_id: claim.id.to_string() }).await?;
         expect(claim, reply, TransferState::Voided)
+    }
+}
+
+fn refund_request(refund: &Refund) -> RefundRequest {
+    RefundRequest {
+        id: refund.id.clone(),
+        settlement_id: refund.settlement.to_string(),
+        amount_micros: refund.amount.micros(),
     }
 }
 

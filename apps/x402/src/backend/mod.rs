@@ -1,6 +1,7 @@
 //! Backends move money, and decide nothing else. There is one for each network.
 
 mod chain;
+mod chain_refund;
 mod facilitator;
 mod ledger;
 mod stripe;
@@ -8,6 +9,7 @@ mod stripe;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use farebox_kit::ApiError;
 use farebox_plane::{Principal, Unavailable, Wallet};
 use farebox_wire::{
     Usd,
@@ -20,8 +22,8 @@ pub(crate) use self::{
     ledger::BY_TOKEN,
     stripe::{Order, StripeBackend},
 };
-use crate::claim::Claim;
 pub use crate::stop::Stop;
+use crate::{claim::Claim, refund::Refund};
 
 /// How long a client's signature stays valid. It allows for a slow clock.
 const SIGNATURE_LIFE_SECS: u64 = 300;
@@ -103,4 +105,14 @@ pub trait Backend: Send + Sync {
 
     /// Gives a settled payment back. It is called only if [`Backend::can_void`].
     async fn void(&self, claim: &Claim) -> Result<(), Unavailable>;
+
+    /// Says what is wrong with a refund, before it is stored.
+    async fn check_refund(&self, _: &Claim, _: &Refund) -> Result<(), ApiError> {
+        Err(ApiError::conflict("a payment on this rail cannot be refunded"))
+    }
+
+    /// Gives some of a closed payment back, with the refund's id as the idempotency key.
+    async fn refund(&self, _: &Claim, _: &Refund) -> Movement {
+        Movement::NotSent
+    }
 }

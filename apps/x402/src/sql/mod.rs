@@ -1,9 +1,13 @@
 //! The store in SQL, for either engine.
 
+mod budgets;
 mod open;
 mod quotes;
+mod refunds;
 mod rows;
 mod shared;
+mod statements;
+mod tallies;
 mod write;
 
 use std::sync::Arc;
@@ -28,7 +32,7 @@ use self::{
 use crate::{
     claim::Claim,
     state::Delivery,
-    store::{Change, Role, Store, Unpaid},
+    store::{Change, Store, Unpaid},
 };
 
 /// The rail's database.
@@ -38,6 +42,7 @@ pub const SCHEMA: Schema = Schema {
         include_str!("../../migrations/0001_settlements.sql"),
         include_str!("../../migrations/0002_quotes.sql"),
         include_str!("../../migrations/0003_bills.sql"),
+        include_str!("../../migrations/0004_refunds.sql"),
     ],
 };
 
@@ -60,6 +65,8 @@ pub struct Sql {
     pub db: Db,
     finder: Arc<Finder>,
     changes: Batcher<Change, bool>,
+    /// Held while the sums are brought up to date.
+    tallying: tokio::sync::Mutex<()>,
 }
 
 /// The ways to a claim's row.
@@ -93,6 +100,7 @@ impl Sql {
             changes: Batcher::new(&db, move |db, changes| writing.clone().write(db, changes)),
             db,
             finder,
+            tallying: Default::default(),
         })
     }
 }
@@ -187,20 +195,6 @@ impl Store for Sql {
         }
     }
 
-    async fn settled(
-        &self,
-        org: String,
-        role: Role,
-        page: Page,
-    ) -> Result<Vec<(i64, Claim)>, StoreError> {
-        let column = if role == Role::Payer { 1 } else { 2 };
-        self.finder.index.page((column, org), "settled_ms IS NOT NULL", page, claim).await
-    }
-
-    async fn signed(&self, address: String, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
-        self.finder.index.page((3, address), "settled_ms IS NOT NULL", page, claim).await
-    }
-
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {
         let sql = "SELECT CAST(coalesce(sum(amount) FILTER (WHERE signer = ?), 0) AS BIGINT), CAST(coalesce(sum(amount), 0) AS BIGINT)
             FROM settlements INDEXED BY unpaid WHERE on_credit AND settled_ms IS NULL AND (open OR created_ms > ?)";
@@ -212,7 +206,7 @@ impl Store for Sql {
     async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
         let sql = "SELECT * FROM settlements INDEXED BY doubts WHERE (payment = 'owed'
             OR (payment = 'dispatched' AND delivery != 'leased') OR (delivery = 'delivered' AND settled_ms IS NULL))
-            AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+            AND refunded < amount AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
         self.db.page(sql, page, None, claim).await
     }
 

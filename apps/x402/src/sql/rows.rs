@@ -4,7 +4,7 @@ use farebox_kit::{
     db::{Row, SqlResult, Value},
     params,
 };
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, shares};
 
 use crate::{
     claim::{Claim, Frozen},
@@ -13,11 +13,12 @@ use crate::{
 
 pub const INSERT: &str =
     "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 pub const UPDATE: &str = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5,
     holder = ?6, lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
     call = ?12, served_key = ?13, on_credit = ?14, response = ?15, open = ?16,
+    delivery_ms = ?18, closed_ms = ?19,
     evidence = CASE WHEN ?16 THEN evidence END WHERE seq = ?1 AND version = ?17";
 
 #[rustfmt::skip]
@@ -30,7 +31,8 @@ pub fn inserted(seq: i64, c: &Claim) -> impl AsRef<[Value<'_>]> {
         p.version, p.payment, p.delivery, p.attempts, &p.holder, p.lease_until_ms, p.refund_at_ms,
         p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call, p.served_key.as_ref(),
         p.on_credit, p.response.as_ref(), p.is_open(), c.evidence.as_ref(), c.expires_ms,
-        c.quote.as_ref(), c.bill.as_ref(),
+        c.quote.as_ref(), c.bill.as_ref(), shares::stored(&c.shares),
+        p.refunded, p.delivery_ms, p.closed_ms,
     ]
 }
 
@@ -39,7 +41,7 @@ pub fn updated(seq: i64, was: u32, p: &Progress) -> impl AsRef<[Value<'_>]> {
     params![
         seq, p.version, p.payment, p.delivery, p.attempts, &p.holder, p.lease_until_ms,
         p.refund_at_ms, p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call,
-        p.served_key.as_ref(), p.on_credit, p.response.as_ref(), p.is_open(), was,
+        p.served_key.as_ref(), p.on_credit, p.response.as_ref(), p.is_open(), was, p.delivery_ms, p.closed_ms,
     ]
 }
 
@@ -72,6 +74,7 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
         expires_ms: row.get(35)?,
         quote: row.get(36)?,
         bill: row.get(37)?,
+        shares: row.json::<Option<_>>(38)?.unwrap_or_default(),
     };
     Ok(Claim {
         frozen: frozen.into(),
@@ -90,6 +93,9 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
             served_key: row.get(30)?,
             on_credit: row.get(31)?,
             response: row.get(32)?,
+            refunded: row.usd(39)?,
+            delivery_ms: row.get(40)?,
+            closed_ms: row.get(41)?,
         },
     })
 }

@@ -10,8 +10,8 @@ use farebox_kit::{
 use farebox_wire::SettlementId;
 use prost::Message;
 
-use super::{BY_BILL, INDEXED, rows};
-use crate::{claim::Claim, store::Change};
+use super::{BY_BILL, budgets::Purse, rows};
+use crate::{budget::is_free, claim::Claim, store::Change};
 
 /// Claims by their ids, each with its `seq`.
 pub type Claims = BTreeMap<SettlementId, (i64, Claim)>;
@@ -32,7 +32,12 @@ pub fn apply(
     mut known: Claims,
     changes: Vec<Change>,
 ) -> SqlResult<(Vec<bool>, Claims)> {
-    let stored = INDEXED.newest(db)?;
+    let sql =
+        "SELECT (SELECT coalesce(max(seq), 0) FROM settlements), EXISTS (SELECT 1 FROM budgets)";
+    let (stored, any_budgets): (i64, bool) =
+        db.one(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+    let mut purse =
+        if any_budgets { Purse::load(db, counted(&changes, &known))? } else { Purse::default() };
     let (mut newest, mut turns) = (stored, taken_turns(db, &changes)?);
     let mut quotes = spent_quotes(db, &changes)?;
     let mut bills = held_bills(db, &changes)?;
@@ -49,7 +54,8 @@ pub fn apply(
         };
         won.push(
             insert.as_ref().is_none_or(is_new)
-                && update.as_ref().is_none_or(|(id, progress)| follows(id, progress.version)),
+                && update.as_ref().is_none_or(|(id, progress)| follows(id, progress.version))
+                && insert.as_ref().is_none_or(|claim| purse.spend(claim)),
         );
         if won.last() == Some(&false) {
             continue;
@@ -66,6 +72,9 @@ pub fn apply(
             && let Some((seq, claim)) = known.get_mut(&id)
         {
             changed.entry(*seq).or_insert((id, claim.progress.version));
+            if is_free(&progress) && !is_free(&claim.progress) {
+                purse.give_back(*seq, claim);
+            }
             claim.progress = progress;
         }
         answers.extend(keep);
@@ -79,6 +88,7 @@ pub fn apply(
         return Err(SqlError("a claim is not as it was last written; restart".into()));
     }
     drop(updates);
+    purse.save(db)?;
     db.run_each(
         rows::INSERT,
         &new.iter().map(|((seq, claim), _)| rows::inserted(*seq, claim)).collect::<Vec<_>>(),
@@ -95,6 +105,17 @@ pub fn apply(
         )?;
     }
     Ok((won, changed.into_iter().map(|(row, _)| (row.1.id, row)).collect()))
+}
+
+/// The claims that `changes` can add to a budget, or take from one.
+fn counted<'a>(changes: &'a [Change], known: &'a Claims) -> impl Iterator<Item = &'a Claim> {
+    let freed = changes
+        .iter()
+        .filter_map(|change| change.update.as_ref().filter(|(_, progress)| is_free(progress)));
+    changes
+        .iter()
+        .filter_map(|change| change.insert.as_ref())
+        .chain(freed.filter_map(|(id, _)| Some(&known.get(id)?.1)))
 }
 
 /// A signer, an idempotency key and a turn at it.

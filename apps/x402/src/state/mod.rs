@@ -1,6 +1,7 @@
 //! The two states of a claim, and every transition between them.
 
 use farebox_kit::{config::RailConfig, stored_enum};
+use farebox_wire::Usd;
 
 /// How often one payment may run the handler.
 pub const MAX_ATTEMPTS: u32 = 3;
@@ -66,6 +67,11 @@ pub struct Progress {
     pub on_credit: bool,
     /// Why the backend refused.
     pub reason: Option<String>,
+    /// When `delivery` last changed, and when the claim closed.
+    pub delivery_ms: Option<i64>,
+    pub closed_ms: Option<i64>,
+    /// What its payee has given back. No event changes it: only a claim that has closed is refunded.
+    pub refunded: Usd,
 }
 
 /// What the two states and the time add up to.
@@ -172,6 +178,9 @@ impl Progress {
             response: None,
             on_credit: false,
             reason: None,
+            delivery_ms: None,
+            closed_ms: None,
+            refunded: Usd::ZERO,
         }
     }
 
@@ -206,6 +215,15 @@ impl Progress {
 
     /// The next version, or none if `event` cannot happen now.
     pub fn after(&self, event: Event, now: Moment<'_>) -> Option<Self> {
+        let mut next = self.transition(event, now)?;
+        if (next.delivery, next.attempts) != (self.delivery, self.attempts) {
+            next.delivery_ms = Some(now.wall_ms);
+        }
+        next.closed_ms = (!next.is_open()).then_some(now.wall_ms);
+        Some(next)
+    }
+
+    fn transition(&self, event: Event, now: Moment<'_>) -> Option<Self> {
         use {Delivery as D, Payment as P};
         let standing = self.standing(now.steady_ms);
         let to = |payment, delivery| Self {

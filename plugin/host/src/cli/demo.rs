@@ -87,7 +87,7 @@ async fn show(url: &str, data_dir: &Path) -> Result<()> {
     table::print(&json!({"balances": balances}), &[], false)
 }
 
-async fn new_org(admin: &Client, name: &str) -> Result<(String, Client)> {
+pub async fn new_org(admin: &Client, name: &str) -> Result<(String, Client)> {
     let org = admin.post("/v1/iam/orgs", json!({"name": name})).await?;
     Ok((text(&org, "id"), admin.with_key(&text(&org, "apiKey"))))
 }

@@ -6,6 +6,7 @@ mod exit;
 mod operations;
 mod pay;
 mod payer;
+mod sample;
 mod sell;
 mod serve;
 mod signer;
@@ -30,7 +31,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Sell, pay for and replay one request, with nothing to set up
-    Demo,
+    Demo {
+        /// Instead, leave the console running on sample traffic, until interrupted
+        #[arg(long)]
+        serve: bool,
+        /// The address for --serve; a bare port is on 127.0.0.1
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8402", requires = "serve")]
+        listen: String,
+    },
     /// Run the server
     Serve(farebox::Options),
     /// Put a price in USDC on one API, with nothing else to set up
@@ -70,7 +78,8 @@ async fn dispatch(matches: &ArgMatches) -> Result<()> {
         return operations::run(&Client::new(&connection)?, &spec, arguments).await;
     }
     match Cli::from_arg_matches(matches)?.command {
-        Command::Demo => demo::run().await,
+        Command::Demo { serve: false, .. } => demo::run().await,
+        Command::Demo { listen, .. } => sample::serve(listen).await,
         Command::Serve(options) => serve::run(options).await,
         Command::Sell(sell) => sell.run().await,
         Command::Pay(pay) => pay.run().await,

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use farebox_wire::Usd;
+use farebox_wire::{Usd, shares::Percent};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::de::{DeTable, DeValue};
@@ -59,6 +59,7 @@ pub struct Config {
     pub quotes: QuoteConfig,
     pub sign_in: SignInConfig,
     pub metering: MeteringConfig,
+    pub marketplace: MarketplaceConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -68,6 +69,14 @@ pub struct PlaneConfig {
     pub deadline_ms: Millis,
     pub restart_after_ms: Millis,
     pub tcp: Option<PlaneTcp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct MarketplaceConfig {
+    /// What the operator keeps of each payment on the ledger or by card.
+    pub fee_percent: Percent,
 }
 
 /// The plane on TCP. Every field is required, so it is never open or in the clear.
@@ -132,6 +141,7 @@ impl Default for Config {
             quotes: QuoteConfig::default(),
             sign_in: SignInConfig::default(),
             metering: MeteringConfig::default(),
+            marketplace: MarketplaceConfig::default(),
         }
     }
 }

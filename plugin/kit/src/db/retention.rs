@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::Db;
-use crate::{Context, params};
+use crate::{Context, clock::DAY_MS, params};
 
 const EVERY: Duration = Duration::from_secs(60 * 60);
-const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
 const STEP: u32 = 1000;
 
 impl Db {

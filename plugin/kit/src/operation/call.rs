@@ -2,7 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Router, body::Body, extract::Request, response::IntoResponse};
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
 use farebox_plane::Unavailable;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
@@ -77,19 +82,11 @@ impl Operations {
         input: Map<String, Value>,
     ) -> Result<Value, ApiError> {
         let down = |cause: &str| ApiError::from(Unavailable::new(spec.tag(), cause));
-        let peer = self.peers.iter().find(|(paths, _)| paths.contains(&spec.path));
-        let (_, routes) = peer.ok_or_else(|| down("it is not running"))?;
         let (target, body) = spec.request(input)?;
         let mut request =
             Request::new(body.map_or_else(Body::empty, |body| body.to_string().into()));
         *request.method_mut() = spec.method.clone();
-        *request.uri_mut() =
-            target.parse().map_err(|_| ApiError::invalid("the input is too long"))?;
-        if let Some(caller) = caller {
-            request.extensions_mut().insert(caller);
-        }
-        let response = tokio::time::timeout(DEADLINE, routes.clone().oneshot(request)).await;
-        let response = response.map_err(|_| down("it did not answer in time"))?.into_response();
+        let response = self.send(spec, caller, &target, request).await?;
         let status = response.status();
         let body = read_body(response.into_body(), MAX_ANSWER_BYTES).await;
         let body = body.map_err(|_| down("its answer was cut short"))?;
@@ -99,5 +96,25 @@ impl Operations {
                 .map(|body| Err(ApiError { status, body, retry_after_secs: None })),
         };
         answer.map_err(|_| down("its answer is not JSON"))?
+    }
+
+    /// Sends `request` to `target`, on the app that has the operation `beside`, and streams the answer.
+    pub async fn send(
+        &self,
+        beside: &Spec,
+        caller: Option<Principal>,
+        target: &str,
+        mut request: Request,
+    ) -> Result<Response, ApiError> {
+        let down = |cause: &str| ApiError::from(Unavailable::new(beside.tag(), cause));
+        let peer = self.peers.iter().find(|(paths, _)| paths.contains(&beside.path));
+        let (_, routes) = peer.ok_or_else(|| down("it is not running"))?;
+        *request.uri_mut() =
+            target.parse().map_err(|_| ApiError::invalid("the input is too long"))?;
+        if let Some(caller) = caller {
+            request.extensions_mut().insert(caller);
+        }
+        let response = tokio::time::timeout(DEADLINE, routes.clone().oneshot(request)).await;
+        Ok(response.map_err(|_| down("it did not answer in time"))?.into_response())
     }
 }

@@ -27,6 +27,11 @@ impl Spec {
         let implied = [
             (true, 400, "The input is wrong. The message names the field."),
             (true, 401, "The API key is unknown or revoked, or is needed and missing."),
+            (
+                self.access == Access::Org && self.method != "GET",
+                403,
+                "The API key can only pay and read.",
+            ),
             (self.access == Access::SuperAdmin, 403, "The API key is not the SuperAdmin's."),
             (self.path.contains('{'), 404, "There is none with this id, or it is someone else's."),
             (self.has_body(), 408, "The body took too long to arrive."),

@@ -18,7 +18,7 @@ pub use self::{
     route::{routes, wrong_method},
     schema::{Field, Kind, Place, Shape},
 };
-use crate::{ApiError, Principal};
+use crate::{ApiError, Principal, identity};
 
 /// Who may call an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,13 +156,14 @@ impl<S: Send + Sync + 'static> Operation<S> {
     fn authorize(&self, principal: Option<Principal>) -> Result<Principal, ApiError> {
         match (self.spec.access, principal) {
             (Access::Public, principal) => Ok(principal.unwrap_or_default()),
-            (_, None) => {
-                Err(ApiError::unauthorized("send an API key as `Authorization: Bearer KEY`"))
-            }
+            (_, None) => Err(identity::no_key()),
             (Access::SuperAdmin, Some(principal)) if !principal.super_admin => {
                 Err(ApiError::forbidden(
                     "this needs the SuperAdmin's key, from admin.key in the data folder",
                 ))
+            }
+            (_, Some(principal)) if principal.pay_only && self.spec.method != Method::GET => {
+                Err(ApiError::forbidden("this API key can only pay and read"))
             }
             (_, Some(principal)) => Ok(principal),
         }
@@ -172,6 +173,11 @@ impl<S: Send + Sync + 'static> Operation<S> {
 /// The definitions of `operations`, without their handlers.
 pub fn specs<S>(operations: Vec<Operation<S>>) -> Vec<Spec> {
     operations.into_iter().map(|operation| operation.spec).collect()
+}
+
+/// Reads a query whose fields are all text, for a route that answers something other than JSON.
+pub fn read_query<I: DeserializeOwned>(query: &str) -> Result<I, ApiError> {
+    read_input(url::form_urlencoded::parse(query.as_bytes()).into_owned().collect())
 }
 
 fn read_input<I: DeserializeOwned>(input: Value) -> Result<I, ApiError> {

@@ -7,6 +7,7 @@ mod enforce;
 mod hand_over;
 mod headers;
 mod lease;
+mod page;
 
 use std::{sync::Arc, time::Duration};
 
@@ -222,6 +223,11 @@ impl Settle {
         credentials::withhold(&mut purchase.head.headers, &self.token_header);
         if request.payment.is_none() {
             return match self.admit(caller, request).await {
+                Ok(Admission::Challenge(challenge))
+                    if page::suits(&purchase.head.headers, &challenge) =>
+                {
+                    page::render(challenge)
+                }
                 Ok(Admission::Free) => {
                     Box::pin(handler(purchase.into_request(None))).await.into_response()
                 }

@@ -2,12 +2,13 @@
 //! the card, and the ledger's idempotency makes the credit happen once.
 
 mod client;
+mod refund;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use farebox_kit::{
-    Clock, Context, StartError,
+    ApiError, Clock, Context, StartError,
     config::{StripeConfig, TokenField},
     ids,
 };
@@ -21,7 +22,7 @@ use serde_json::Value;
 
 use self::client::{Client, Said};
 use super::{Backend, LedgerBackend, Movement, Offered, Stop, Verified};
-use crate::claim::Claim;
+use crate::{claim::Claim, refund::Refund};
 
 const INTENTS: &str = "payment_intents";
 /// Stripe may forget an idempotency key after a day, and would then act on it afresh.
@@ -289,6 +290,17 @@ impl Backend for StripeBackend {
             Some(charge) => self.find_charge(claim, &charge).await,
             None => Movement::InDoubt,
         }
+    }
+
+    async fn check_refund(&self, claim: &Claim, refund: &Refund) -> Result<(), ApiError> {
+        self.ledger.check_refund(claim, refund).await?;
+        refund::cents(refund)
+            .map(drop)
+            .ok_or_else(|| ApiError::invalid("amount: a card is refunded in whole cents"))
+    }
+
+    async fn refund(&self, claim: &Claim, refund: &Refund) -> Movement {
+        self.refund_card(claim, refund).await
     }
 
     fn can_void(&self) -> bool {

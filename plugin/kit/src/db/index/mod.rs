@@ -3,10 +3,10 @@
 
 mod merged;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use self::merged::Merged;
-use super::{Conn, Db, Row, SqlResult, StoreError};
+use super::{Conn, Db, Row, SqlResult, StoreError, Value};
 use crate::{page::Page, params};
 
 /// A table whose rows have a growing `seq`, and its columns to index, which never change. The first
@@ -71,14 +71,14 @@ impl Index {
         ids.into_iter().filter_map(find).collect()
     }
 
-    /// Up to `limit` rows below `before` that have `value` in `column` and meet `condition`, newest
-    /// first, each with its `seq`.
+    /// Up to `limit` rows among `seqs` that have `value` in `column` and meet `condition`, newest
+    /// first, each with its `seq`. `values` are the parameters of `condition`.
     pub fn rows<T>(
         &self,
         db: Conn<'_>,
         (column, value): (usize, &str),
-        condition: &str,
-        (mut before, limit): (i64, u32),
+        (condition, values): (&str, &[Value<'_>]),
+        (mut seqs, limit): (Range<i64>, u32),
         read: fn(Row<'_>) -> SqlResult<T>,
     ) -> SqlResult<Vec<(i64, T)>> {
         let Indexed { table, columns } = self.indexed;
@@ -87,23 +87,22 @@ impl Index {
             columns[column]
         );
         let read = |row: Row<'_>| Ok((row.get(0)?, read(row)?));
+        let with = |last: &[Value<'static>]| [&params![value], values, last].concat();
         let Some(merged) = &self.merged else {
-            return db.all(
-                &format!("{select} < ? ORDER BY seq DESC LIMIT ?"),
-                params![value, before, limit],
-                read,
-            );
+            let sql = format!("{select} >= ? AND seq < ? ORDER BY seq DESC LIMIT ?");
+            return db.all(&sql, with(&params![seqs.start, seqs.end, limit]), read);
         };
         let (sql, mut rows) = (format!("{select} = ?"), Vec::new());
-        while rows.len() < limit as usize {
-            let seqs = merged.candidates(column, value.as_bytes(), before, limit as usize)?;
-            let Some(&last) = seqs.last() else { break };
-            rows.extend(db.each(
-                &sql,
-                &seqs.iter().map(|&seq| params![value, seq]).collect::<Vec<_>>(),
-                read,
-            )?);
-            before = last;
+        while rows.len() < limit as usize && !seqs.is_empty() {
+            let found = merged.candidates(column, value.as_bytes(), seqs.end, limit as usize)?;
+            let Some(&last) = found.last() else { break };
+            let sets: Vec<_> = found
+                .iter()
+                .filter(|seq| seqs.contains(seq))
+                .map(|&seq| with(&params![seq]))
+                .collect();
+            rows.extend(db.each(&sql, &sets, read)?);
+            seqs.end = last;
         }
         rows.truncate(limit as usize);
         Ok(rows)
@@ -120,7 +119,13 @@ impl Index {
         let index = self.clone();
         self.store
             .scan(move |db| {
-                index.rows(db, (column, &value), condition, (page.before, page.rows()), read)
+                index.rows(
+                    db,
+                    (column, &value),
+                    (condition, &[]),
+                    (0..page.before, page.rows()),
+                    read,
+                )
             })
             .await
     }

@@ -1,5 +1,8 @@
 //! The store in SQL, for either engine.
 
+mod payouts;
+mod refunds;
+
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -11,21 +14,24 @@ use farebox_kit::{
     page::Page,
     params,
 };
-use farebox_wire::{SettlementId, Usd};
+use farebox_wire::{SettlementId, Usd, shares};
 use parking_lot::Mutex;
 
 use crate::{
+    payouts::{Payout, PayoutState},
+    refunds::Refund,
     rules::{AuditRecord, Balance, Deposit, Funding, Order, State, Token, Transfer},
     sheet::{OutOfRange, Sheet},
-    store::{Bought, Purchase, Store},
+    store::{Bought, Purchase, Requested, Store},
 };
 
 /// The ledger's database.
 pub const SCHEMA: Schema = Schema {
     app: "ledger",
     migrations: &[
-        include_str!("../migrations/0001_books.sql"),
-        include_str!("../migrations/0002_tokens.sql"),
+        include_str!("../../migrations/0001_books.sql"),
+        include_str!("../../migrations/0002_tokens.sql"),
+        include_str!("../../migrations/0003_shares.sql"),
     ],
 };
 
@@ -121,6 +127,7 @@ fn transfer(row: Row<'_>) -> SqlResult<Transfer> {
         listing: row.get(6)?,
         created_ms: row.get(7)?,
         funding: row.get(8)?,
+        shares: row.json::<Option<_>>(9)?.unwrap_or_default(),
     })
 }
 
@@ -180,11 +187,12 @@ fn save_transfers(db: Conn<'_>, index: &Index, sheet: &Sheet, stored: i64) -> Sq
                 t.amount,
                 &t.listing,
                 t.created_ms,
-                t.funding
+                t.funding,
+                shares::stored(&t.shares)
             ]
         })
         .collect();
-    db.run_each("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", &rows)?;
+    db.run_each("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", &rows)?;
     new.iter().try_for_each(|(seq, t)| index.add(*seq, &[Some(&t.id.0), Some(t.payer.as_bytes())]))
 }
 
@@ -208,8 +216,11 @@ fn save_movements(db: Conn<'_>, sheet: &Sheet) -> SqlResult<()> {
     let sql = "INSERT INTO balances VALUES (?, ?, ?, ?)
         ON CONFLICT (org) DO UPDATE SET available = excluded.available, pending = excluded.pending, reserved = excluded.reserved";
     db.run_each(sql, &balances)?;
-    let records = sheet
-        .audit_records()
+    save_audit(db, sheet.audit_records())
+}
+
+fn save_audit<'a>(db: Conn<'_>, records: impl Iterator<Item = &'a AuditRecord>) -> SqlResult<()> {
+    let records = records
         .map(|r| params![&r.kind, &r.reference, &r.actor, &r.beneficiary, r.amount, r.created_ms]);
     let sql = "INSERT INTO audit (type, ref, actor, beneficiary, amount, created_ms) VALUES (?, ?, ?, ?, ?, ?)";
     db.run_each(sql, &records.collect::<Vec<_>>()).map(drop)
@@ -289,6 +300,45 @@ impl Store for Sql {
             save_movements(db, &sheet).map(|()| tokens)
         };
         self.db.write(give_back).await
+    }
+
+    async fn refund(&self, refund: Refund, undo: bool) -> Result<bool, StoreError> {
+        let index = self.shared.index.clone();
+        self.db.write(move |db| refunds::apply(db, &index, &refund, undo)).await
+    }
+
+    async fn request_payout(&self, payout: Payout, max_open: u32) -> Result<Requested, StoreError> {
+        self.db.write(move |db| payouts::request(db, payout, max_open)).await
+    }
+
+    async fn decide_payout(
+        &self,
+        id: String,
+        decision: (PayoutState, String),
+        actor: String,
+        now_ms: i64,
+    ) -> Result<Option<Payout>, StoreError> {
+        self.db.write(move |db| payouts::decide(db, &id, decision, &actor, now_ms)).await
+    }
+
+    async fn payouts(
+        &self,
+        org: Option<String>,
+        page: Page,
+    ) -> Result<Vec<(i64, Payout)>, StoreError> {
+        let sql = match org {
+            Some(_) => {
+                "SELECT * FROM payouts WHERE org = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2"
+            }
+            None => {
+                "SELECT * FROM payouts INDEXED BY requested_payouts WHERE state = 'requested' AND seq < ?1 ORDER BY seq DESC LIMIT ?2"
+            }
+        };
+        self.db.page(sql, page, org, payouts::payout).await
+    }
+
+    async fn note(&self, record: AuditRecord) -> Result<(), StoreError> {
+        self.db.write(move |db| save_audit(db, [&record].into_iter())).await
     }
 
     async fn token(&self, id: SettlementId) -> Result<Option<Token>, StoreError> {

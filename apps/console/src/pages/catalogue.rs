@@ -1,0 +1,82 @@
+//! What is on sale, for anyone.
+
+use farebox_kit::ApiError;
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::snippets;
+use crate::{
+    layout::{Page, money},
+    visit::{Visit, items, text},
+};
+
+const PAGE: u64 = 20;
+
+pub async fn catalogue(visit: Visit) -> Result<Page, ApiError> {
+    let offset =
+        visit.asked("offset").and_then(|offset| offset.parse::<u32>().ok()).map_or(0, u64::from);
+    let (found, metered) = tokio::try_join!(
+        visit.call(
+            "get_discovery_resources",
+            json!({"query": visit.asked("query"), "limit": PAGE, "offset": offset})
+        ),
+        visit.call("get_metering_prices", json!({})),
+    )?;
+    let query = visit.asked("query").unwrap_or_default();
+    let matches = |listing: &&Value| {
+        let words =
+            format!("{} {}", text(&listing["name"]), text(&listing["description"])).to_lowercase();
+        offset == 0 && query.to_lowercase().split_whitespace().all(|word| words.contains(word))
+    };
+    let metered: Vec<_> = items(&metered["prices"]).iter().filter(matches).collect();
+    let body = html! {
+        form role="search" {
+            label.wide { span { "Search" } input type="search" name="query" value=(query); }
+            button { "Search" }
+        }
+        @if items(&found["items"]).is_empty() && metered.is_empty() { p.muted { "No listing matches." } }
+        @for resource in items(&found["items"]) {
+            @let about = &resource["metadata"];
+            @let price = html! { @if about["price"] == "0.00" { "Free" } @else { (money(&about["price"])) " a call" } };
+            (card(about, if resource["type"] == "mcp" { "MCP tool" } else { "API" }, price, &resource["resource"], snippets::for_resource(resource, &visit.context.public_url)))
+        }
+        @for listing in metered {
+            (card(listing, text(&listing["kind"]), metered_price(listing), &listing["url"], snippets::for_metered(listing, &visit.context.public_url)))
+        }
+        @if found["pagination"]["total"].as_u64() > Some(offset + PAGE) {
+            p { a href=(visit.link(&visit.path, "offset", &(offset + PAGE).to_string())) { "More →" } }
+        }
+    };
+    Ok(Page::new("Catalogue", body))
+}
+
+fn metered_price(listing: &Value) -> Markup {
+    html! {
+        @match text(&listing["kind"]) {
+            "bundle" => { (money(&listing["price"])) " for " (listing["credits"]) " credits" }
+            "model" => { (money(&listing["inputPerMillion"])) " in, " (money(&listing["outputPerMillion"])) " out, for a million tokens" }
+            "rpc" => "Credits, by method",
+            _ => "Any amount from $0.50",
+        }
+    }
+}
+
+fn card(
+    about: &Value,
+    kind: &str,
+    price: Markup,
+    url: &Value,
+    snippets: Vec<(&str, String)>,
+) -> Markup {
+    html! {
+        section.listing {
+            div.heading { h2 { (text(&about["name"])) " " span.badge { (kind) } } strong { (price) } }
+            @if let Some(description) = about["description"].as_str() { p { (description) } }
+            p { code.muted { (text(url)) } }
+            details {
+                summary { "Code that pays for it" }
+                @for (title, code) in snippets { h3 { (title) } pre tabindex="0" { code { (code) } } }
+            }
+        }
+    }
+}
