@@ -5,7 +5,7 @@ use crate::harness::*;
 const PAGES: [&str; 6] =
     ["", "/selling", "/listings", "/buying", "/receipts", "/statement.csv?role=payee"];
 
-/// A signed-in browser, without the browser.
+/// A sign-in, and the cookie that it gave.
 struct Tab {
     api: Api,
     cookie: String,

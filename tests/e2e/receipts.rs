@@ -15,7 +15,7 @@ async fn the_payer_and_payee_read_a_receipt_and_nobody_else_does() {
         "from": m.buyer.signer.address().to_string(), "payee": m.seller.signer.address().to_string(),
         "payeeOrg": m.seller.id, "amount": PRICE, "nonce": payment.0["payload"]["authorization"]["nonce"],
         "network": "eip155:36963", "settledVia": "ledger", "status": "settled", "delivery": "delivered",
-        "settledAt": receipt["settledAt"],
+        "settledAt": receipt["settledAt"], "createdAt": receipt["createdAt"],
     });
     assert_eq!((&receipt, &m.seller.receipt(&id).await.ok()), (&expected, &expected));
 

@@ -193,9 +193,17 @@ impl Meter {
 
     /// Finishes the records that a crash, a doubt or a buyer who hung up has left.
     pub async fn record_paid_bills(&self) -> Result<(), Unavailable> {
-        let rail = &self.context.peers.rail;
+        let (rail, mut result) = (&self.context.peers.rail, Ok(()));
         for receipt in rail.paid_bills().await?.receipts {
-            self.record(&receipt).await?;
+            if let Err(outage) = self.record(&receipt).await {
+                tracing::warn!(
+                    settlement = receipt.settlement_id,
+                    cause = outage.cause,
+                    "a paid bill is not recorded yet"
+                );
+                result = Err(outage);
+                continue;
+            }
             tracing::info!(settlement = receipt.settlement_id, "recorded a paid bill");
             rail.complete(CompleteRequest {
                 settlement_id: receipt.settlement_id,
@@ -204,7 +212,7 @@ impl Meter {
             })
             .await?;
         }
-        Ok(())
+        result
     }
 
     /// Gives the rail an answer for retries under the payment's idempotency key.

@@ -65,6 +65,11 @@ pub struct Frozen {
 }
 
 impl Claim {
+    pub(crate) fn is_top_up(&self) -> bool {
+        let record = self.bill.as_ref().and_then(|bill| bill.parse::<serde_json::Value>().ok());
+        record.is_some_and(|record| record["buys"] == "top_up")
+    }
+
     /// The JSON for `PAYMENT-RESPONSE`, or nothing until the money has moved.
     pub(crate) fn payment_response(&self) -> String {
         if self.progress.response.is_some() || self.progress.settled_ms.is_none() {

@@ -162,6 +162,11 @@ impl From<Claim> for Receipt {
 pub struct ReceiptQuery {
     /// What you paid (`payer`, the default) or were paid (`payee`).
     pub role: Option<Role>,
+    /// How many to return; 50 by default.
+    #[schema(minimum = 1, maximum = 500)]
+    limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
     /// Claimed from this UTC day or RFC 3339 time.
     pub from: Option<String>,
     /// Claimed up to the end of this day, or before this time.
@@ -170,11 +175,6 @@ pub struct ReceiptQuery {
     pub listing: Option<String>,
     /// Only those with this status.
     pub status: Option<Status>,
-    /// How many to return; 50 by default.
-    #[schema(minimum = 1, maximum = 500)]
-    limit: Option<u32>,
-    /// The `next` of the page before.
-    pub cursor: Option<String>,
 }
 
 farebox_kit::page_of!(ReceiptPage { settlements: Receipt });

@@ -1,7 +1,10 @@
 //! Refunds by the payee. Only a claim that has closed is refunded, so a refund can never meet a
 //! delivery or a void. It is stored before its money moves, and reconcile finishes one that is left.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use axum::http::{Method, StatusCode};
 use farebox_kit::{
@@ -157,6 +160,11 @@ fn in_doubt() -> ApiError {
 
 impl Flow {
     async fn refund(&self, claim: Claim, new: Refund) -> Result<(), ApiError> {
+        if claim.is_top_up() {
+            return Err(ApiError::conflict(
+                "a top-up has become its org's balance, and goes back as a payout",
+            ));
+        }
         let claim = self.close(claim).await.map_err(|_| in_doubt())?;
         match claim.progress.payment {
             Payment::Cleared | Payment::Owed => {}
@@ -201,17 +209,8 @@ impl Flow {
         let mut opened = new.admit(claim.amount, &self.store.refunds(claim.id).await?);
         if let Opened::New = opened {
             self.backend(&claim.network)?.check_refund(claim, &new).await?;
-            if let Some(hash) = &new.tx_hash
-                && self
-                    .store
-                    .by_transaction(hash.clone())
-                    .await?
-                    .iter()
-                    .any(|other| other.payee == claim.signer)
-            {
-                return Err(ApiError::conflict(
-                    "txHash: that transaction is a payment, and not a refund",
-                ));
+            if let Some(hash) = &new.tx_hash {
+                self.check_not_a_payment(claim, hash).await?;
             }
             opened = self.store.open_refund(claim.clone(), new.clone()).await?;
         }
@@ -219,6 +218,34 @@ impl Flow {
             Opened::New => Ok(new),
             Opened::Known(known) => Ok(known),
             Opened::Refused(why) => Err(ApiError::conflict(why)),
+        }
+    }
+
+    /// The seller may be buying from its buyer. Such a payment has no hash until it has settled, so
+    /// those on their way are looked for first.
+    async fn check_not_a_payment(&self, claim: &Claim, hash: &str) -> Result<(), ApiError> {
+        let (is_reverse, on_its_way) = (
+            |other: &Claim| other.signer == claim.payee && other.payee == claim.signer,
+            AtomicBool::new(false),
+        );
+        let look = |other: Claim| {
+            on_its_way.fetch_or(
+                is_reverse(&other) && other.progress.settled_ms.is_none(),
+                Ordering::Relaxed,
+            );
+            std::future::ready(Ok(()))
+        };
+        self.for_each_open(look).await?;
+        if on_its_way.into_inner() {
+            return Err(ApiError::conflict(
+                "txHash: a payment of yours to this buyer has no outcome yet; try again once it has",
+            ));
+        }
+        match self.store.by_transaction(hash.to_owned()).await?.iter().any(is_reverse) {
+            true => {
+                Err(ApiError::conflict("txHash: that transaction is a payment, and not a refund"))
+            }
+            false => Ok(()),
         }
     }
 

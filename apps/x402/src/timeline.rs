@@ -78,7 +78,7 @@ fn events(claim: &Claim, refunds: &[Refund]) -> Vec<TimelineEvent> {
         add(
             "settled",
             progress.settled_ms,
-            format!("The payer was charged through {}.", claim.backend),
+            format!("The payer was charged, on the {} rail.", claim.backend),
         );
     }
     let attempt = format!("Attempt {}", progress.attempts);
@@ -130,7 +130,7 @@ fn events(claim: &Claim, refunds: &[Refund]) -> Vec<TimelineEvent> {
             "refund",
             Some(refund.created_ms),
             format!(
-                "{} USD is {}, with the ref {}.",
+                "A refund of {} USD is {}. Its ref is {}.",
                 refund.amount,
                 refund.state.as_str(),
                 refund.reference

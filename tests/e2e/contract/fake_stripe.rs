@@ -35,6 +35,8 @@ pub struct State {
     pub fault: Option<(&'static str, Fault)>,
     /// Every POST fails validation, which comes before its key is looked up.
     pub outdated: bool,
+    /// New refunds are pending.
+    pub slow: bool,
     keys: BTreeMap<String, (Form, Reply)>,
     used_tokens: Vec<String>,
 }
@@ -135,7 +137,7 @@ impl State {
                 }
                 intent["refunded"] = (amount == left).into();
                 let metadata = json!({"refund": form.get("metadata[refund]")});
-                let refund = json!({"payment_intent": id, "amount": amount, "status": "succeeded", "metadata": metadata});
+                let refund = json!({"payment_intent": id, "amount": amount, "status": if self.slow { "pending" } else { "succeeded" }, "metadata": metadata});
                 self.refunds.push(refund.clone());
                 return (200, refund);
             }

@@ -92,3 +92,13 @@ async fn a_top_up_by_card_credits_the_buyer_once_and_the_operator_nothing() {
     assert_eq!(admin.get("/v1/ledger/balance").await.ok()["available"], "0.00");
     shop.m.at_rest().await;
 }
+
+#[tokio::test]
+async fn a_refund_that_is_pending_at_stripe_and_then_fails_goes_back_to_the_seller() {
+    let (shop, id) = sold("").await;
+    shop.stripe.state.lock().slow = true;
+    shop.m.seller.refund(&id, "0.20", "a").await.fails(503, "unavailable");
+    assert_eq!(shop.m.seller.receipt(&id).await.ok()["refunds"][0]["status"], "pending");
+    shop.stripe.state.lock().refunds[0]["status"] = "failed".into();
+    shop.has_sold("0.50", 1).await;
+}

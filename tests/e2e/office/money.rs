@@ -48,6 +48,16 @@ async fn a_top_up_is_off_by_default_never_paid_from_the_ledger_and_credited_once
         (available(&api).await, available(&admin).await, anvil.balance(operator).await),
         (json!("2.20"), json!("0.00"), 120 * CENT)
     );
+    assert!(
+        admin
+            .post(
+                &format!("/v1/x402/settlements/{}/refunds", payment.id()),
+                json!({"amount": "0.60", "ref": "a"})
+            )
+            .await
+            .fails(409, "conflict")
+            .contains("payout")
+    );
 }
 
 #[tokio::test]

@@ -173,6 +173,15 @@ async fn a_refund_on_a_chain_is_recorded_only_once_the_chain_shows_it() {
     ] {
         assert!(refund(&id, Some(&hash)).await.fails(409, "conflict").contains(cause), "{cause}");
     }
+    let other_way = Org::create(&m.farebox.admin, "0").await.api;
+    let wallet = other_way.post("/v1/wallets", json!({"address": buyer.to_string()})).await.ok();
+    let listing = json!({"name": "back", "price": "0.004", "wallet": wallet["id"], "upstream": "builtin:hello", "rails": [SEPOLIA]});
+    let bought = m
+        .seller
+        .buy(&text(&other_way.post("/v1/marketplace/listings", listing).await.ok()["url"]))
+        .await
+        .paid();
+    assert!(refund(&id, Some(&bought)).await.fails(409, "conflict").contains("is a payment"));
     let hash = anvil.transfer(seller, buyer, 4000).await;
     assert_eq!(refund(&id, Some(&hash)).await.ok()["refunds"][0]["txHash"], hash);
     assert_eq!(refund(&id, Some(&hash)).await.ok()["refunded"], "0.004");

@@ -26,6 +26,7 @@ fn backup_of(fixture: &std::path::Path) -> tempfile::TempDir {
         .unwrap();
     }
     fs::write(backup.path().join("backup.json"), "{}").unwrap();
+    fs::write(backup.path().join("admin.key"), "a".repeat(32)).unwrap();
     backup
 }
 

@@ -1,6 +1,7 @@
 //! The operator's page: any payment's timeline, what waits for a decision, and the apps' health.
 
 use farebox_kit::{ApiError, identity};
+use farebox_wire::networks;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
@@ -66,7 +67,7 @@ fn timelines(_: &Visit, found: &Value) -> Markup {
             h3 { "A payment of " (money(&timeline["receipt"]["amount"])) }
             ol.timeline {
                 @for event in items(&timeline["events"]) {
-                    li { strong { (text(&event["event"])) } " " span.muted { (time(&event["at"])) } br; (text(&event["detail"])) }
+                    li { strong { (text(&event["event"])) } " " span.muted { (text(&event["at"]).replace('T', " ").replace('Z', " UTC")) } br; (text(&event["detail"])) }
                 }
             }
             (facts(&timeline["receipt"]))
@@ -84,7 +85,7 @@ fn doubt_queue(visit: &Visit, doubts: &Value) -> Markup {
         };
         [
             html! { a href=(visit.link(&visit.path, "query", id)) { code { (short(id)) } } br; span.muted { (time(&doubt["createdAt"])) } },
-            html! { (money(&doubt["amount"])) br; span.muted { (text(&doubt["network"])) } },
+            html! { (money(&doubt["amount"])) br; span.muted { (network(text(&doubt["network"]))) } },
             badge(&doubt["state"]),
             html! {
                 @match text(&doubt["state"]) {
@@ -97,6 +98,10 @@ fn doubt_queue(visit: &Visit, doubts: &Value) -> Markup {
         ]
     };
     html! { (table(["Payment", "Amount", "State", "What to do"], items(&doubts["doubts"]), "None is in doubt, unpaid or owed.", row)) (older(visit, "doubts", doubts)) }
+}
+
+fn network(id: &str) -> &str {
+    networks::find(id).map_or(id, |known| known.name)
 }
 
 fn payout_queue(visit: &Visit, payouts: &Value) -> Markup {

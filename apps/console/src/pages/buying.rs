@@ -33,7 +33,7 @@ pub async fn buying(visit: Visit) -> Result<Page, ApiError> {
         (new_key)
         (figures(&[
             ("Available", money(&balance["available"])),
-            ("Held for tokens and payouts", money(balance.get("reserved").unwrap_or(&json!("0.00")))),
+            ("Reserved", money(balance.get("reserved").unwrap_or(&json!("0.00")))),
             (&format!("Spend, {} days", period.days.len()), money(&total["net"])),
             ("Payments", html! { a href="/console/receipts?role=payer" { (plain(&total["payments"])) } }),
         ]))

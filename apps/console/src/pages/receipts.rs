@@ -40,7 +40,7 @@ pub async fn receipts(mut visit: Visit) -> Result<Page, ApiError> {
             label { span { "From" } input type="date" name="from" value=(asked("from")); }
             label { span { "To" } input type="date" name="to" value=(asked("to")); }
             (select("status", "Status", asked("status"), statuses))
-            label { span { "Listing id" } input name="listing" value=(asked("listing")) placeholder="lst_…"; }
+            label.amount { span { "Listing id" } input name="listing" value=(asked("listing")) placeholder="lst_…"; }
             button { "Filter" }
         }
         section {

@@ -293,12 +293,14 @@ impl Progress {
             (Event::Redeem(server), P::Settled, _) if standing == Standing::Redeemable => {
                 to(P::Settled, D::Waiting).served_by(server, now)
             }
-            // A report from any attempt counts, however late: the buyer has been served.
+            // A report from any attempt counts, however late, unless a refund has come first.
             (
                 Event::Deliver { attempt },
                 P::Settled | P::Owed,
                 D::Waiting | D::Leased | D::Lapsed | D::Failed,
-            ) if (1..=self.attempts).contains(&attempt) => to(P::Settled, D::Delivered),
+            ) if (1..=self.attempts).contains(&attempt) && self.refunded == Usd::ZERO => {
+                to(P::Settled, D::Delivered)
+            }
             (Event::Fail { attempt, voidable }, P::Settled, D::Leased | D::Lapsed)
                 if attempt == self.attempts =>
             {

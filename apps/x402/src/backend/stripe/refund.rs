@@ -25,7 +25,7 @@ impl StripeBackend {
             return done;
         }
         match self.send_refund(claim, refund).await.as_ref().map(|made| made["status"].as_str()) {
-            Some(Some("succeeded" | "pending")) => done,
+            Some(Some("succeeded")) => done,
             Some(None | Some("failed" | "canceled"))
                 if self.ledger.undo_refund(refund).await.is_ok() =>
             {
