@@ -16,7 +16,9 @@ mod status;
 mod stores;
 mod telemetry;
 
-use farebox_kit::operation::{self, Spec};
+use std::sync::LazyLock;
+
+use farebox_kit::operation::{self, Operations, Spec};
 
 pub use self::{
     host::{Host, Options},
@@ -30,6 +32,11 @@ pub const DEFAULT_URL: &str = "http://127.0.0.1:8402";
 
 /// Every operation: the apps' and the host's own.
 pub fn operations() -> Vec<Spec> {
-    let apps = farebox_manifest::APPS.iter().flat_map(|row| row.app.operations());
-    apps.chain(operation::specs(status::operations())).collect()
+    ALL.all().to_vec()
 }
+
+/// Built once, since each app and each page of the reference needs them.
+static ALL: LazyLock<Operations> = LazyLock::new(|| {
+    let apps = farebox_manifest::APPS.iter().flat_map(|row| row.app.operations());
+    Operations::new(apps.chain(operation::specs(status::operations())).collect())
+});

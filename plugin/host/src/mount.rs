@@ -8,7 +8,7 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use farebox_kit::{Context, Direct, Provides, Started, operation::Operations};
+use farebox_kit::{Context, Direct, Provides, Started};
 use farebox_manifest::{APPS, Row, start_order};
 use futures_util::{FutureExt, future::BoxFuture};
 use tower::ServiceExt;
@@ -105,7 +105,7 @@ impl Mounted {
 /// Starts an app in this process. Of `peers`, it reaches only those that its row names.
 pub async fn start(row: &Row, context: &Context, peers: &[Peer]) -> Result<Started> {
     let mut context = context.clone();
-    context.operations = Operations::new(crate::operations());
+    context.operations = crate::ALL.clone();
     for peer in peers.iter().filter(|peer| row.peers.contains(&peer.row.name)) {
         context.operations.join(&peer.row.app.operations(), peer.routes.clone());
         if let Some(service) = peer.service.clone() {

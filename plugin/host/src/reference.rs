@@ -1,5 +1,7 @@
 //! `/openapi.json`, and the same operations as a page that needs no script and no other file.
 
+use std::sync::{Arc, LazyLock};
+
 use axum::{
     Router,
     body::Bytes,
@@ -13,13 +15,17 @@ use serde_json::Value;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub fn routes(public_url: &str) -> Router {
-    let file = |kind: &'static str, text: String| {
-        let answer = ([(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY)], Bytes::from(text));
-        get(async move || answer)
+    // Each is written when it is first asked for, which most servers never are.
+    let file = |kind: &'static str, write: fn(&str) -> String| {
+        let public_url = public_url.to_owned();
+        let text = Arc::new(LazyLock::new(move || Bytes::from(write(&public_url))));
+        get(async move || {
+            ([(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY)], Bytes::clone(&text))
+        })
     };
     Router::new()
-        .route("/openapi.json", file("application/json", crate::openapi(public_url).to_string()))
-        .route("/docs", file("text/html; charset=utf-8", page(public_url).into_string()))
+        .route("/openapi.json", file("application/json", |url| crate::openapi(url).to_string()))
+        .route("/docs", file("text/html; charset=utf-8", |url| page(url).into_string()))
 }
 
 fn page(public_url: &str) -> Markup {

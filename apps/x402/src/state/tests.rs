@@ -6,7 +6,7 @@ fn any_event(rng: &mut StdRng) -> Event {
     let (call, attempt, yes) =
         (rng.random_range(0..2), rng.random_range(0..5), rng.random_bool(0.3));
     let server = Server { reporter: rng.random_bool(0.9).then(String::new), call, key: None };
-    match rng.random_range(0..19) {
+    match rng.random_range(0..20) {
         0 | 1 => Event::Dispatch { call },
         2..=4 => Event::Settle {
             tx_hash: None,
@@ -25,6 +25,7 @@ fn any_event(rng: &mut StdRng) -> Event {
         15 => Event::Lend(server),
         16 => Event::Release { sent: yes },
         17 => Event::Deliver { attempt: 1 },
+        18 => Event::Record { key: None },
         _ => Event::Close,
     }
 }
