@@ -75,11 +75,12 @@ fn check_step(
 #[test]
 fn no_sequence_of_events_serves_unpaid_or_returns_what_was_delivered() {
     let (timers, mut endings) = (RailConfig::default(), std::collections::HashSet::new());
-    for seed in 0..5_000 {
+    for seed in 0..10_000 {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut now = Moment { wall_ms: 0, steady_ms: 0, timers: &timers, run: "run" };
         let mut state = Progress::claimed(now);
-        for _ in 0..80 {
+        // A late delivery ends being owed, so only a short run ends there.
+        for _ in 0..if seed % 2 == 0 { 80 } else { 25 } {
             now.steady_ms += rng.random_range(0..60_000);
             let event = any_event(&mut rng);
             let Some(next) = state.after(event.clone(), now) else { continue };
