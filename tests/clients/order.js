@@ -10,6 +10,6 @@ export const request = {
 
 export async function report(response) {
   const receipt = response.headers.get("payment-response");
-  const body = await response.text();
+  const body = await response.text().catch(() => null);
   console.log(JSON.stringify({ status: response.status, body, receipt: receipt && JSON.parse(atob(receipt)) }));
 }

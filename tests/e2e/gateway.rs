@@ -90,34 +90,21 @@ async fn only_a_trusted_proxy_may_say_where_a_request_came_from() {
 }
 
 #[tokio::test]
-async fn an_answer_streams_and_is_delivered_once_its_status_is_known() {
+async fn a_cookie_of_one_seller_never_reaches_another() {
     let m = Market::open().await;
-    m.upstream.hold();
-    let mut response = m
-        .buyer
-        .paying(&m.url, &m.buyer.sign(&m.url).await)
-        .header("x-stream", 1)
-        .send()
-        .await
-        .unwrap();
-    assert_eq!(response.chunk().await.unwrap().unwrap(), "call 1");
-    m.has_sold(1).await;
-    m.upstream.release();
-    assert_eq!(response.text().await.unwrap(), " and the rest");
-}
-
-#[tokio::test]
-async fn a_stream_that_goes_silent_is_cut_off() {
-    let m = Market::open().await;
-    m.upstream.hold();
-    let response = m
-        .buyer
-        .paying(&m.url, &m.buyer.sign(&m.url).await)
-        .header("x-stream", 1)
-        .send()
-        .await
-        .unwrap();
-    assert!(response.text().await.is_err());
+    let [first, second] =
+        [m.list(json!({"price": "0"})).await, m.list(json!({"price": "0"})).await];
+    m.upstream.steer("/", &[("x-set-set-cookie", "sid=1; Path=/; Domain=127.0.0.1")]);
+    let program =
+        "import sys, requests\nbuyer = requests.Session()\nfor url in sys.argv[1:]: buyer.get(url)";
+    for (next, cookie) in [(format!("{second}/b"), None), (format!("{first}/a"), Some("sid=1"))] {
+        let mut python = tokio::process::Command::new(in_repo("tests/clients/.venv/bin/python"));
+        succeeds(python.env("NO_PROXY", "127.0.0.1").args(["-c", program, &first, &next])).await;
+        assert_eq!(
+            m.upstream.last().headers.get("cookie").map(|text| text.to_str().unwrap()),
+            cookie
+        );
+    }
 }
 
 #[tokio::test]

@@ -2,16 +2,15 @@
 
 use axum::{
     extract::Request,
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::Response,
 };
 use farebox_kit::{
     ApiError, Paid, identity,
-    outbound::{Forbidden, Outbound, remove_hop_headers, vouch},
+    outbound::{Outbound, remove_hop_headers, vouch},
 };
-use url::Url;
 
-use crate::{Route, target};
+use crate::{Route, confine::confine, relocate::relocate, target};
 
 /// What an upstream never sees: the buyer's credentials, and ways to act as a dearer method or path.
 const WITHHELD: [&str; 11] = [
@@ -58,29 +57,8 @@ pub async fn forward(
             || identity::is_identity_header(name)
     });
     relocate(outbound, route, &url, &mut response).await?;
-    keep_from_the_console(response.headers_mut(), route);
+    confine(response.headers_mut(), route);
     Ok(response)
-}
-
-/// Below `/r` a publisher's pages share the console's origin, where their scripts could act for
-/// whoever is signed in. The sandbox gives them an origin of their own.
-fn keep_from_the_console(headers: &mut HeaderMap, route: &Route) {
-    const SANDBOX: &str =
-        "sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads";
-    if !route.on_site {
-        headers.append(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(SANDBOX));
-    }
-    let is_ours = |cookie: &&HeaderValue| {
-        String::from_utf8_lossy(cookie.as_bytes()).contains(identity::SESSION_COOKIE)
-    };
-    let theirs: Vec<_> = headers
-        .get_all(header::SET_COOKIE)
-        .iter()
-        .filter(|cookie| !is_ours(cookie))
-        .cloned()
-        .collect();
-    headers.remove(header::SET_COOKIE);
-    headers.extend(theirs.into_iter().map(|cookie| (header::SET_COOKIE, cookie)));
 }
 
 fn withhold(headers: &mut HeaderMap, route: &Route) {
@@ -97,29 +75,4 @@ fn withhold(headers: &mut HeaderMap, route: &Route) {
         // The client sets the length of any other body, and some servers insist on this one.
         headers.insert(header::CONTENT_LENGTH, 0.into());
     }
-}
-
-/// The gateway follows no redirect. It points one within the upstream back at the listing, and
-/// refuses to send a buyer to a private address.
-async fn relocate(
-    outbound: &Outbound,
-    route: &Route,
-    asked: &str,
-    response: &mut Response,
-) -> Result<(), ApiError> {
-    let location =
-        response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
-    let Some(to) = location.and_then(|location| Url::parse(asked).ok()?.join(location).ok()) else {
-        return Ok(());
-    };
-    if let Some(rest) = target::below(&route.upstream.url, to.as_str()) {
-        if let Ok(location) = HeaderValue::try_from(format!("{}{rest}", route.url)) {
-            response.headers_mut().insert(header::LOCATION, location);
-        }
-    } else if let Some(host) = to.host_str().filter(|_| response.status().is_redirection())
-        && outbound.guard().resolve(host).await.is_err_and(|error| error.is::<Forbidden>())
-    {
-        return Err(Forbidden.into());
-    }
-    Ok(())
 }

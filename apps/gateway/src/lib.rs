@@ -2,7 +2,9 @@
 //!
 //! It keeps nothing. It calls `marketplace` for the upstream, and the rail through `Enforce`.
 
+mod confine;
 mod forward;
+mod relocate;
 mod target;
 
 use std::sync::Arc;
@@ -116,4 +118,12 @@ async fn serve(gateway: Arc<Gateway>, route: Arc<Route>, request: Request) -> Re
         return Json(hello(request.extensions().get::<Paid>())).into_response();
     }
     Box::pin(forward::forward(&gateway.outbound, &route, request)).await.into_response()
+}
+
+#[cfg(test)]
+impl Route {
+    fn between(public: &str, upstream: &str) -> Self {
+        let upstream = Upstream { url: upstream.into(), ..Upstream::default() };
+        Self { upstream, url: public.into(), rest: String::new(), on_site: !public.contains("/r/") }
+    }
 }

@@ -52,9 +52,9 @@ pub fn join(upstream: &str, rest: &str, query: Option<&str>) -> String {
     query.map_or_else(|| format!("{base}{rest}"), |query| format!("{base}{rest}?{query}"))
 }
 
-/// The reverse of [`join`]: what follows the listing's URL, if `url` is on its upstream.
-pub fn below<'a>(upstream: &str, url: &'a str) -> Option<&'a str> {
-    let rest = url.strip_prefix(upstream.trim_end_matches('/'))?;
+/// The reverse of [`join`]: what follows the upstream's own path in `path`, if it is below that.
+pub fn below<'a>(upstream: &str, path: &'a str) -> Option<&'a str> {
+    let rest = path.strip_prefix(upstream.trim_end_matches('/'))?;
     (rest.is_empty() || rest.starts_with(['/', '?', '#'])).then_some(rest)
 }
 

@@ -101,9 +101,8 @@ impl Tools {
             lease.delivered(Some(Answer { status: 200, body, ..Answer::default() })).await;
             let _ = buyer.send(paid(result));
         } else {
-            let _ = buyer.send(paid(result));
-            hand_over.taken().await;
-            lease.delivered(None).await;
+            let result = paid(result);
+            lease.hand_over(hand_over, || drop(buyer.send(result))).await;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A request as the flow sees it, whichever dialect it came in.
 
-use std::sync::LazyLock;
+use std::{borrow::Cow, sync::LazyLock};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use farebox_kit::{ApiError, Context, Principal, identity};
@@ -9,6 +9,7 @@ use farebox_plane::{
     rail::{Bill, Caller, Dialect, Http, SettleRequest, Stage},
 };
 use farebox_wire::{SettlementId, payment_auth, x402::Malformed};
+use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
@@ -35,6 +36,8 @@ pub struct Ask {
     /// How much of it a challenge repeats.
     quoted_bytes: usize,
     body_digest: Vec<u8>,
+    /// The same without a multipart boundary.
+    content_digest: Option<Vec<u8>>,
     pub dialect: Dialect,
     pub http: Option<Http>,
     pub bill: Option<Bill>,
@@ -53,6 +56,10 @@ pub struct Presented {
     /// Absent when the credential can never be a payment.
     proof: Option<Proof>,
     pub fingerprint: [u8; 32],
+    /// For a multipart body: the fingerprint with its boundary, as claims in format 2 have it.
+    with_boundary: Option<[u8; 32]>,
+    /// See [`as_target`].
+    pub as_target: [u8; 32],
     pub idempotency_key: Option<[u8; 32]>,
 }
 
@@ -107,6 +114,7 @@ impl Ask {
             url: request.url,
             quoted_bytes,
             body_digest: request.body_digest,
+            content_digest: request.content_digest,
             dialect,
             http: request.http,
             bill: request.bill,
@@ -139,7 +147,7 @@ impl Ask {
             subject(&self.listing, self.bill.as_ref()),
             &self.method,
             &self.url,
-            &self.body_digest,
+            self.content_digest.as_ref().unwrap_or(&self.body_digest),
         ))
     }
 
@@ -177,17 +185,24 @@ impl Presented {
         } else {
             None
         };
+        let SettleRequest { method, url, body_digest, content_digest, .. } = request;
+        let subject = subject(&request.resource, request.bill.as_ref());
+        let digest = content_digest.as_ref().unwrap_or(body_digest);
         Ok(Self {
             proof: credential.proof().ok(),
-            fingerprint: fingerprint(
-                subject(&request.resource, request.bill.as_ref()),
-                &request.method,
-                &request.url,
-                &request.body_digest,
-            ),
+            fingerprint: fingerprint(subject, method, url, digest),
+            with_boundary: content_digest
+                .as_ref()
+                .map(|_| fingerprint(subject, method, url, body_digest)),
+            as_target: as_target(subject, method, url, digest),
             idempotency_key: idempotency_key(request.idempotency_key.as_deref(), identifier)?,
             credential,
         })
+    }
+
+    /// Whether a stored fingerprint is that of this request.
+    pub fn is_for(&self, stored: [u8; 32]) -> bool {
+        stored == self.fingerprint || stored == self.as_target || Some(stored) == self.with_boundary
     }
 
     pub fn proof(&self) -> Result<Proof, Stop> {
@@ -223,12 +238,26 @@ fn subject<'a>(listing: &'a str, bill: Option<&'a Bill>) -> &'a str {
     bill.map_or(listing, |bill| &bill.account)
 }
 
-/// The origin is left out, so that a change of `public_url` strands nobody.
 fn fingerprint(listing: &str, method: &str, url: &str, body_digest: &[u8]) -> [u8; 32] {
+    hash(&[listing.as_bytes(), method.as_bytes(), after_origin(url).as_bytes(), body_digest])
+}
+
+/// The fingerprint of a request as the target of a redirect. Each client escapes a `Location` in
+/// its own way, so the escapes do not count. The price is looked up again when it arrives.
+pub fn as_target(listing: &str, method: &str, url: &str, body_digest: &[u8]) -> [u8; 32] {
+    let target = Cow::from(percent_decode_str(after_origin(url).trim_end_matches('?')));
+    hash(&[listing.as_bytes(), method.as_bytes(), &target, body_digest, b"target"])
+}
+
+/// The origin is left out of a fingerprint, so that a change of `public_url` strands nobody.
+fn after_origin(url: &str) -> &str {
     let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let target = after_scheme.find(['/', '?']).map_or("", |at| &after_scheme[at..]);
+    after_scheme.find(['/', '?']).map_or("", |at| &after_scheme[at..])
+}
+
+fn hash(parts: &[&[u8]]) -> [u8; 32] {
     let mut hash = Sha256::new();
-    for part in [listing.as_bytes(), method.as_bytes(), target.as_bytes(), body_digest] {
+    for part in parts {
         hash.update((part.len() as u64).to_be_bytes());
         hash.update(part);
     }

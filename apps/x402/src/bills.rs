@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::{
     claim::Claim,
     flow::Flow,
+    pace::Asker,
     state::{Event, Standing},
     stop::Stop,
 };
@@ -26,7 +27,9 @@ impl Flow {
         let holder = self.await_lease(holder).await?;
         match self.standing(&holder) {
             Standing::InFlight => Err(Stop::in_flight().naming(holder.id)),
-            Standing::InDoubt => self.resolve_doubt(holder, true).await.and(Err(Stop::Raced)),
+            Standing::InDoubt => {
+                self.resolve_doubt(holder, Asker::Buyer).await.and(Err(Stop::Raced))
+            }
             Standing::Unsent => self.advance(holder, Event::Abandon).await.map(drop),
             _ if holder.progress.settled_ms.is_none() => Ok(()),
             _ => Err(Stop::bill_paid(holder.id)),

@@ -4,7 +4,7 @@ use std::{ops::Deref, sync::Arc};
 
 use farebox_wire::{SettlementId, Usd, shares::Share, x402::SettleResponse};
 
-use crate::state::Progress;
+use crate::{ask::Presented, state::Progress};
 
 /// A row of the store. It reads as its [`Frozen`] part, which its copies share.
 #[derive(Clone, PartialEq, Eq)]
@@ -65,6 +65,11 @@ pub struct Frozen {
 }
 
 impl Claim {
+    /// Whether its answer redirects to the request that `payment` came with.
+    pub(crate) fn redirects_to(&self, payment: &Presented) -> bool {
+        self.progress.course.target == Some(payment.as_target)
+    }
+
     pub(crate) fn is_top_up(&self) -> bool {
         let record = self.bill.as_ref().and_then(|bill| bill.parse::<serde_json::Value>().ok());
         record.is_some_and(|record| record["buys"] == "top_up")

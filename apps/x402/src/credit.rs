@@ -9,6 +9,7 @@ use crate::{
     backend::Movement,
     claim::Claim,
     flow::Flow,
+    pace::Asker,
     state::{Event, Payment, Standing},
     stop::Stop,
 };
@@ -66,10 +67,13 @@ impl Flow {
             claim.amount <= caps.max_unpaid_per_payer.min(caps.max_unpaid) && !ask.is_abandoned();
         let claim = match movement {
             Movement::NotSent if may_release => {
-                self.advance(claim, Event::Release { sent: false }).await?
+                self.advance(claim, Event::Release { sent: false, tx_hash: None }).await?
             }
             Movement::InDoubt if may_release => {
-                self.advance(claim, Event::Release { sent: true }).await?
+                self.advance(claim, Event::Release { sent: true, tx_hash: None }).await?
+            }
+            Movement::Pending { tx_hash } if may_release => {
+                self.advance(claim, Event::Release { sent: true, tx_hash: Some(tx_hash) }).await?
             }
             movement => self.record_for(ask, claim, movement).await?,
         };
@@ -79,12 +83,12 @@ impl Flow {
     /// Tries again for the money of an answer that has been released.
     pub async fn collect_debt(&self, claim: Claim) -> Result<Claim, Stop> {
         let claim = match claim.progress.payment {
-            Payment::Unsent => {
+            Payment::Unsent if self.take_turn(&claim.network, claim.id, Asker::Reconcile).await => {
                 let claim = self.advance(claim, Event::Dispatch { call: 0 }).await?;
                 let movement = self.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
                 self.record(claim, movement, None).await?
             }
-            Payment::Dispatched => self.resolve_doubt(claim, true).await?,
+            Payment::Dispatched => self.resolve_doubt(claim, Asker::Reconcile).await?,
             _ => claim,
         };
         self.close(claim).await

@@ -2,12 +2,12 @@
 
 use farebox_plane::{
     Unavailable,
-    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Stage},
+    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Redirect, Stage},
 };
 use prost::Message;
 
 use crate::{
-    ask::Ask,
+    ask::{Ask, as_target},
     claim::Claim,
     dialect::{self, Credential},
     flow::{Flow, MAX_RACES},
@@ -26,6 +26,7 @@ impl Flow {
         let (payment_response, headers) = dialect::receipt(ask.dialect, &claim);
         let receipt = Receipt {
             settlement_id: claim.id.to_string(),
+            handler_id: claim.progress.course.handler_id.map(|id| id.to_string()),
             payer: claim.payer.clone(),
             from: claim.signer.clone(),
             amount_micros: claim.amount.micros(),
@@ -55,10 +56,13 @@ impl Flow {
                 Err(Stop::Down(outage)) => return Err(outage),
                 Err(_) => continue,
             };
+            if report.renew {
+                let lease_ms = self.context.config.x402.lease_ms.0;
+                return Ok(CompleteReply { lease_ms, voided: false });
+            }
             let closed = self.close(claim).await;
-            return Ok(CompleteReply {
-                voided: closed.is_ok_and(|claim| claim.progress.payment == Payment::Voided),
-            });
+            let voided = closed.is_ok_and(|claim| claim.progress.payment == Payment::Voided);
+            return Ok(CompleteReply { voided, lease_ms: 0 });
         }
         Err(Unavailable::new("x402", "the claim keeps changing"))
     }
@@ -77,18 +81,26 @@ impl Flow {
         if let Some(unheard) = unheard {
             return Box::pin(self.release(self.root(claim).await?, unheard.call_id)).await;
         }
-        let now = self.now();
+        let (now, attempt) = (self.now(), report.attempt);
+        if report.renew {
+            return self.renew(claim, report).await;
+        }
         let event = match report.delivered {
             _ if report.recorded && claim.bill.is_some() => {
                 Event::Record { key: claim.idempotency_key }
             }
             // Only the app that keeps a bill's record can say that it has.
             true if claim.bill.is_some() => return Ok(None),
-            true => Event::Deliver { attempt: report.attempt },
-            false => self.failure(&claim, report.attempt),
+            true if report.redirect.is_some() => Event::Redirect { attempt },
+            true => Event::Deliver { attempt },
+            false => self.failure(&claim, attempt),
         };
+        // The payment may have gone on to another request since that attempt.
+        let is_current =
+            attempt == claim.progress.attempts || claim.progress.course.request.is_none();
         let answer = report.answer.as_ref().filter(|answer| {
             report.delivered
+                && is_current
                 && answer.body.len() <= MAX_ANSWER_BYTES
                 && answer.encoded_len() <= MAX_ANSWER_BYTES + MAX_ANSWER_HEAD_BYTES
         });
@@ -99,19 +111,37 @@ impl Flow {
             measure::delivery(report.delivered || report.recorded);
             return Ok(Some(claim));
         }
-        if claim.progress.delivery == Delivery::Delivered && answer.is_some() {
+        let was_served =
+            matches!(claim.progress.delivery, Delivery::Delivered | Delivery::Redirected);
+        if was_served && answer.is_some() {
             self.write(keep).await?;
-        } else if report.delivered && claim.progress.delivery != Delivery::Delivered {
+        } else if report.delivered && report.redirect.is_none() && !was_served {
             tracing::warn!(settlement = %id, "a delivery was reported too late to be paid for");
         }
         Ok(Some(claim))
+    }
+
+    /// None if the reporter has lost its lease.
+    async fn renew(&self, claim: Claim, report: &CompleteRequest) -> Result<Option<Claim>, Stop> {
+        let attempt = report.attempt;
+        let event = match report.redirect.as_ref().filter(|redirect| !redirect.url.is_empty()) {
+            Some(Redirect { method, url, digest, repeats }) => {
+                let target = as_target(&claim.listing, method, url, digest);
+                Event::Point { attempt, target, repeats: *repeats }
+            }
+            None => Event::Extend { attempt },
+        };
+        if claim.bill.is_some() || claim.progress.after(event.clone(), self.now()).is_none() {
+            return Ok(None);
+        }
+        self.advance(claim, event).await.map(Some)
     }
 
     /// Ends the lease of a call whose caller never heard of it.
     async fn release(&self, claim: Claim, call: i64) -> Result<Option<Claim>, Stop> {
         let event = match (claim.progress.payment, claim.progress.delivery) {
             _ if call == 0 || claim.progress.call != call => return Ok(None),
-            (Payment::Dispatched, Delivery::Leased) => Event::Doubt,
+            (Payment::Dispatched, Delivery::Leased) => Event::Doubt { tx_hash: None },
             (Payment::Settled | Payment::Unsent, Delivery::Leased | Delivery::Lapsed) => {
                 self.failure(&claim, claim.progress.attempts)
             }

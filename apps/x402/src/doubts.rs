@@ -27,7 +27,7 @@ pub fn operations() -> Vec<Operation<Flow>> {
     vec![
         Operation::new(Method::GET, "/v1/x402/doubts", list)
             .command("x402 doubts list", "List the payments that are in doubt, unpaid or owed")
-            .columns(&["id", "state", "amount", "network", "from", "createdAt"])
+            .columns(&["id", "state", "amount", "network", "from", "txHash", "createdAt"])
             .access(Access::SuperAdmin),
         Operation::new(Method::POST, "/v1/x402/doubts/{id}/resolution", resolve)
             .command("x402 doubts resolve", "Say what became of a payment in doubt")

@@ -27,6 +27,7 @@ use crate::{
     keys::Keyring,
     limits::Limits,
     measure,
+    pace::Pace,
     quote::Quote,
     state::{Event, Moment, Standing},
     stop::{Invalid, Stop},
@@ -42,6 +43,7 @@ pub struct Flow {
     /// Held from a look at what is unpaid until the claim that adds to it is stored.
     pub lending: tokio::sync::Mutex<()>,
     pub limits: Limits,
+    pub pace: Pace,
     pub keys: Option<Keyring>,
     pub stripe: Option<Arc<StripeBackend>>,
     pub context: Context,
@@ -50,9 +52,9 @@ pub struct Flow {
 impl Flow {
     async fn run(&self, ask: &Ask, payment: &Presented) -> Result<Outcome, Stop> {
         match (ask.stage, self.known_claim(ask).await?) {
-            // These are rare, and boxed so that a sale has no room to make for them.
+            // These are rare. Boxed to keep the common path's future small.
             (Stage::Collect, claim) => Box::pin(self.collect(ask, claim)).await,
-            (_, Some(claim)) => Box::pin(self.resume(ask, claim)).await,
+            (_, Some(claim)) => Box::pin(self.resume(ask, payment, claim)).await,
             (_, None) => match self.quote(ask).await? {
                 Some(quote) => self.sell(ask, payment, quote).await,
                 None => Ok(Outcome::Free(Free {})),
@@ -62,7 +64,7 @@ impl Flow {
 
     async fn sell(&self, ask: &Ask, payment: &Presented, quote: Quote) -> Result<Outcome, Stop> {
         let (mut claim, short) = self.verify(ask, payment, &quote).await?;
-        if let Some(outcome) = self.serve_from_earlier(ask, &mut claim).await? {
+        if let Some(outcome) = self.serve_from_earlier(ask, payment, &mut claim).await? {
             return Ok(outcome);
         }
         if claim.bill.is_some() {

@@ -11,6 +11,7 @@ use crate::{
     backend::Movement,
     claim::Claim,
     flow::Flow,
+    pace::Asker,
     state::{Delivery, Event, Payment, Server},
     stop::Stop,
 };
@@ -43,14 +44,22 @@ impl Flow {
                 Err(Unavailable::new("facilitator", format!("{} was not reached", claim.network))
                     .into())
             }
-            _ => Err(Stop::in_doubt(claim.id)),
+            _ => Err(Stop::in_doubt(&claim)),
         }
     }
 
-    /// Asks the backend what became of a claim that is in doubt.
-    pub async fn resolve_doubt(&self, claim: Claim, wanted: bool) -> Result<Claim, Stop> {
+    /// Asks the backend what became of a claim that is in doubt, if its turn has come.
+    pub async fn resolve_doubt(&self, claim: Claim, asker: Asker) -> Result<Claim, Stop> {
+        if !self.take_turn(&claim.network, claim.id, asker).await {
+            return Err(Stop::in_doubt(&claim));
+        }
+        let wanted = asker == Asker::Buyer || claim.progress.delivery == Delivery::Delivered;
         match self.backend(&claim.network)?.inquire(&claim, wanted).await {
-            Movement::InDoubt => Err(Stop::in_doubt(claim.id)),
+            Movement::Pending { tx_hash } if claim.progress.tx_hash.as_ref() != Some(&tx_hash) => {
+                let claim = self.record(claim, Movement::Pending { tx_hash }, None).await?;
+                Err(Stop::in_doubt(&claim))
+            }
+            Movement::InDoubt | Movement::Pending { .. } => Err(Stop::in_doubt(&claim)),
             known => self.record(claim, known, None).await,
         }
     }
@@ -65,7 +74,8 @@ impl Flow {
             Movement::Settled { tx_hash, response } => Event::Settle { tx_hash, response, server },
             Movement::Refused { reason } => Event::Refuse(reason),
             Movement::NotSent => Event::NotSent,
-            Movement::InDoubt => Event::Doubt,
+            Movement::InDoubt => Event::Doubt { tx_hash: None },
+            Movement::Pending { tx_hash } => Event::Doubt { tx_hash: Some(tx_hash) },
         };
         self.advance(claim, event).await
     }

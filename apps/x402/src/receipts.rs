@@ -31,7 +31,7 @@ pub fn operations() -> Vec<Operation<Flow>> {
             .for_wallets(),
         Operation::new(Method::GET, "/v1/x402/settlements", list)
             .command("x402 settlements list", "List your receipts")
-            .columns(&["id", "amount", "status", "listing", "settledAt"])
+            .columns(&["id", "amount", "status", "delivery", "listing", "settledAt"])
             .for_agents()
             .for_wallets(),
     ]
@@ -148,7 +148,7 @@ impl From<Claim> for Receipt {
             refunds: None,
             shares: None,
             delivery: match progress.delivery {
-                Delivery::Delivered => "delivered",
+                Delivery::Delivered | Delivery::Redirected => "delivered",
                 Delivery::Leased => "in_flight",
                 Delivery::Waiting | Delivery::Failed | Delivery::Lapsed => "unserved",
             },
@@ -180,10 +180,13 @@ pub struct ReceiptQuery {
 farebox_kit::page_of!(ReceiptPage { settlements: Receipt });
 
 impl Flow {
-    /// The claim with this id, if its money has moved.
+    /// The claim with this id, or the one that paid in its place, if its money has moved.
     pub async fn settled_claim(&self, id: &str) -> Result<Claim, ApiError> {
         let missing = || ApiError::not_found("settlement");
-        let claim = self.store.get(id.parse().map_err(|_| missing())?).await?;
+        let mut claim = self.store.get(id.parse().map_err(|_| missing())?).await?;
+        if let Some(paid) = claim.as_ref().and_then(|claim| claim.covered_by) {
+            claim = self.store.get(paid).await?;
+        }
         claim.filter(|claim| claim.progress.settled_ms.is_some()).ok_or_else(missing)
     }
 

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use farebox_plane::Unavailable;
+use farebox_wire::STRIPE;
 use parking_lot::Mutex;
 
 use crate::{
     claim::Claim,
     flow::Flow,
     measure::Census,
+    pace::Asker,
     state::{Delivery, Event, Payment, Standing},
     stop::Stop,
 };
@@ -57,6 +59,7 @@ impl Flow {
 
     async fn reconcile(&self) -> Result<(), Unavailable> {
         while self.store.forget_answers(self.now().wall_ms, BATCH).await? == BATCH as usize {}
+        self.forget_turns();
         let census = Mutex::new(Census::default());
         let visit = |claim| {
             census.lock().count(&claim, self.now().wall_ms);
@@ -77,6 +80,7 @@ impl Flow {
             match self.store.get(settlement).await?.map(|claim| claim.progress) {
                 Some(progress) if progress.settled_ms.is_some() => {}
                 Some(progress) if progress.is_open() => continue,
+                _ if !self.take_turn(STRIPE, settlement, Asker::Reconcile).await => continue,
                 _ => stripe.cancel(&intent).await?,
             }
             keys.store.forget_intent(intent).await?;
@@ -85,10 +89,11 @@ impl Flow {
     }
 
     async fn reconcile_one(&self, claim: Claim) -> Result<(), Stop> {
-        let (before, now_ms) = (claim.progress.payment, self.now().steady_ms);
+        let (before, version, now_ms) =
+            (claim.progress.payment, claim.progress.version, self.now().steady_ms);
         let overdue = now_ms >= claim.progress.refund_at_ms;
         let claim = match claim.progress.standing(now_ms) {
-            Standing::InDoubt => self.resolve_doubt(claim, false).await?,
+            Standing::InDoubt => self.resolve_doubt(claim, Asker::Reconcile).await?,
             Standing::Unsent if claim.progress.delivery == Delivery::Leased => {
                 self.advance(claim, Event::Lapse).await?
             }
@@ -103,10 +108,20 @@ impl Flow {
             Standing::Redeemable | Standing::Exhausted if claim.bill.is_some() => return Ok(()),
             Standing::Redeemable if overdue => self.give_up(claim).await?,
             Standing::Exhausted => self.give_up(claim).await?,
+            Standing::Redirected if now_ms >= claim.progress.lease_until_ms => {
+                self.close(self.advance(claim, Event::Conclude).await?).await?
+            }
             Standing::Delivered => self.collect_debt(claim).await?,
-            Standing::Voiding => self.close(claim).await?,
+            Standing::Voiding
+                if self.take_turn(&claim.network, claim.id, Asker::Reconcile).await =>
+            {
+                self.close(claim).await?
+            }
             _ => return Ok(()),
         };
+        if claim.progress.version == version {
+            return Ok(());
+        }
         let (payment, delivery) =
             (claim.progress.payment.as_str(), claim.progress.delivery.as_str());
         tracing::info!(settlement = %claim.id, was = before.as_str(), payment, delivery, "reconciled");

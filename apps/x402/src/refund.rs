@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    backend::Movement, claim::Claim, flow::Flow, receipts::Receipt, state::Payment, store::Opened,
+    backend::Movement, claim::Claim, flow::Flow, pace::Asker, receipts::Receipt, state::Payment,
+    store::Opened,
 };
 
 const MAX_REFUNDS: usize = 100;
@@ -200,7 +201,7 @@ impl Flow {
                     format!("{why}; nothing was refunded"),
                 ))
             }
-            Movement::NotSent | Movement::InDoubt => Err(in_doubt()),
+            Movement::NotSent | Movement::InDoubt | Movement::Pending { .. } => Err(in_doubt()),
         }
     }
 
@@ -267,7 +268,9 @@ impl Flow {
         let state = match movement {
             Movement::Settled { .. } => RefundState::Done,
             Movement::Refused { .. } => RefundState::Refused,
-            Movement::NotSent | Movement::InDoubt => RefundState::Pending,
+            Movement::NotSent | Movement::InDoubt | Movement::Pending { .. } => {
+                RefundState::Pending
+            }
         };
         tracing::info!(settlement = %claim.id, refund = refund.id, state = state.as_str(), "refund");
         self.store
@@ -282,6 +285,9 @@ impl Flow {
     pub(crate) async fn finish_refunds(&self) -> Result<(), Unavailable> {
         let finish = |refund: Refund| async move {
             let Some(claim) = self.store.get(refund.settlement).await? else { return Ok(()) };
+            if !self.take_turn(&claim.network, claim.id, Asker::Reconcile).await {
+                return Ok(());
+            }
             self.drive_refund(&claim, refund).await.map(drop)
         };
         let idle = self.store.idle_refunds(self.now().steady_ms, BATCH).await?;

@@ -1,21 +1,21 @@
-//! Payments that the rail has met before: the same credential again, the same idempotency key, or
-//! the same signer paying again for a request that went unserved.
+//! A credential that the rail has met before.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use farebox_plane::{
     Unavailable,
-    rail::{Outcome, Replay},
+    rail::{Free, Outcome, Replay},
 };
-use farebox_wire::{SettlementId, x402::Reason};
+use farebox_wire::{SettlementId, Usd, x402::Reason};
 
 use crate::{
-    ask::Ask,
-    claim::{Claim, Frozen},
+    ask::{Ask, Presented},
+    claim::Claim,
     dialect,
     flow::Flow,
+    pace::Asker,
     receipts::Receipt,
-    state::{Event, Progress, Standing},
+    state::{Event, Standing},
     stop::Stop,
     store::Change,
 };
@@ -23,27 +23,36 @@ use crate::{
 /// A delivery is recorded just after it is sent, so a duplicate waits this long in all for a lease
 /// to end before it is told "in flight".
 const PAUSES_MS: [u64; 5] = [2, 8, 20, 60, 160];
-/// How many of a signer's stalled claims one payment looks at.
-const MAX_STALLED: u32 = 32;
 
 impl Flow {
-    /// Answers a credential that has a claim, without a look at price or expiry.
-    pub async fn resume(&self, ask: &Ask, claim: Claim) -> Result<Outcome, Stop> {
-        let payment = ask.payment.as_ref().ok_or(Stop::Raced)?;
+    /// Answers a credential that has a claim, without a look at its price or expiry.
+    pub async fn resume(
+        &self,
+        ask: &Ask,
+        payment: &Presented,
+        claim: Claim,
+    ) -> Result<Outcome, Stop> {
         if claim.credential != payment.proof()?.digest {
             return Err(Stop::invalid(
                 Reason::InvalidTransactionState,
                 "this nonce was used by another payment",
             ));
         }
-        let same_request = claim.fingerprint == payment.fingerprint;
         let same_key = claim.idempotency_key == payment.idempotency_key;
         let keyed = same_key && claim.idempotency_key.is_some();
         // A broadcast credential is public, so it alone is not enough.
         let same_buyer = claim.api_key_id.as_deref() == ask.api_key_id()
             && (same_key || claim.idempotency_key.is_none());
 
-        let root = self.resolve(self.await_lease(self.root(claim).await?).await?).await?;
+        let (shown, is_own_request) = (claim.id, payment.is_for(claim.fingerprint));
+        let root = self.root(claim).await?;
+        if same_buyer && root.redirects_to(payment) {
+            return self.follow_with_same_payment(ask, root).await;
+        }
+        let root = self.resolve(self.await_lease(root).await?).await?;
+        let course = root.progress.course;
+        let same_request = is_own_request
+            || course.hops > 0 && course.request.is_some_and(|request| payment.is_for(request));
         match self.standing(&root) {
             Standing::Void => Err(match &root.progress.reason {
                 Some(reason) => Stop::declined(&root, reason),
@@ -60,13 +69,13 @@ impl Flow {
                 let claim = self.move_money(ask, claim).await?;
                 Ok(self.grant(ask, claim).await)
             }
-            Standing::Redeemable => Ok(self
-                .grant(ask, self.advance(root, Event::Redeem(ask.server.clone())).await?)
-                .await),
-            Standing::Delivered if keyed && root.progress.served_key == ask.server.key => {
+            Standing::Redeemable => self.redeem(ask, payment, root, shown, Change::default()).await,
+            Standing::Delivered | Standing::Redirected
+                if keyed && root.progress.served_key == ask.server.key =>
+            {
                 self.replay(ask, root).await
             }
-            Standing::Delivered => Err(Stop::spent(root.id)),
+            Standing::Delivered | Standing::Redirected => Err(Stop::spent(root.id)),
             Standing::Owed => Err(Stop::refused(
                 402,
                 "payment_owed",
@@ -79,73 +88,57 @@ impl Flow {
         }
     }
 
-    /// Serves a new, verified payment from an earlier one if it can, so that `new` is never
-    /// charged. If it cannot, `new` leaves with its turn at its idempotency key.
-    pub async fn serve_from_earlier(
+    /// Serves a request from an unserved claim. `shown` is the payment that came with it.
+    pub async fn redeem(
         &self,
         ask: &Ask,
-        new: &mut Claim,
-    ) -> Result<Option<Outcome>, Stop> {
-        if let Some(key) = new.idempotency_key {
-            let holder = self.store.key_holder(&new.signer, key).await?;
-            let next_turn =
-                holder.as_ref().and_then(|holder| holder.key_turn).map_or(0, |turn| turn + 1);
-            if let Some(holder) = holder {
-                if holder.fingerprint != new.fingerprint || !same_payer(&holder, new) {
-                    return Err(Stop::key_reused());
-                }
-                let earlier = Box::pin(self.await_lease(self.root(holder).await?)).await?;
-                if let Some(outcome) = Box::pin(self.cover(ask, new, earlier)).await? {
-                    return Ok(Some(outcome));
-                }
+        payment: &Presented,
+        claim: Claim,
+        shown: SettlementId,
+        also: Change,
+    ) -> Result<Outcome, Stop> {
+        let course = claim.progress.course;
+        // A handler may keep its answers by id, so another request comes with another id.
+        let (request, handler_id) = match course.request {
+            _ if payment.is_for(claim.fingerprint) => {
+                (course.request.map(|_| claim.fingerprint), None)
             }
-            Arc::make_mut(&mut new.frozen).key_turn = Some(next_turn);
-        }
-        let mut stalled = self
-            .store
-            .stalled(&new.signer, new.fingerprint, self.now().steady_ms, MAX_STALLED)
-            .await?;
-        stalled.retain(|earlier| same_payer(earlier, new));
-        // Payments that arrive together start at different claims, so that few of them race.
-        let start = usize::from(new.id.0[0]) % stalled.len().max(1);
-        stalled.rotate_left(start);
-        for earlier in stalled {
-            if let Some(outcome) = Box::pin(self.cover(ask, new, earlier)).await? {
-                return Ok(Some(outcome));
-            }
-        }
-        Ok(None)
+            Some(last) if payment.is_for(last) => (Some(last), course.handler_id),
+            _ => (Some(payment.fingerprint), Some(shown)),
+        };
+        let event = Event::Redeem { server: ask.server.clone(), request, handler_id };
+        let also = Change { forget: request.map(|_| claim.id), ..also };
+        Ok(self.grant(ask, self.advance_with(claim, event, also).await?).await)
     }
 
-    /// Lets `earlier` stand in for `new`. None means that `earlier` has nothing left to give.
-    async fn cover(&self, ask: &Ask, new: &Claim, earlier: Claim) -> Result<Option<Outcome>, Stop> {
-        if earlier.id == new.id {
-            return Err(Stop::Raced);
+    /// A stock client sends its payment again when it follows a redirect.
+    async fn follow_with_same_payment(&self, ask: &Ask, claim: Claim) -> Result<Outcome, Stop> {
+        let price = self.quote(ask).await?.map(|quote| quote.amount);
+        if let Some(price) = price.filter(|price| *price <= claim.amount) {
+            return self.follow(ask, claim, price, Change::default()).await;
         }
-        let earlier = self.resolve(earlier).await?;
-        let frozen = Frozen { covered_by: Some(earlier.id), evidence: None, ..Frozen::clone(new) };
-        let spent = Claim { frozen: frozen.into(), progress: Progress::covered(self.now()) };
-        let spend = Change { insert: Some(spent), ..Change::default() };
-        match self.standing(&earlier) {
-            Standing::Redeemable => {
-                let redeemed =
-                    self.advance_with(earlier, Event::Redeem(ask.server.clone()), spend).await?;
-                Ok(Some(self.grant(ask, redeemed).await))
-            }
-            // The next three are reached only through an idempotency key. If a request with
-            // another key was served from this payment, this one is still to be bought.
-            Standing::Delivered if earlier.progress.served_key != new.idempotency_key => Ok(None),
-            Standing::InFlight => Err(Stop::in_flight().naming(earlier.id)),
-            Standing::Delivered => {
-                self.write(spend).await?;
-                self.replay(ask, earlier).await.map(Some)
-            }
-            Standing::Unsent => self.advance(earlier, Event::Abandon).await.map(|_| None),
-            Standing::Void | Standing::Owed => Ok(None),
-            Standing::InDoubt | Standing::Exhausted | Standing::Voiding | Standing::Covered => {
-                Err(Stop::Raced)
-            }
+        let claim = self.advance(claim, Event::Conclude).await?;
+        // Reconcile closes it if this fails.
+        let _ = self.close(claim.clone()).await;
+        let message =
+            "this payment bought a redirect to something dearer; ask again without it for terms";
+        match price {
+            None => Ok(Outcome::Free(Free {})),
+            Some(_) => Err(Stop::spent(claim.id).amend(|spent| spent.message = message.into())),
         }
+    }
+
+    /// Serves the target of a claim's redirect, which costs `price`.
+    pub async fn follow(
+        &self,
+        ask: &Ask,
+        claim: Claim,
+        price: Usd,
+        also: Change,
+    ) -> Result<Outcome, Stop> {
+        let event = Event::Follow { server: ask.server.clone(), is_cheaper: price < claim.amount };
+        let also = Change { forget: Some(claim.id), ..also };
+        Ok(self.grant(ask, self.advance_with(claim, event, also).await?).await)
     }
 
     /// The claim that holds the money: `claim` itself, or the one that covers it.
@@ -176,9 +169,9 @@ impl Flow {
     }
 
     /// Finishes what a claim is waiting on, so that the buyer need not wait for reconcile.
-    async fn resolve(&self, claim: Claim) -> Result<Claim, Stop> {
+    pub async fn resolve(&self, claim: Claim) -> Result<Claim, Stop> {
         match self.standing(&claim) {
-            Standing::InDoubt => self.resolve_doubt(claim, true).await,
+            Standing::InDoubt => self.resolve_doubt(claim, Asker::Buyer).await,
             Standing::Exhausted if claim.bill.is_some() => Err(Stop::bill_paid(claim.id)),
             Standing::Exhausted => self.give_up(claim).await,
             Standing::Voiding => self.close(claim).await,
@@ -186,7 +179,7 @@ impl Flow {
         }
     }
 
-    async fn replay(&self, ask: &Ask, claim: Claim) -> Result<Outcome, Stop> {
+    pub async fn replay(&self, ask: &Ask, claim: Claim) -> Result<Outcome, Stop> {
         let (payment_response, headers) = dialect::receipt(ask.dialect, &claim);
         Ok(Outcome::Replay(Replay {
             settlement_id: claim.id.to_string(),
@@ -196,9 +189,4 @@ impl Flow {
             receipt: serde_json::to_string(&Receipt::from(claim)).unwrap_or_default(),
         }))
     }
-}
-
-/// One signer can hold the keys of two orgs, and neither may spend what the other paid.
-fn same_payer(earlier: &Claim, new: &Claim) -> bool {
-    earlier.payer.as_ref().zip(new.payer.as_ref()).is_none_or(|(earlier, new)| earlier == new)
 }

@@ -49,6 +49,7 @@ impl RailService {
             backends,
             lending: Default::default(),
             limits: Limits::new(&context.config),
+            pace: Default::default(),
             keys,
             stripe,
             context: context.clone(),

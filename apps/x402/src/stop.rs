@@ -93,9 +93,10 @@ impl Stop {
         )
     }
 
-    pub(crate) fn in_doubt(id: SettlementId) -> Self {
+    pub(crate) fn in_doubt(claim: &Claim) -> Self {
         let message = "a payment for this request has no outcome yet; retry, and it will be charged at most once";
-        Self::refused(503, "payment_in_doubt", message).naming(id).retry_after(2)
+        let stop = Self::refused(503, "payment_in_doubt", message).naming(claim.id).retry_after(2);
+        stop.amend(|refusal| refusal.tx_hash = claim.progress.tx_hash.clone())
     }
 
     pub(crate) fn naming(self, id: SettlementId) -> Self {

@@ -1,6 +1,6 @@
 //! What the rail keeps. No rule of money lives below this trait.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
@@ -9,9 +9,9 @@ use farebox_wire::SettlementId;
 
 use crate::{
     budget::{Budget, Subject},
-    claim::Claim,
+    claim::{Claim, Frozen},
     refund::Refund,
-    state::Progress,
+    state::{Delivery, Payment, Progress},
     statement::{Filter, Sums},
 };
 
@@ -25,6 +25,44 @@ pub struct Change {
     pub update: Option<(SettlementId, Progress)>,
     /// An answer to keep until the given time. The first one stays.
     pub keep: Option<(SettlementId, Answer, i64)>,
+    /// The claim whose kept answer is out of date.
+    pub forget: Option<SettlementId>,
+}
+
+/// A new payment, which an earlier one by its signer may make needless.
+#[derive(Clone)]
+pub struct Need {
+    pub new: Arc<Frozen>,
+    /// The fingerprint that its request has as the target of a redirect.
+    pub as_target: [u8; 32],
+    pub steady_ms: i64,
+}
+
+impl Need {
+    /// How many earlier claims one payment looks at.
+    pub const MAX_CLAIMS: u32 = 32;
+
+    /// Whether an open claim redirects to this request, or else is idle and unserved, and is for
+    /// this request or has paid this price to this listing.
+    pub fn may_be_met_by(&self, earlier: &Claim) -> bool {
+        let (new, progress) = (&self.new, &earlier.progress);
+        let is_idle = match progress.delivery {
+            Delivery::Delivered | Delivery::Redirected => false,
+            Delivery::Leased => progress.lease_until_ms <= self.steady_ms,
+            Delivery::Waiting | Delivery::Failed | Delivery::Lapsed => true,
+        };
+        let same_request = || {
+            earlier.fingerprint == new.fingerprint
+                || progress.course.request == Some(self.as_target)
+        };
+        let same_price = || {
+            progress.payment == Payment::Settled
+                && (earlier.bill.is_none() && new.bill.is_none())
+                && (&earlier.listing, earlier.amount) == (&new.listing, new.amount)
+        };
+        progress.course.target == Some(self.as_target)
+            || is_idle && (same_request() || same_price())
+    }
 }
 
 /// Which side of its settlements an org asks for.
@@ -62,15 +100,8 @@ pub trait Store: Budgets + Refunds + Statements {
     /// The claim for a bill's record that is neither refused nor covered.
     async fn bill_holder(&self, record: &str) -> Result<Option<Claim>, StoreError>;
 
-    /// Up to `limit` of a signer's undelivered, open claims for one request, leaving out those
-    /// whose lease runs past `steady_ms`.
-    async fn stalled(
-        &self,
-        signer: &str,
-        fingerprint: [u8; 32],
-        steady_ms: i64,
-        limit: u32,
-    ) -> Result<Vec<Claim>, StoreError>;
+    /// Up to [`Need::MAX_CLAIMS`] of the signer's open claims that may meet a need.
+    async fn able_to_cover(&self, need: Need) -> Result<Vec<Claim>, StoreError>;
     /// Up to `limit` open claims, in a fixed order, starting behind `after`.
     async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError>;
     /// Sums the unsettled claims on credit that are open, or were made after `since_ms`.

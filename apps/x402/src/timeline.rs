@@ -89,6 +89,9 @@ fn events(claim: &Claim, refunds: &[Refund]) -> Vec<TimelineEvent> {
         Delivery::Delivered => {
             add("delivered", progress.delivery_ms, format!("{attempt} served the buyer."))
         }
+        Delivery::Redirected => {
+            add("redirected", progress.delivery_ms, format!("{attempt} sent a redirect to follow."))
+        }
         Delivery::Failed => {
             add("failed", progress.delivery_ms, format!("{attempt} did not serve the buyer."))
         }
@@ -100,7 +103,9 @@ fn events(claim: &Claim, refunds: &[Refund]) -> Vec<TimelineEvent> {
     let (event, detail) = match progress.payment {
         Payment::Unsent => ("unsent", "The money has not been asked for.".into()),
         Payment::Dispatched => {
-            ("in doubt", "The money was asked for, and the outcome is not known.".into())
+            let named = progress.tx_hash.iter().map(|hash| format!(" It may be in {hash}."));
+            let named: String = named.collect();
+            ("in doubt", format!("The money was asked for, and the outcome is not known.{named}"))
         }
         Payment::Settled => ("open", "It is yet to be closed, redeemed or given back.".into()),
         Payment::Cleared => ("cleared", "The money is the payee's.".into()),

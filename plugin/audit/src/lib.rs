@@ -15,7 +15,7 @@ use std::{collections::BTreeMap, path::Path};
 use rusqlite::{Connection, OpenFlags, Result};
 use serde::Serialize;
 
-pub use self::deliveries::{Delivery, check_deliveries};
+pub use self::deliveries::{Delivery, Served, check_deliveries};
 
 /// The apps whose stores an audit reads.
 pub const STORES: [&str; 3] = ["ledger", "metering", "x402"];

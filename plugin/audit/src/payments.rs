@@ -7,7 +7,7 @@ use crate::{Report, name};
 /// Payer, payee, amount and shares.
 type Terms = (Option<String>, String, i64, Option<String>);
 
-/// Where a payment stands, if its two states make sense together.
+/// Where a payment stands, if its two states make sense together. Following a redirect is no attempt.
 fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> {
     Some(match (payment, delivery, attempts) {
         (_, _, 4..) => return None,
@@ -29,7 +29,7 @@ fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> 
 pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report) -> Result<()> {
     let mut transfer =
         ledger.prepare("SELECT state, payer, payee, amount, shares FROM transfers WHERE seq = (SELECT seq FROM ids WHERE id = ?)")?;
-    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts, iif(backend = 'stripe', backend, payer), payee_org, amount, shares FROM settlements")?;
+    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts - follows, iif(backend = 'stripe', backend, payer), payee_org, amount, shares FROM settlements")?;
     let mut rows = claims.query([])?;
     while let Some(row) = rows.next()? {
         let (id, backend, payment, delivery, attempts): (Vec<u8>, String, String, String, u32) =
@@ -79,8 +79,9 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements AS spent WHERE payment = 'covered' AND NOT EXISTS (
                    SELECT 1 FROM settlements AS paid WHERE paid.seq = (SELECT seq FROM ids WHERE id = spent.covered_by)
                    AND (paid.settled_ms IS NOT NULL OR paid.delivery = 'delivered')
-                   AND paid.signer = spent.signer AND paid.fingerprint = spent.fingerprint)";
-    report.none_of(rail, "no payment by its signer for its request covers it", sql)
+                   AND paid.signer = spent.signer AND (paid.fingerprint = spent.fingerprint
+                       OR paid.listing = spent.listing AND (paid.amount = spent.amount OR paid.follows > 0)))";
+    report.none_of(rail, "no payment by its signer for its request or its price covers it", sql)
 }
 
 /// What the ledger had done, the rail must have asked for by now.

@@ -13,14 +13,21 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, Uri, header},
     response::{IntoResponse, Response},
 };
-use farebox_kit::{ApiError, Config, Context, cors, identity, outbound::remove_hop_headers};
+use farebox_kit::{
+    ApiError, Config, Context, Settle, cors, identity, outbound::remove_hop_headers,
+};
 use farebox_plane::{
     FindOrgRequest, Iam, ResolveReply, ResolveRequest,
     trace::{self, Parent},
 };
 use tower::ServiceExt;
 
-use crate::{mount::Apps, reference, sites::Sites, status};
+use crate::{
+    mount::{Apps, Place},
+    reference,
+    sites::Sites,
+    status,
+};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -29,13 +36,15 @@ pub struct Edge {
     own_routes: Router,
     iam: Arc<dyn Iam>,
     sites: Sites,
+    /// Reports the deliveries of apps that run as children.
+    deliveries: Settle,
     config: Arc<Config>,
     /// `X-Forwarded-Proto` and `X-Forwarded-Host`, from `public_url` and never from `Host`.
     origin: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Edge {
-    pub fn new(context: &Context, apps: Arc<Apps>) -> Self {
+    pub fn new(context: &Context, apps: Arc<Apps>, deliveries: Settle) -> Self {
         let public: Uri = context.public_url.parse().unwrap_or_default();
         let origin = [
             ("x-forwarded-proto", public.scheme_str()),
@@ -51,6 +60,7 @@ impl Edge {
             apps,
             iam: context.peers.iam.clone(),
             sites: Sites::new(context),
+            deliveries,
             config: context.config.clone(),
             origin,
         }
@@ -96,7 +106,10 @@ impl Edge {
                     (identity::SITE, origin),
                 ]);
             }
-            let response = app.serve(request).await;
+            let mut response = app.serve(request).await;
+            if let Place::Child(_) = app.place {
+                response = self.deliveries.take_over(response);
+            }
             trace::note("http.response.status_code", response.status().as_str());
             Ok::<_, ApiError>(response)
         };

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context as _, Result};
 use axum::serve::{Listener, ListenerExt};
 use farebox_kit::{
-    Context,
+    Context, Settle,
     server::{self, Protocols},
     tls::TlsListener,
 };
@@ -70,6 +70,7 @@ pub struct Host {
     context: Context,
     apps: Arc<Apps>,
     listeners: Listeners,
+    deliveries: Settle,
     telemetry: Telemetry,
     _lock: File,
 }
@@ -119,7 +120,8 @@ impl Host {
                 .await
                 .context("telemetry.metrics_listen")?;
         }
-        let edge = Arc::new(Edge::new(&context, apps.clone()));
+        let deliveries = Settle::new(context.peers.rail.clone(), &context.public_url);
+        let edge = Arc::new(Edge::new(&context, apps.clone(), deliveries.clone()));
         match &context.config.tls {
             Some(tls) => {
                 let listener =
@@ -129,7 +131,7 @@ impl Host {
             None => listeners.serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), edge),
         }
         tracing::info!(%address, public_url = context.public_url, "listening");
-        Ok(Self { url, context, apps, listeners, telemetry, _lock: lock })
+        Ok(Self { url, context, apps, listeners, deliveries, telemetry, _lock: lock })
     }
 
     /// Where this machine reaches the edge.
@@ -152,6 +154,7 @@ impl Host {
             self.listeners.closing.cancel();
             self.listeners.tasks.close();
             self.listeners.tasks.wait().await;
+            self.deliveries.drain().await;
             self.apps.stop().await;
             self.context.drain().await;
         };

@@ -52,6 +52,8 @@ pub struct Context {
     pub tasks: TaskTracker,
     /// Tells background loops to end.
     pub stopping: CancellationToken,
+    /// The app runs in a process of its own, and the host passes its answers on to buyers.
+    pub is_child: bool,
 }
 
 impl Context {
@@ -68,6 +70,7 @@ impl Context {
             database: None,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            is_child: false,
         }
     }
 

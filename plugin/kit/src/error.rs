@@ -27,6 +27,9 @@ pub struct ErrorBody {
     /// The settlement that the error is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settlement: Option<String>,
+    /// The transaction that a payment in doubt is waiting for.
+    #[serde(default, rename = "txHash", skip_serializing_if = "Option::is_none")]
+    pub tx_hash: Option<String>,
 }
 
 /// An error answer.
@@ -45,7 +48,8 @@ impl ApiError {
         code: impl Into<Cow<'static, str>>,
         message: impl Into<String>,
     ) -> Self {
-        let body = ErrorBody { error: code.into(), message: message.into(), settlement: None };
+        let (error, message) = (code.into(), message.into());
+        let body = ErrorBody { error, message, settlement: None, tx_hash: None };
         Self { status, body, retry_after_secs: None }
     }
 
@@ -86,8 +90,9 @@ impl From<Unavailable> for ApiError {
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let mut error = Self::new(status_of(refusal.status), refusal.reason, refusal.message);
-        (error.retry_after_secs, error.body.settlement) =
-            (refusal.retry_after_secs, refusal.settlement_id);
+        error.retry_after_secs = refusal.retry_after_secs;
+        error.body.settlement = refusal.settlement_id;
+        error.body.tx_hash = refusal.tx_hash;
         error
     }
 }

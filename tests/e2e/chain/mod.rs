@@ -4,6 +4,7 @@ mod authorization;
 mod doubt;
 mod facilitator;
 mod interop;
+mod redemption;
 mod relayer;
 mod smart_wallets;
 mod solana;
@@ -49,14 +50,6 @@ fn refused(reason: &str) -> Reaction {
         json!({"success": false, "errorReason": reason, "transaction": "", "network": SEPOLIA})
             .to_string(),
     )
-}
-
-/// Has a stock client with default settings buy `url`, and returns what it got.
-async fn stock_client(name: &str, buyer: &Org, url: &str) -> Value {
-    succeeds(script(name).env("URL", url).env("PRIVATE_KEY", buyer.secret.to_string()))
-        .await
-        .parse()
-        .unwrap()
 }
 
 async fn doubts(m: &Market) -> Vec<Value> {

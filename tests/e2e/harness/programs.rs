@@ -54,3 +54,14 @@ pub async fn exits(code: i32, command: &mut Command) -> String {
     assert_eq!(output.status.code(), Some(code), "{errors}");
     errors
 }
+
+/// Has a stock client buy `url`, and returns what it got. On a chain it has its default settings.
+pub async fn stock_client(name: &str, buyer: &super::Org, url: &str) -> serde_json::Value {
+    let mut client = script(name);
+    client.env("URL", url).env("PRIVATE_KEY", buyer.secret.to_string());
+    if let Some(key) = &buyer.api.key {
+        let asset = super::text(&buyer.api.get("/v1/ledger/asset").await.ok()["asset"]);
+        client.env("API_KEY", key).env("ASSET", asset);
+    }
+    succeeds(&mut client).await.parse().unwrap()
+}

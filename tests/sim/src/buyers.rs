@@ -1,14 +1,13 @@
-//! Buyers who send duplicates, retry in both ways, hang up and sometimes never return.
+//! Buyers who send duplicates, retry in both ways, follow redirects, hang up and sometimes never return.
 
 use std::sync::Arc;
 
 use axum::{
-    body::Body,
+    body::{Body, to_bytes},
     extract::Request,
-    http::StatusCode,
-    response::{IntoResponse, Response},
+    http::{Method, StatusCode, header},
+    response::Response,
 };
-use farebox_kit::Paid;
 use farebox_wire::{
     B256, LEDGER_NETWORK, SettlementId,
     eip3009::SignedTransfer,
@@ -17,13 +16,19 @@ use farebox_wire::{
 };
 use tokio::task::JoinSet;
 
-use crate::{chain::CHAIN, chaos::Life, links::SERVES_FIRST, world::World};
+use crate::{
+    chain::CHAIN,
+    handler::{MOVED, handle},
+    links::SERVES_FIRST,
+    world::World,
+};
 
 #[derive(Clone)]
 struct Order {
     world: Arc<World>,
     signer: Signer,
     listing: String,
+    method: Method,
     path: String,
     idempotency_key: Option<String>,
 }
@@ -40,12 +45,15 @@ pub async fn shop(world: &Arc<World>) {
             let network = if chaos.chance(0.25) { CHAIN } else { LEDGER_NETWORK };
             let listing = [network, if chaos.chance(0.3) { SERVES_FIRST } else { "" }].concat();
             let idempotency_key = chaos.chance(0.3).then(|| format!("order-number-{number:04}"));
-            let path = format!("/{}", chaos.pick(0..2));
+            let hops = if chaos.chance(0.25) { chaos.pick(1..5) } else { 0 };
+            let path = format!("{}/{}", MOVED.repeat(hops as usize), chaos.pick(0..2));
+            let method = if chaos.chance(0.2) { Method::POST } else { Method::GET };
             orders.spawn(
                 Order {
                     world: world.clone(),
                     signer: signer.clone(),
                     listing,
+                    method,
                     path,
                     idempotency_key,
                 }
@@ -103,74 +111,66 @@ impl Order {
     }
 
     /// Sends a payment up to four times at once, and says whether a copy was served.
-    async fn send_copies(&self, (id, header): &(SettlementId, String)) -> bool {
-        let (world, mut copies) = (&self.world, JoinSet::new());
-        for _ in 0..if world.chaos.chance(0.4) { world.chaos.pick(2..5) } else { 1 } {
-            let (order, header, id) = (self.clone(), header.clone(), *id);
-            copies.spawn(async move {
-                order.world.chaos.pause(0..20).await;
-                let known = order.world.is_charged(id);
-                let Some(response) = order.request(Some(header)).await else { return false };
-                // A payment that was not yet charged can be refused now and accepted later.
-                if known && response.headers().contains_key(x402::PAYMENT_REQUIRED) {
-                    order.world.rechallenged.lock().push(id);
-                }
-                if response.headers().contains_key("x-farebox-replayed") {
-                    order.world.chaos.count("replays");
-                }
-                let status = response.status();
-                let body = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap();
-                if String::from_utf8_lossy(&body).contains("budget_exceeded") {
-                    order.world.chaos.count("over budget");
-                }
-                status == StatusCode::OK
-            });
+    async fn send_copies(&self, payment: &(SettlementId, String)) -> bool {
+        let (chaos, mut copies) = (&self.world.chaos, JoinSet::new());
+        for _ in 0..if chaos.chance(0.4) { chaos.pick(2..5) } else { 1 } {
+            copies.spawn(self.clone().send(payment.clone()));
         }
         copies.join_all().await.contains(&true)
     }
 
+    async fn send(mut self, mut payment: (SettlementId, String)) -> bool {
+        let (world, chaos) = (self.world.clone(), self.world.chaos.clone());
+        loop {
+            chaos.pause(0..20).await;
+            let known = world.is_charged(payment.0);
+            let Some(response) = self.request(Some(payment.1.clone())).await else { return false };
+            let (status, headers) = (response.status(), response.headers());
+            // A payment that was not yet charged can be refused now and accepted later.
+            if known && headers.contains_key(x402::PAYMENT_REQUIRED) {
+                world.rechallenged.lock().push(payment.0);
+            }
+            if headers.contains_key("x-farebox-replayed") {
+                chaos.count("replays");
+            }
+            if String::from_utf8_lossy(response.body()).contains("budget_exceeded") {
+                chaos.count("over budget");
+            }
+            let target = headers.get(header::LOCATION).filter(|_| chaos.chance(0.9));
+            let Some(target) = target else { return status == StatusCode::OK };
+            self.path = target.to_str().unwrap().into();
+            if status == StatusCode::SEE_OTHER {
+                self.method = Method::GET;
+            }
+            if chaos.chance(0.2) {
+                payment = self.sign().await.unwrap_or(payment);
+            }
+        }
+    }
+
     /// None means that the connection broke, or that the buyer hung up.
-    async fn request(&self, payment: Option<String>) -> Option<Response> {
+    async fn request(&self, payment: Option<String>) -> Option<Response<Vec<u8>>> {
         let (world, chaos) = (self.world.clone(), &self.world.chaos);
         let (settle, life) = world.gateway.lock().clone()?;
-        let mut request = Request::get(&self.path);
+        let mut request = Request::builder().method(&self.method).uri(&self.path);
         for (name, value) in
             [(x402::PAYMENT_SIGNATURE, payment), ("idempotency-key", self.idempotency_key.clone())]
         {
             request = value.into_iter().fold(request, |request, value| request.header(name, value));
         }
         let purchase = settle.read(request.body(Body::empty()).unwrap()).await.unwrap();
-        let patience_ms = if chaos.chance(0.05) { chaos.pick(0..60) } else { 30_000 };
+        let patience_ms = if chaos.chance(0.05) { chaos.pick(0..60) } else { 200_000 };
         let death = life.death.clone();
-        let served =
-            settle.serve(&self.listing, purchase, move |request| handle(world, life, request));
+        let served = async {
+            let handler = move |request| handle(world, life, request);
+            let (head, body) = settle.serve(&self.listing, purchase, handler).await.into_parts();
+            Some(Response::from_parts(head, to_bytes(body, usize::MAX).await.ok()?.into()))
+        };
         tokio::time::timeout(
             std::time::Duration::from_millis(patience_ms),
             death.run_until_cancelled(served),
         )
         .await
-        .ok()?
+        .ok()??
     }
-}
-
-async fn handle(world: Arc<World>, life: Life, request: Request) -> Response {
-    let Some(paid) = request.extensions().get::<Paid>() else {
-        world.violation(SettlementId([0; 32]), "the handler ran with no payment");
-        return StatusCode::OK.into_response();
-    };
-    let id = paid.settlement_id.parse().unwrap();
-    let on_credit = world.on_credit.lock().contains(&paid.settlement_id);
-    if !world.is_charged(id) && !on_credit {
-        world.violation(id, "the handler ran before the money moved, or after it went back");
-    }
-    life.chaos.pause(0..if life.chaos.chance(0.1) { 6_000 } else { 30 }).await;
-    // Nothing may await between the witness and the return, or a timeout could fall in between.
-    life.point().await;
-    if life.chaos.chance(0.15) {
-        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
-    }
-    if !on_credit {
-        world.witness(id, &life);
-    }
-    "goods".into_response()
 }

@@ -7,8 +7,10 @@
 mod buyers;
 mod chain;
 mod chaos;
+mod handler;
 mod links;
 mod office;
+mod witness;
 mod world;
 
 use std::{collections::BTreeMap, ops::Range, thread};
@@ -94,6 +96,10 @@ fn no_seed_breaks_a_rule_of_money() {
             "payouts rejected",
             "over budget",
             "shared payments",
+            "broken bodies",
+            "redirects followed",
+            "redeemed for another request",
+            "renewals",
         ] {
             assert!(
                 totals.get(reached).is_some_and(|count| *count > 0),

@@ -15,7 +15,7 @@ use farebox_x402::{
     claim::Claim,
     refund::Refund,
     statement::{Filter, Sums},
-    store::{Budgets, Change, Opened, Refunds, Role, Statements, Store, Unpaid},
+    store::{Budgets, Change, Need, Opened, Refunds, Role, Statements, Store, Unpaid},
 };
 
 use crate::{
@@ -108,7 +108,7 @@ store_through_faults! {
         get(id: SettlementId) -> Option<Claim>;
         key_holder(signer: &str, key: [u8; 32]) -> Option<Claim>;
         bill_holder(record: &str) -> Option<Claim>;
-        stalled(signer: &str, fingerprint: [u8; 32], now_ms: i64, limit: u32) -> Vec<Claim>;
+        able_to_cover(need: Need) -> Vec<Claim>;
         open(after: Option<Claim>, limit: u32) -> Vec<Claim>;
         unpaid(signer: &str, since_ms: i64) -> Unpaid;
         doubts(page: Page) -> Vec<(i64, Claim)>;
@@ -224,24 +224,23 @@ impl Rail for Link {
             } else {
                 "collected"
             });
-            self.world.witness(receipt.settlement_id.parse().unwrap(), &self.life);
+            self.world.witness.released(receipt.settlement_id.parse().unwrap(), &self.life);
         }
         if let (false, Outcome::Receipt(receipt)) = (collecting, &outcome) {
-            let mut on_credit = self.world.on_credit.lock();
-            if receipt.collect {
-                on_credit.insert(receipt.settlement_id.clone())
-            } else {
-                on_credit.remove(&receipt.settlement_id)
-            };
+            self.world.witness.leased(receipt);
         }
         Ok(outcome)
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
-        let (id, delivered) = (report.settlement_id.parse(), report.delivered);
+        let id = report.settlement_id.parse();
+        let delivered = report.delivered && !report.renew && report.redirect.is_none();
+        if report.renew && report.redirect.is_none() {
+            self.life.chaos.count("renewals");
+        }
         let reply = self.rail(async move |rail| rail.complete(report).await).await?;
         if delivered {
-            self.world.acknowledge(id.unwrap(), &self.life);
+            self.world.witness.acknowledged(id.unwrap(), &self.life);
         }
         Ok(reply)
     }

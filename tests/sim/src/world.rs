@@ -1,9 +1,8 @@
-//! The processes and their stores, a witness of what handlers really did, and the verdict.
+//! The processes and their stores, and the verdict.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use axum::Router;
-use farebox_audit::Delivery;
 use farebox_kit::{
     Config, Context, Settle,
     config::Millis,
@@ -23,6 +22,7 @@ use crate::{
     chaos::{Chaos, Life},
     links::Link,
     office::{self, Office},
+    witness::Witness,
 };
 
 pub const SELLER: &str = "seller";
@@ -30,27 +30,18 @@ pub const OPERATOR: &str = "operator";
 pub const PARTNER: &str = "partner";
 pub const PAYEE: Address = Address::repeat_byte(0x11);
 
-/// A handler's run that ended in success.
-struct Served {
-    id: SettlementId,
-    by: CancellationToken,
-    acknowledged: bool,
-}
-
 pub struct World {
     pub chaos: Arc<Chaos>,
     pub store: Sql,
     pub ledger: Db,
     pub books: Arc<Books>,
-    /// The payments whose last lease came with no money moved.
-    pub on_credit: Mutex<BTreeSet<String>>,
     pub on_chain: Mutex<BTreeSet<SettlementId>>,
     pub rail: Mutex<(Arc<dyn Rail>, CancellationToken)>,
     /// The operations of the rail that is running.
     pub routes: Mutex<Router>,
     pub office: Office,
     pub gateway: Mutex<Option<(Settle, Life)>>,
-    served: Mutex<Vec<Served>>,
+    pub witness: Witness,
     /// Payments that were answered with a new challenge, which promises that they cost nothing.
     pub rechallenged: Mutex<Vec<SettlementId>>,
     violations: Mutex<Vec<String>>,
@@ -85,9 +76,8 @@ pub async fn simulate(seed: u64) -> Run {
         on_chain: Mutex::default(),
         routes: Mutex::default(),
         office: Office::default(),
-        on_credit: Mutex::default(),
         gateway: Mutex::default(),
-        served: Mutex::default(),
+        witness: Witness::default(),
         rechallenged: Mutex::default(),
         violations: Mutex::default(),
     });
@@ -102,7 +92,7 @@ pub async fn simulate(seed: u64) -> Run {
     tokio::join!(biased; buyers::shop(&world), office::work(&world));
     chaos.calm_down();
     // Late messages land, and then whatever is still open must end by itself.
-    sleep(Duration::from_secs(20)).await;
+    sleep(Duration::from_secs(140)).await;
     for _ in 0..60 {
         if world.count(&world.store.db, "settlements WHERE open")
             + world.count(&world.store.db, "refunds WHERE state = 'pending'")
@@ -203,25 +193,8 @@ impl World {
             || self.ledger.read_here(|db| db.one(sql, params![&id], |_| Ok(()))).unwrap().is_some()
     }
 
-    pub fn witness(&self, id: SettlementId, by: &Life) {
-        self.served.lock().push(Served { id, by: by.death.clone(), acknowledged: false });
-    }
-
-    pub fn acknowledge(&self, id: SettlementId, to: &Life) {
-        self.served
-            .lock()
-            .iter_mut()
-            .filter(|served| served.id == id && served.by == to.death)
-            .for_each(|served| served.acknowledged = true);
-    }
-
     fn verdict(&self) -> Run {
-        let served = self.served.lock();
-        let cut_off = |served: &Served| served.by.is_cancelled() && !served.acknowledged;
-        let deliveries: Vec<_> = served
-            .iter()
-            .map(|served| Delivery { id: served.id.0, cut_off_by_crash: cut_off(served) })
-            .collect();
+        let deliveries = self.witness.deliveries();
         let audited = self.store.db.read_here(|claims| { let rail = sqlite(claims);
             let mut report = self.ledger.read_here(|ledger| farebox_audit::audit(Some(rail), sqlite(ledger)).map_err(Into::into)).unwrap();
             let unrecorded = farebox_audit::check_deliveries(rail, &deliveries, &mut report)?;
@@ -245,6 +218,12 @@ impl World {
         }
         let mut counts = self.chaos.counts.lock().clone();
         counts.insert("unrecorded deliveries", unrecorded);
+        for (name, rows) in [
+            ("redirects followed", "settlements WHERE follows > 0"),
+            ("redeemed for another request", "settlements WHERE handler_id IS NOT NULL"),
+        ] {
+            counts.insert(name, self.count(&self.store.db, rows) as u64);
+        }
         Run { report, counts }
     }
 }

@@ -326,6 +326,10 @@ impl Backend for ChainBackend {
         Movement::Settled { tx_hash: refund.tx_hash.clone(), response: None }
     }
 
+    fn inquiries_per_second(&self) -> Option<u32> {
+        Some(50)
+    }
+
     fn can_void(&self) -> bool {
         false
     }

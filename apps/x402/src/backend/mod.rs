@@ -64,9 +64,13 @@ pub enum Movement {
     Refused {
         reason: String,
     },
-    /// It certainly did not leave this process.
+    /// It did not leave this process, or was turned away unread.
     NotSent,
     InDoubt,
+    /// In doubt, and this transaction is said to carry it.
+    Pending {
+        tx_hash: String,
+    },
 }
 
 #[async_trait]
@@ -96,6 +100,11 @@ pub trait Backend: Send + Sync {
     /// Finds out what became of an earlier `settle`. `wanted` says that the buyer is waiting or has
     /// been served, so that it is right to make it happen.
     async fn inquire(&self, claim: &Claim, wanted: bool) -> Movement;
+
+    /// How many unfinished payments a second it may be asked about. None for no limit.
+    fn inquiries_per_second(&self) -> Option<u32> {
+        None
+    }
 
     /// Whether a settled payment can still be given back.
     fn can_void(&self) -> bool;

@@ -31,8 +31,7 @@ use self::{
 };
 use crate::{
     claim::Claim,
-    state::Delivery,
-    store::{Change, Store, Unpaid},
+    store::{Change, Need, Store, Unpaid},
 };
 
 /// The rail's database.
@@ -43,6 +42,7 @@ pub const SCHEMA: Schema = Schema {
         include_str!("../../migrations/0002_quotes.sql"),
         include_str!("../../migrations/0003_bills.sql"),
         include_str!("../../migrations/0004_refunds.sql"),
+        include_str!("../../migrations/0005_course.sql"),
     ],
 };
 
@@ -157,33 +157,13 @@ impl Store for Sql {
         self.db.read(move |db| db.one(&sql, params![&record], claim)).await
     }
 
-    async fn stalled(
-        &self,
-        signer: &str,
-        fingerprint: [u8; 32],
-        steady_ms: i64,
-        limit: u32,
-    ) -> Result<Vec<Claim>, StoreError> {
+    async fn able_to_cover(&self, need: Need) -> Result<Vec<Claim>, StoreError> {
         let open = match &self.finder.recent {
-            Recent::Shared(shared) => {
-                return shared
-                    .stalled
-                    .call((signer.to_owned(), fingerprint, steady_ms, limit))
-                    .await;
-            }
+            Recent::Shared(shared) => return shared.able_to_cover.call(need).await,
             Recent::Here(open) => open.lock(),
         };
-        let stalled = |claim: &&Claim| match claim.progress.delivery {
-            Delivery::Delivered => false,
-            Delivery::Leased => claim.progress.lease_until_ms <= steady_ms,
-            _ => true,
-        };
-        Ok(open
-            .of_request(signer, fingerprint)
-            .filter(stalled)
-            .take(limit as usize)
-            .cloned()
-            .collect())
+        let able = open.of_signer(&need.new.signer).filter(|claim| need.may_be_met_by(claim));
+        Ok(able.take(Need::MAX_CLAIMS as usize).cloned().collect())
     }
 
     async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError> {

@@ -10,8 +10,8 @@ use farebox_wire::SettlementId;
 
 use crate::claim::Claim;
 
-/// A request's fingerprint, the end of the signer's address, and the claim.
-type Place = ([u8; 32], [u8; 8], SettlementId);
+/// The end of the signer's address, and the claim.
+type Place = ([u8; 8], SettlementId);
 
 /// It changes only after a commit, and in their order.
 #[derive(Default)]
@@ -21,8 +21,8 @@ pub struct Open {
     order: BTreeSet<Place>,
 }
 
-fn place(signer: &str, fingerprint: [u8; 32], id: SettlementId) -> Place {
-    (fingerprint, signer.as_bytes().last_chunk().copied().unwrap_or_default(), id)
+fn place(signer: &str, id: SettlementId) -> Place {
+    (signer.as_bytes().last_chunk().copied().unwrap_or_default(), id)
 }
 
 impl Open {
@@ -32,7 +32,7 @@ impl Open {
 
     /// Takes in a claim as it now stands.
     pub fn put(&mut self, seq: i64, claim: Claim) {
-        let place = place(&claim.signer, claim.fingerprint, claim.id);
+        let place = place(&claim.signer, claim.id);
         if !claim.progress.is_open() {
             self.claims.remove(&claim.id);
             self.order.remove(&place);
@@ -41,20 +41,14 @@ impl Open {
         }
     }
 
-    pub fn of_request<'a>(
-        &'a self,
-        signer: &'a str,
-        fingerprint: [u8; 32],
-    ) -> impl Iterator<Item = &'a Claim> {
-        let [first, last] =
-            [0, u8::MAX].map(|byte| place(signer, fingerprint, SettlementId([byte; 32])));
+    pub fn of_signer<'a>(&'a self, signer: &'a str) -> impl Iterator<Item = &'a Claim> {
+        let [first, last] = [0, u8::MAX].map(|byte| place(signer, SettlementId([byte; 32])));
         self.at(self.order.range(first..=last)).filter(move |claim| claim.signer == signer)
     }
 
     pub fn after(&self, claim: Option<&Claim>) -> impl Iterator<Item = &Claim> {
-        let start = claim.map_or(Bound::Unbounded, |claim| {
-            Bound::Excluded(place(&claim.signer, claim.fingerprint, claim.id))
-        });
+        let start =
+            claim.map_or(Bound::Unbounded, |claim| Bound::Excluded(place(&claim.signer, claim.id)));
         self.at(self.order.range((start, Bound::Unbounded)))
     }
 

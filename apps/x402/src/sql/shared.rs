@@ -9,14 +9,11 @@ use farebox_wire::SettlementId;
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::rows::claim;
-use crate::claim::Claim;
-
-/// A signer, a request's fingerprint, the time, and how many claims are wanted.
-type Stalled = (String, [u8; 32], i64, u32);
+use crate::{claim::Claim, store::Need};
 
 pub struct Shared {
     pub by_id: Batcher<SettlementId, Option<Claim>>,
-    pub stalled: Batcher<Stalled, Vec<Claim>>,
+    pub able_to_cover: Batcher<Need, Vec<Claim>>,
 }
 
 impl Shared {
@@ -33,29 +30,43 @@ impl Shared {
             };
             async move { db.read(read).await }
         };
-        let stalled =
-            |db: Db, asks: Vec<Stalled>| async move { db.read(move |db| stalled(db, &asks)).await };
-        Self { by_id: Batcher::new(db, by_id), stalled: Batcher::new(db, stalled) }
+        let able = |db: Db, needs: Vec<Need>| async move {
+            db.read(move |db| able_to_cover(db, &needs)).await
+        };
+        Self { by_id: Batcher::new(db, by_id), able_to_cover: Batcher::new(db, able) }
     }
 }
 
-/// Nearly every answer is "none", so one query finds who has any.
-fn stalled(db: Conn<'_>, asks: &[Stalled]) -> SqlResult<Vec<Vec<Claim>>> {
-    const FROM: &str = "FROM settlements WHERE open AND signer = ?1 AND fingerprint = ?2
-        AND delivery != 'delivered' AND (delivery != 'leased' OR lease_until_ms <= ?3)";
-    let sets: Vec<_> =
-        asks.iter().map(|(signer, request, now_ms, _)| params![signer, request, *now_ms]).collect();
+/// [`Need::may_be_met_by`] in SQL. Nearly every answer is "none", so one query finds who has any.
+fn able_to_cover(db: Conn<'_>, needs: &[Need]) -> SqlResult<Vec<Vec<Claim>>> {
+    const FROM: &str = "FROM settlements WHERE open AND signer = ?1 AND (target = ?2
+        OR delivery != 'delivered' AND delivery != 'redirected'
+        AND (delivery != 'leased' OR lease_until_ms <= ?3)
+        AND (fingerprint = ?4 OR request = ?2
+            OR payment = 'settled' AND bill IS NULL AND listing = ?5 AND amount = ?6))";
+    let values = |need| {
+        let Need { new, as_target, steady_ms } = need;
+        let listing = new.bill.is_none().then(|| new.listing.clone());
+        params![
+            new.signer.clone(),
+            as_target.to_vec(),
+            steady_ms,
+            new.fingerprint.to_vec(),
+            listing,
+            new.amount
+        ]
+    };
+    let sets: Vec<_> = needs.iter().cloned().map(values).collect();
     let signers: Vec<String> =
         db.each(&format!("SELECT DISTINCT signer {FROM}"), &sets, |row| row.get(0))?;
-    let read = |(signer, request, now_ms, limit): &Stalled| match signers.contains(signer) {
-        true => db.all(
-            &format!("SELECT * {FROM} LIMIT ?4"),
-            params![signer, request, *now_ms, *limit],
-            claim,
-        ),
+    let read = |need: &Need| match signers.contains(&need.new.signer) {
+        true => {
+            let sql = format!("SELECT * {FROM} LIMIT {}", Need::MAX_CLAIMS);
+            db.all(&sql, values(need.clone()), claim)
+        }
         false => Ok(Vec::new()),
     };
-    asks.iter().map(read).collect()
+    needs.iter().map(read).collect()
 }
 
 pub async fn open(db: &Db, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError> {

@@ -7,6 +7,7 @@ use farebox_kit::{
     db::{Conn, Index, SqlError, SqlResult},
     params,
 };
+use farebox_plane::rail::Answer;
 use farebox_wire::SettlementId;
 use prost::Message;
 
@@ -41,8 +42,9 @@ pub fn apply(
     let (mut newest, mut turns) = (stored, taken_turns(db, &changes)?);
     let mut quotes = spent_quotes(db, &changes)?;
     let mut bills = held_bills(db, &changes)?;
-    let (mut won, mut changed, mut answers) = (Vec::new(), BTreeMap::new(), Vec::new());
-    for Change { insert, update, keep } in changes {
+    let (mut won, mut changed, mut stale) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let mut answers: Vec<(SettlementId, Answer, i64)> = Vec::new();
+    for Change { insert, update, keep, forget } in changes {
         let is_new = |claim: &Claim| {
             !known.contains_key(&claim.id)
                 && claim.quote.is_none_or(|quote| !quotes.contains(&quote))
@@ -77,6 +79,8 @@ pub fn apply(
             }
             claim.progress = progress;
         }
+        answers.retain(|(id, ..)| Some(*id) != forget);
+        stale.extend(forget);
         answers.extend(keep);
     }
     let changed: Vec<_> =
@@ -97,6 +101,9 @@ pub fn apply(
         let payer = claim.payer.as_ref().map(String::as_bytes);
         let wallet = claim.api_key_id.is_none().then_some(claim.signer.as_bytes());
         index.add(*seq, &[Some(&claim.id.0), payer, Some(claim.payee_org.as_bytes()), wallet])?;
+    }
+    for id in stale {
+        db.run("DELETE FROM answers WHERE id = ?", params![&id])?;
     }
     for (id, answer, expires_ms) in answers {
         db.run(

@@ -1,10 +1,12 @@
 //! The two states of a claim, and every transition between them.
 
 use farebox_kit::{config::RailConfig, stored_enum};
-use farebox_wire::Usd;
+use farebox_wire::{SettlementId, Usd};
 
-/// How often one payment may run the handler.
+/// How often one payment may run the handler, apart from following redirects.
 pub const MAX_ATTEMPTS: u32 = 3;
+/// How many redirects in a row one payment follows.
+pub const MAX_HOPS: u32 = 3;
 
 stored_enum! {
     /// Where the money is.
@@ -19,7 +21,7 @@ stored_enum! {
         Cleared = "cleared",
         /// Never charged.
         Refused = "refused",
-        /// Never charged, because an earlier payment covers the same request.
+        /// Never charged, because an earlier payment covers its request.
         Covered = "covered",
         /// On its way back to the payer.
         Voiding = "voiding",
@@ -40,6 +42,8 @@ stored_enum! {
         Failed = "failed",
         /// The lease ended with no report.
         Lapsed = "lapsed",
+        /// The buyer was sent a redirect, and has the time of a lease in which to follow it.
+        Redirected = "redirected",
     }
 }
 
@@ -72,6 +76,23 @@ pub struct Progress {
     pub closed_ms: Option<i64>,
     /// What its payee has given back. No event changes it: only a claim that has closed is refunded.
     pub refunded: Usd,
+    pub course: Course,
+}
+
+/// Which request a payment serves, once a redirect or a redemption has led it away from its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Course {
+    /// The fingerprint of the request that was served last.
+    pub request: Option<[u8; 32]>,
+    /// The id that the handler was shown, if not the claim's.
+    pub handler_id: Option<SettlementId>,
+    /// The fingerprint of the request that the answer redirects to.
+    pub target: Option<[u8; 32]>,
+    /// The redirects followed in a row, and in all.
+    pub hops: u32,
+    pub follows: u32,
+    /// A redirect was itself worth the price, so a failure at its target does not undo the sale.
+    pub earned: bool,
 }
 
 /// What the two states and the time add up to.
@@ -86,6 +107,7 @@ pub enum Standing {
     Exhausted,
     /// On credit, its money may still be to collect.
     Delivered,
+    Redirected,
     Voiding,
     /// Closed, at no cost to the buyer.
     Void,
@@ -119,14 +141,44 @@ pub enum Event {
     },
     Refuse(String),
     NotSent,
-    Doubt,
+    /// The outcome is unknown. The backend may have named a transaction.
+    Doubt {
+        tx_hash: Option<String>,
+    },
     /// An answer on credit is let go, though its money was not sent or is in doubt.
     Release {
         sent: bool,
+        tx_hash: Option<String>,
     },
     /// An unsent claim is given up.
     Abandon,
-    Redeem(Server),
+    /// The fields after `server` are those of [`Course`].
+    Redeem {
+        server: Server,
+        request: Option<[u8; 32]>,
+        handler_id: Option<SettlementId>,
+    },
+    /// The holder is still sending its answer, and gets a whole lease again.
+    Extend {
+        attempt: u32,
+    },
+    /// The holder is about to send a redirect. `repeats` says that it points to the same request.
+    Point {
+        attempt: u32,
+        target: [u8; 32],
+        repeats: bool,
+    },
+    /// The holder has sent it.
+    Redirect {
+        attempt: u32,
+    },
+    /// The buyer asks for the target.
+    Follow {
+        server: Server,
+        is_cheaper: bool,
+    },
+    /// The payment goes no further than the redirect.
+    Conclude,
     Deliver {
         attempt: u32,
     },
@@ -181,6 +233,7 @@ impl Progress {
             delivery_ms: None,
             closed_ms: None,
             refunded: Usd::ZERO,
+            course: Course::default(),
         }
     }
 
@@ -200,10 +253,13 @@ impl Progress {
     pub fn standing(&self, steady_ms: i64) -> Standing {
         match (self.payment, self.delivery) {
             (_, Delivery::Delivered) => Standing::Delivered,
+            (_, Delivery::Redirected) => Standing::Redirected,
             (_, Delivery::Leased) if steady_ms < self.lease_until_ms => Standing::InFlight,
             (Payment::Unsent, _) => Standing::Unsent,
             (Payment::Dispatched, _) => Standing::InDoubt,
-            (Payment::Settled, _) if self.attempts < MAX_ATTEMPTS => Standing::Redeemable,
+            (Payment::Settled, _) if self.attempts < MAX_ATTEMPTS + self.course.follows => {
+                Standing::Redeemable
+            }
             (Payment::Settled, _) => Standing::Exhausted,
             (Payment::Cleared, _) => Standing::Delivered,
             (Payment::Voiding, _) => Standing::Voiding,
@@ -218,6 +274,9 @@ impl Progress {
         let mut next = self.transition(event, now)?;
         if (next.delivery, next.attempts) != (self.delivery, self.attempts) {
             next.delivery_ms = Some(now.wall_ms);
+        }
+        if next.delivery == Delivery::Delivered || next.payment != Payment::Settled {
+            next.course.target = None;
         }
         next.closed_ms = (!next.is_open()).then_some(now.wall_ms);
         Some(next)
@@ -236,6 +295,13 @@ impl Progress {
         // What happens to the money of a debt leaves it delivered.
         let idle = if self.delivery == D::Delivered { D::Delivered } else { D::Waiting };
         let lent = self.on_credit && self.delivery == D::Leased;
+        // Nobody has taken a paid claim since this attempt did, even if its lease has run out.
+        let holds = |attempt| {
+            self.payment == P::Settled
+                && matches!(self.delivery, D::Leased | D::Lapsed)
+                && attempt == self.attempts
+        };
+        let course = self.course;
         Some(match (event, self.payment, self.delivery) {
             (Event::Lend(server), P::Unsent, D::Waiting)
                 if self.attempts == 0 && server.reporter.is_some() =>
@@ -275,11 +341,15 @@ impl Progress {
                 Self { reason: Some(reason), ..to(P::Refused, idle) }
             }
             (Event::NotSent, P::Dispatched, _) => to(P::Unsent, idle),
-            (Event::Doubt | Event::Lapse, P::Dispatched, D::Leased) => {
-                to(P::Dispatched, D::Waiting)
+            (Event::Lapse, P::Dispatched, D::Leased) => to(P::Dispatched, D::Waiting),
+            (Event::Doubt { tx_hash }, P::Dispatched, delivery)
+                if delivery == D::Leased || tx_hash.is_some() && tx_hash != self.tx_hash =>
+            {
+                Self { tx_hash: tx_hash.or(self.tx_hash.clone()), ..to(P::Dispatched, idle) }
             }
-            (Event::Release { sent }, P::Dispatched, _) if lent => {
-                to(if sent { P::Dispatched } else { P::Unsent }, D::Leased).leased(now)
+            (Event::Release { sent, tx_hash }, P::Dispatched, _) if lent => {
+                let payment = if sent { P::Dispatched } else { P::Unsent };
+                Self { tx_hash, ..to(payment, D::Leased).leased(now) }
             }
             (Event::Deliver { attempt }, P::Unsent | P::Dispatched, _)
                 if attempt == 1 && self.attempts == 1 && (lent || self.delivery == D::Waiting) =>
@@ -290,20 +360,56 @@ impl Progress {
             (Event::Fail { .. }, P::Dispatched, _) if lent => to(P::Dispatched, D::Waiting),
             (Event::Lapse, P::Unsent, D::Leased) => to(P::Unsent, D::Waiting),
 
-            (Event::Redeem(server), P::Settled, _) if standing == Standing::Redeemable => {
-                to(P::Settled, D::Waiting).served_by(server, now)
+            (Event::Redeem { server, request, handler_id }, P::Settled, _)
+                if standing == Standing::Redeemable =>
+            {
+                let course =
+                    Course { request, handler_id, follows: course.follows, ..Course::default() };
+                Self { course, ..to(P::Settled, D::Waiting) }.served_by(server, now)
             }
+            (Event::Extend { attempt }, payment, _) if holds(attempt) || lent && attempt == 1 => {
+                to(payment, D::Leased).leased(now)
+            }
+
+            (Event::Point { attempt, target, repeats }, ..) if holds(attempt) => {
+                let target = Some(target).filter(|_| course.hops < MAX_HOPS);
+                let course = Course { target, earned: course.earned || !repeats, ..course };
+                Self { course, ..to(P::Settled, D::Leased).leased(now) }
+            }
+            (Event::Redirect { attempt }, ..) if holds(attempt) => {
+                to(P::Settled, D::Waiting).redirected_to(course.target, now)
+            }
+            (Event::Follow { server, is_cheaper }, P::Settled, _) if course.target.is_some() => {
+                let course = Course {
+                    request: course.target,
+                    target: None,
+                    hops: course.hops + 1,
+                    follows: course.follows + 1,
+                    earned: course.earned || is_cheaper,
+                    ..course
+                };
+                Self { course, ..to(P::Settled, D::Waiting) }.served_by(server, now)
+            }
+            // The sale stands, and the buyer may try the target again.
+            (Event::Fail { attempt, .. }, ..)
+                if holds(attempt) && course.earned && course.hops > 0 =>
+            {
+                let again = course.request.filter(|_| course.hops < MAX_HOPS);
+                to(P::Settled, D::Waiting).redirected_to(again, now)
+            }
+            (Event::Conclude, P::Settled, _) if course.target.is_some() => {
+                to(P::Settled, D::Delivered)
+            }
+
             // A report from any attempt counts, however late, unless a refund has come first.
             (
                 Event::Deliver { attempt },
                 P::Settled | P::Owed,
-                D::Waiting | D::Leased | D::Lapsed | D::Failed,
+                D::Waiting | D::Leased | D::Lapsed | D::Failed | D::Redirected,
             ) if (1..=self.attempts).contains(&attempt) && self.refunded == Usd::ZERO => {
                 to(P::Settled, D::Delivered)
             }
-            (Event::Fail { attempt, voidable }, P::Settled, D::Leased | D::Lapsed)
-                if attempt == self.attempts =>
-            {
+            (Event::Fail { attempt, voidable }, ..) if holds(attempt) => {
                 to(if voidable { P::Voiding } else { P::Settled }, D::Failed)
             }
             (Event::Record { key }, P::Settled, D::Waiting | D::Leased | D::Lapsed | D::Failed) => {
@@ -335,6 +441,12 @@ impl Progress {
             lease_until_ms: now.steady_ms + now.timers.lease_ms.0 as i64,
             ..self
         }
+    }
+
+    /// With no target left to follow, the redirect is the whole delivery.
+    fn redirected_to(self, target: Option<[u8; 32]>, now: Moment<'_>) -> Self {
+        let delivery = if target.is_some() { Delivery::Redirected } else { Delivery::Delivered };
+        Self { delivery, course: Course { target, ..self.course }, ..self.leased(now) }
     }
 
     fn served_by(self, server: Server, now: Moment<'_>) -> Self {

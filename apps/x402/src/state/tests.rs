@@ -6,26 +6,35 @@ fn any_event(rng: &mut StdRng) -> Event {
     let (call, attempt, yes) =
         (rng.random_range(0..2), rng.random_range(0..5), rng.random_bool(0.3));
     let server = Server { reporter: rng.random_bool(0.9).then(String::new), call, key: None };
-    match rng.random_range(0..20) {
+    match rng.random_range(0..28) {
         0 | 1 => Event::Dispatch { call },
         2..=4 => Event::Settle {
             tx_hash: None,
             response: None,
             server: rng.random_bool(0.8).then_some(server),
         },
-        5 => [Event::Refuse("no".into()), Event::Abandon, Event::NotSent, Event::Doubt]
-            [attempt as usize % 4]
+        5 => [
+            Event::Refuse("no".into()),
+            Event::Abandon,
+            Event::NotSent,
+            Event::Doubt { tx_hash: yes.then(String::new) },
+        ][attempt as usize % 4]
             .clone(),
-        6..=9 => Event::Redeem(server),
+        6..=9 => Event::Redeem { server, request: None, handler_id: None },
         10 => Event::Deliver { attempt },
         11 => Event::Fail { attempt, voidable: yes },
         12 => Event::Lapse,
         13 => Event::Renew,
         14 => Event::GiveUp { voidable: yes },
         15 => Event::Lend(server),
-        16 => Event::Release { sent: yes },
+        16 => Event::Release { sent: yes, tx_hash: None },
         17 => Event::Deliver { attempt: 1 },
         18 => Event::Record { key: None },
+        19 => Event::Extend { attempt },
+        20..=22 => Event::Point { attempt, target: [1; 32], repeats: !yes },
+        23 => Event::Redirect { attempt },
+        24 | 25 => Event::Follow { server, is_cheaper: yes },
+        26 if yes => Event::Conclude,
         _ => Event::Close,
     }
 }
@@ -39,15 +48,26 @@ fn check_step(
     let require = |holds: bool, rule| holds.then_some(()).ok_or(rule);
     require(state.is_open() || state.payment == Payment::Owed, "a closed claim never changes")?;
     require(
-        next.version == state.version + 1 && next.attempts <= MAX_ATTEMPTS,
+        next.version == state.version + 1 && next.attempts <= MAX_ATTEMPTS + next.course.follows,
         "counts go up by one",
+    )?;
+    require(next.course.hops <= MAX_HOPS, "a payment follows three redirects at most")?;
+    require(
+        next.course.follows == state.course.follows
+            || state.course.target.is_some() && next.course.target.is_none(),
+        "a redirect is followed once",
+    )?;
+    require(
+        state.delivery != Delivery::Redirected || next.payment == Payment::Settled,
+        "a redirect that was sent is not given back",
     )?;
     if next.attempts > state.attempts {
         require(
             next.payment == Payment::Settled || matches!(event, Event::Lend(_)),
             "only credit serves unpaid",
         )?;
-        let held = state.standing(now_ms) == Standing::InFlight;
+        // A handler that has named a target has finished.
+        let held = state.standing(now_ms) == Standing::InFlight && state.course.target.is_none();
         require(
             !held || state.payment == Payment::Dispatched && !state.on_credit,
             "one handler runs at a time",

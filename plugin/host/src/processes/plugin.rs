@@ -36,6 +36,7 @@ pub async fn run_plugin(name: &str) -> Result<()> {
         brief.public_url,
         brief.host_run,
     );
+    context.is_child = true;
 
     let telemetry = Telemetry::start(&context, &format!("farebox-{name}"))?;
     context.join_database().await.map_err(anyhow::Error::from_boxed)?;

@@ -33,6 +33,8 @@ pub const HELLO: &str = "builtin:hello";
 pub const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 const MAX_URL_BYTES: usize = 1024;
+/// With our own headers, a head of this size still fits between the host's processes.
+const MAX_ANSWER_HEAD_BYTES: usize = 96 * 1024;
 
 /// What [`HELLO`] answers.
 pub fn hello(paid: Option<&Paid>) -> serde_json::Value {
@@ -134,13 +136,28 @@ impl Outbound {
         self.guard.check_literal(request.uri().host().unwrap_or(""))?;
         *request.version_mut() = Version::HTTP_11;
         match tokio::time::timeout(self.head_timeout, self.client.request(request)).await {
-            Ok(Ok(response)) => {
+            Ok(Ok(mut response)) => {
+                check_head(response.headers_mut())?;
                 Ok(response.map(|body| Body::new(IdleLimited::new(body, self.idle_timeout))))
             }
             Ok(Err(error)) => Err(unreachable(&error)),
             Err(_) => Err(timed_out()),
         }
     }
+}
+
+/// Makes sure that an upstream's head can be passed on.
+fn check_head(headers: &mut HeaderMap) -> Result<(), ApiError> {
+    // The chunks decide the length, and a client would believe this header instead.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    let bytes: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    if bytes <= MAX_ANSWER_HEAD_BYTES {
+        return Ok(());
+    }
+    let message = format!("the upstream's headers are over {MAX_ANSWER_HEAD_BYTES} bytes");
+    Err(ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", message))
 }
 
 /// The answer when an upstream took too long.

@@ -1,6 +1,6 @@
 //! Serves a paid HTTP request, and decides when it counts as delivered.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use axum::{
     body::{Body, Bytes},
@@ -14,27 +14,35 @@ use http_body_util::{
     BodyExt,
     channel::{Channel, Sender},
 };
-use tokio::{
-    sync::oneshot,
-    time::{Instant, timeout_at},
-};
+use tokio::{sync::oneshot, time::Instant};
 
-use super::{Admission, HandOver, Lease, headers};
-use crate::outbound;
+use super::{
+    Admission, Lease, headers,
+    probe::{self, Ending},
+    redirect::Origin,
+};
+use crate::{ApiError, outbound};
 
 /// How long a stream is read for keeping after its buyer has gone.
 const ABANDONED_STREAM_LIMIT: Duration = Duration::from_secs(60);
 
 type Sink = Sender<Bytes, axum::Error>;
 
-enum Served {
+/// An answer that has not failed so far.
+struct Served {
+    head: Parts,
+    body: Content,
+}
+
+enum Content {
     /// Read whole, to be kept.
-    Whole(Parts, Bytes),
-    Stream(Response),
+    Whole(Bytes),
+    Stream(Body),
 }
 
 pub async fn once(
     lease: Lease,
+    origin: Origin,
     handler: BoxFuture<'_, Response>,
     buyer: oneshot::Sender<Response>,
 ) {
@@ -43,26 +51,46 @@ pub async fn once(
     }
     let keep = lease.receipt().keep_answer;
     let served = lease.run(async { sort(handler.await, keep).await }).await;
-    let served = match served.unwrap_or_else(|error| Err(error.into_response())) {
+    let Served { mut head, body } = match served.unwrap_or_else(|error| Err(error.into_response()))
+    {
         Ok(served) => served,
-        Err(mut failure) => {
-            headers::mark_undelivered(failure.headers_mut(), &lease.receipt().settlement_id);
-            lease.failed().await;
-            return drop(buyer.send(failure));
-        }
+        Err(failure) => return drop(buyer.send(fail(lease, failure).await)),
     };
-    let lease = match lease.collect().await {
+    let mut lease = match lease.collect().await {
         Ok(Admission::Paid(lease)) => lease,
         withheld => return drop(buyer.send(headers::turned_away(withheld))),
     };
-    match served {
+    // A client follows at once, so the target must be on record before it hears of it.
+    lease.redirect = origin.redirect(head.status, &head.headers).map(Box::new);
+    if lease.redirect.is_some()
+        && !Box::pin(lease.renew()).await.unwrap_or(false)
+        && lease.redirect.take().is_some_and(|redirect| redirect.repeats)
+    {
+        let failure = ApiError::unavailable("the payment cannot follow a redirect now; try again");
+        return drop(buyer.send(fail(lease, failure.into_response()).await));
+    }
+    let kept = keep.then(|| answer(&head));
+    let receipt = lease.receipt();
+    headers::mark_paid(
+        &mut head.headers,
+        &receipt.settlement_id,
+        &receipt.payment_response,
+        &receipt.headers,
+    );
+    match (body, kept) {
         // Recorded before it is sent: if it is lost, the idempotency key fetches it again.
-        Served::Whole(head, body) => {
-            lease.delivered(Some(answer(&head, body.to_vec()))).await;
-            let _ = buyer.send(paid(&lease, Response::from_parts(head, body.into())));
+        (Content::Whole(body), kept) => {
+            lease.delivered(kept.map(|kept| Answer { body: body.to_vec(), ..kept })).await;
+            let _ = buyer.send(Response::from_parts(head, body.into()));
         }
-        Served::Stream(response) if keep => Box::pin(relay_and_keep(&lease, response, buyer)).await,
-        Served::Stream(response) => hand_over(&lease, response, buyer).await,
+        (Content::Stream(body), Some(kept)) => {
+            Box::pin(relay_and_keep(lease, Response::from_parts(head, body), kept, buyer)).await
+        }
+        // Sent before it is recorded, so that a crash in between favours the buyer.
+        (Content::Stream(body), None) => {
+            let response = Response::from_parts(head, body);
+            lease.see_out(|duty| drop(buyer.send(duty.attach(response)))).await
+        }
     }
 }
 
@@ -71,39 +99,47 @@ async fn sort(response: Response, keep: bool) -> Result<Served, Response> {
     if response.status().as_u16() >= 400 {
         return Err(response);
     }
-    if !keep
-        || response.body().size_hint().upper().is_none_or(|size| size > MAX_ANSWER_BYTES as u64)
-    {
-        return Ok(Served::Stream(response));
-    }
     let (head, body) = response.into_parts();
-    Ok(Served::Whole(
-        head,
-        body.collect().await.map_err(|_| outbound::failed().into_response())?.to_bytes(),
-    ))
+    if !keep || body.size_hint().upper().is_none_or(|size| size > MAX_ANSWER_BYTES as u64) {
+        return Ok(Served { head, body: Content::Stream(body) });
+    }
+    let body = body.collect().await.map_err(|_| outbound::failed().into_response())?;
+    Ok(Served { head, body: Content::Whole(body.to_bytes()) })
 }
 
-/// Sends the answer, and only then records it, so that a crash in between favours the buyer.
-async fn hand_over(lease: &Lease, response: Response, buyer: oneshot::Sender<Response>) {
-    let hand_over = HandOver::default();
-    let _ = buyer.send(paid(lease, hand_over.watch(response)));
-    hand_over.taken().await;
-    lease.delivered(None).await;
+/// Reports a failure, and tells the buyer of a charge that was not given back.
+async fn fail(lease: Lease, mut failure: Response) -> Response {
+    let voided = lease.report(false, None).await.is_some_and(|reply| reply.voided);
+    let receipt = lease.receipt();
+    let charge = Some(receipt.payment_response.as_str()).filter(|json| !voided && !json.is_empty());
+    headers::mark_undelivered(failure.headers_mut(), &receipt.settlement_id, charge);
+    failure
 }
 
 /// Streams the answer while copying it, and keeps the copy before the buyer sees the end. The
 /// lease is held until then if it lasts, so that a retry waits for the copy.
-async fn relay_and_keep(lease: &Lease, response: Response, buyer: oneshot::Sender<Response>) {
-    let (head, source) = response.into_parts();
-    let kept = answer(&head, Vec::new());
+async fn relay_and_keep(
+    mut lease: Lease,
+    response: Response,
+    kept: Answer,
+    buyer: oneshot::Sender<Response>,
+) {
+    let (probe, watcher) = probe::pair();
+    let (head, source) = probe.watch(response).into_parts();
     let (sink, body) = Channel::<Bytes, axum::Error>::new(4);
-    let _ = buyer.send(paid(lease, Response::from_parts(head, Body::new(body))));
-    let mut relay = pin!(relay(source, sink, kept));
-    let (kept, _open) = match timeout_at(lease.ends(), &mut relay).await {
-        Ok(ended) => ended,
-        Err(_) => tokio::join!(relay, lease.delivered(None)).0,
+    let _ = buyer.send(Response::from_parts(head, Body::new(body)));
+    let watch = async {
+        let ending = lease.await_ending(watcher).await;
+        let is_over = matches!(ending, Ending::Over { .. });
+        if !is_over {
+            lease.conclude(ending).await;
+        }
+        is_over
     };
-    lease.delivered(kept).await;
+    let ((kept, _open), is_over) = tokio::join!(relay(source, sink, kept), watch);
+    if is_over || kept.is_some() {
+        lease.delivered(kept).await;
+    }
 }
 
 /// Returns the copy if it is whole, and the sink, which ends the buyer's stream when it is dropped.
@@ -131,20 +167,10 @@ async fn relay(mut source: Body, mut sink: Sink, kept: Answer) -> (Option<Answer
     (kept, Some(sink))
 }
 
-fn paid(lease: &Lease, mut response: Response) -> Response {
-    let receipt = lease.receipt();
-    headers::mark_paid(
-        response.headers_mut(),
-        &receipt.settlement_id,
-        &receipt.payment_response,
-        &receipt.headers,
-    );
-    response
-}
-
-fn answer(head: &Parts, body: Vec<u8>) -> Answer {
+/// The head of an answer to keep.
+fn answer(head: &Parts) -> Answer {
     let headers = head.headers.iter();
     let headers = headers
         .map(|(name, value)| Header { name: name.to_string(), value: value.as_bytes().into() });
-    Answer { status: head.status.as_u16().into(), headers: headers.collect(), body }
+    Answer { status: head.status.as_u16().into(), headers: headers.collect(), body: Vec::new() }
 }

@@ -125,7 +125,11 @@ pub fn mark_paid(
     });
 }
 
-pub fn mark_undelivered(headers: &mut HeaderMap, settlement_id: &str) {
+/// `charge` is the JSON for `PAYMENT-RESPONSE`, if the buyer is still charged.
+pub fn mark_undelivered(headers: &mut HeaderMap, settlement_id: &str, charge: Option<&str>) {
+    if let Some(charge) = charge {
+        set(headers, PAYMENT_RESPONSE, encode_header(charge));
+    }
     set(headers, identity::SETTLEMENT, settlement_id.to_owned());
     headers.insert(identity::DELIVERY, HeaderValue::from_static("failed"));
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

@@ -5,7 +5,9 @@ use std::{panic::AssertUnwindSafe, time::Duration};
 use axum::http::StatusCode;
 use farebox_plane::{
     Unavailable,
-    rail::{Answer, Caller, CompleteRequest, Receipt, SettleRequest, Stage},
+    rail::{
+        Answer, Caller, CompleteReply, CompleteRequest, Receipt, Redirect, SettleRequest, Stage,
+    },
 };
 use farebox_wire::Usd;
 use futures_util::FutureExt;
@@ -15,7 +17,7 @@ use super::{Admission, Settle};
 use crate::{ApiError, outbound};
 
 /// A report that the rail missed is sent again this often, for a day.
-const RETRY_EVERY: Duration = Duration::from_millis(500);
+pub(super) const RETRY_EVERY: Duration = Duration::from_millis(500);
 const MAX_RETRIES: u32 = 2 * 24 * 60 * 60;
 
 /// The payment behind a request. Handlers read it with `Extension<Paid>`.
@@ -32,12 +34,14 @@ pub struct Paid {
 
 /// One attempt to deliver. If it is dropped it lapses, and the payment can be redeemed.
 pub struct Lease {
-    settle: Settle,
+    pub(super) settle: Settle,
     /// The call that took the lease, while its money is still to be collected.
     call: Option<Box<(Caller, SettleRequest)>>,
     receipt: Receipt,
     /// After this, another request may be serving the same payment.
-    ends: Instant,
+    pub(super) ends: Instant,
+    /// Set if the answer is a redirect that the payment may follow.
+    pub(super) redirect: Option<Box<Redirect>>,
 }
 
 impl Lease {
@@ -47,13 +51,8 @@ impl Lease {
         asked: Instant,
         call: Option<Box<(Caller, SettleRequest)>>,
     ) -> Self {
-        // A tenth is left for the report to travel in.
-        let ends = asked + Duration::from_millis(receipt.lease_ms) * 9 / 10;
-        Self { settle: settle.clone(), call: call.filter(|_| receipt.collect), receipt, ends }
-    }
-
-    pub(super) fn ends(&self) -> Instant {
-        self.ends
+        let (ends, call) = (ends(asked, receipt.lease_ms), call.filter(|_| receipt.collect));
+        Self { settle: settle.clone(), call, receipt, ends, redirect: None }
     }
 
     pub fn receipt(&self) -> &Receipt {
@@ -61,8 +60,9 @@ impl Lease {
     }
 
     pub fn paid(&self) -> Paid {
+        let Receipt { settlement_id, handler_id, .. } = &self.receipt;
         Paid {
-            settlement_id: self.receipt.settlement_id.clone(),
+            settlement_id: handler_id.as_ref().unwrap_or(settlement_id).clone(),
             payer: self.receipt.payer.clone(),
             from: self.receipt.from.clone(),
             amount: Usd::from_micros(self.receipt.amount_micros),
@@ -107,17 +107,36 @@ impl Lease {
         self.report(false, None).await;
     }
 
-    async fn report(&self, delivered: bool, answer: Option<Answer>) {
-        let (settlement_id, attempt) = (self.receipt.settlement_id.clone(), self.receipt.attempt);
-        let report = CompleteRequest {
-            settlement_id,
-            attempt,
+    /// Asks for a whole lease again, and says whether it was granted.
+    pub(super) async fn renew(&mut self) -> Result<bool, Unavailable> {
+        let (asked, report) = (Instant::now(), CompleteRequest { renew: true, ..self.draft(true) });
+        let lease_ms = self.settle.rail.complete(report).await?.lease_ms;
+        self.ends = self.ends.max(ends(asked, lease_ms));
+        Ok(lease_ms > 0)
+    }
+
+    fn draft(&self, delivered: bool) -> CompleteRequest {
+        CompleteRequest {
+            settlement_id: self.receipt.settlement_id.clone(),
+            attempt: self.receipt.attempt,
             delivered,
-            answer,
             recorded: delivered && self.receipt.record.is_some(),
-            unheard: None,
+            redirect: self.redirect.as_deref().cloned(),
+            ..CompleteRequest::default()
+        }
+    }
+
+    /// None if the rail has yet to hear it.
+    pub(super) async fn report(
+        &self,
+        delivered: bool,
+        answer: Option<Answer>,
+    ) -> Option<CompleteReply> {
+        let report = CompleteRequest { answer, ..self.draft(delivered) };
+        let outage = match self.settle.rail.complete(report.clone()).await {
+            Ok(reply) => return Some(reply),
+            Err(outage) => outage,
         };
-        let Err(outage) = self.settle.rail.complete(report.clone()).await else { return };
         tracing::warn!(
             settlement = report.settlement_id,
             cause = outage.cause,
@@ -132,7 +151,13 @@ impl Lease {
                 }
             }
         });
+        None
     }
+}
+
+/// A tenth of a lease is left for the report to travel in.
+fn ends(asked: Instant, lease_ms: u64) -> Instant {
+    asked + Duration::from_millis(lease_ms) * 9 / 10
 }
 
 #[cfg(test)]

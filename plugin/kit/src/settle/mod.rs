@@ -7,7 +7,10 @@ mod enforce;
 mod hand_over;
 mod headers;
 mod lease;
+mod multipart;
 mod page;
+mod probe;
+mod redirect;
 
 use std::{sync::Arc, time::Duration};
 
@@ -95,6 +98,7 @@ pub struct Settle {
     max_body_bytes: usize,
     tasks: TaskTracker,
     releases: Arc<Semaphore>,
+    is_child: bool,
 }
 
 impl Settle {
@@ -108,6 +112,7 @@ impl Settle {
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
             tasks: TaskTracker::new(),
             releases: Arc::new(Semaphore::new(MAX_RELEASES)),
+            is_child: false,
         }
     }
 
@@ -118,6 +123,7 @@ impl Settle {
             token_header: context.config.crawlers.header.as_str().into(),
             max_body_bytes: context.config.max_body_bytes,
             tasks: context.tasks.clone(),
+            is_child: context.is_child,
             ..Self::new(context.peers.rail.clone(), &context.public_url)
         }
     }
@@ -276,6 +282,7 @@ impl Settle {
             method: head.method.to_string(),
             url,
             body_digest: Sha256::digest(&purchase.body).to_vec(),
+            content_digest: multipart::content_digest(&head.headers, &purchase.body),
             client: identity::client(&head.headers, behind_edge),
             idempotency_key: if payment.is_some() {
                 credentials::single(&head.headers, "idempotency-key")?
@@ -298,16 +305,13 @@ impl Settle {
         handler: impl FnOnce(Request) -> F + Send,
         buyer: oneshot::Sender<Response>,
     ) {
+        let origin = redirect::Origin::of(&request);
         let response = match self.admit(caller, request).await {
             Ok(Admission::Paid(lease)) => {
                 let request = purchase.into_request(Some(lease.paid()));
                 let handler = async move { handler(request).await.into_response() };
-                return Box::pin(deliver::once(
-                    lease,
-                    Box::pin(trace::step("handler", handler)),
-                    buyer,
-                ))
-                .await;
+                let handler = Box::pin(trace::step("handler", handler));
+                return Box::pin(deliver::once(lease, origin, handler, buyer)).await;
             }
             Ok(Admission::Free) => {
                 Box::pin(handler(purchase.into_request(None))).await.into_response()

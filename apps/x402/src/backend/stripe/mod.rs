@@ -303,6 +303,11 @@ impl Backend for StripeBackend {
         self.refund_card(claim, refund).await
     }
 
+    /// An inquiry makes up to three calls. Stripe allows 25 a second, and 20 searches.
+    fn inquiries_per_second(&self) -> Option<u32> {
+        Some(2)
+    }
+
     fn can_void(&self) -> bool {
         true
     }

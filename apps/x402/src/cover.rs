@@ -1,0 +1,127 @@
+//! A new payment that an earlier one makes needless. It is stored as spent, and never charged.
+
+use std::sync::Arc;
+
+use farebox_plane::rail::Outcome;
+
+use crate::{
+    ask::{Ask, Presented},
+    claim::{Claim, Frozen},
+    flow::Flow,
+    state::{Event, Progress, Standing},
+    stop::Stop,
+    store::{Change, Need},
+};
+
+impl Flow {
+    /// Serves a new, verified payment from an earlier one if it can: one with the same idempotency
+    /// key, one that redirects here, or one that went unserved. If it cannot, `new` leaves with its
+    /// turn at its idempotency key.
+    pub async fn serve_from_earlier(
+        &self,
+        ask: &Ask,
+        payment: &Presented,
+        new: &mut Claim,
+    ) -> Result<Option<Outcome>, Stop> {
+        if let Some(key) = new.idempotency_key
+            && let Some(outcome) = Box::pin(self.serve_by_key(ask, payment, new, key)).await?
+        {
+            return Ok(Some(outcome));
+        }
+        let (as_target, steady_ms) = (payment.as_target, self.now().steady_ms);
+        let need = Need { new: new.frozen.clone(), as_target, steady_ms };
+        let mut able = self.store.able_to_cover(need).await?;
+        able.retain(|earlier| same_payer(earlier, new));
+        // Payments that arrive together start at different claims, so that few of them race.
+        let start = usize::from(new.id.0[0]) % able.len().max(1);
+        able.rotate_left(start);
+        able.sort_by_key(|earlier| {
+            (!earlier.redirects_to(payment), !payment.is_for(earlier.fingerprint))
+        });
+        for earlier in able {
+            if let Some(outcome) = Box::pin(self.cover(ask, payment, new, earlier)).await? {
+                return Ok(Some(outcome));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn serve_by_key(
+        &self,
+        ask: &Ask,
+        payment: &Presented,
+        new: &mut Claim,
+        key: [u8; 32],
+    ) -> Result<Option<Outcome>, Stop> {
+        let holder = self.store.key_holder(&new.signer, key).await?;
+        let last_turn = holder.as_ref().and_then(|holder| holder.key_turn);
+        if let Some(holder) = holder {
+            let (same_payer, same_request) =
+                (same_payer(&holder, new), payment.is_for(holder.fingerprint));
+            let earlier = self.root(holder).await?;
+            // A client keeps its key when it follows a redirect.
+            let course = earlier.progress.course;
+            let follows = earlier.redirects_to(payment)
+                || course.hops > 0 && course.request.is_some_and(|last| payment.is_for(last));
+            if !(same_payer && (same_request || follows)) {
+                return Err(Stop::key_reused());
+            }
+            let earlier = self.await_lease(earlier).await?;
+            if let Some(outcome) = self.cover(ask, payment, new, earlier).await? {
+                return Ok(Some(outcome));
+            }
+        }
+        Arc::make_mut(&mut new.frozen).key_turn = Some(last_turn.map_or(0, |turn| turn + 1));
+        Ok(None)
+    }
+
+    /// Lets `earlier` stand in for `new`. None means that `earlier` has nothing left to give.
+    async fn cover(
+        &self,
+        ask: &Ask,
+        payment: &Presented,
+        new: &Claim,
+        earlier: Claim,
+    ) -> Result<Option<Outcome>, Stop> {
+        if earlier.id == new.id {
+            return Err(Stop::Raced);
+        }
+        let earlier = self.resolve(earlier).await?;
+        let frozen = Frozen { covered_by: Some(earlier.id), evidence: None, ..Frozen::clone(new) };
+        let spent = Claim { frozen: frozen.into(), progress: Progress::covered(self.now()) };
+        let spend = Change { insert: Some(spent), ..Change::default() };
+        if earlier.redirects_to(payment) {
+            return match new.amount <= earlier.amount {
+                true => self.follow(ask, earlier, new.amount, spend).await.map(Some),
+                false => Ok(None),
+            };
+        }
+        match self.standing(&earlier) {
+            Standing::Redeemable => {
+                self.redeem(ask, payment, earlier, new.id, spend).await.map(Some)
+            }
+            // The next three are reached only through an idempotency key. If a request with
+            // another key was served from this payment, this one is still to be bought.
+            Standing::Delivered | Standing::Redirected
+                if earlier.progress.served_key != new.idempotency_key =>
+            {
+                Ok(None)
+            }
+            Standing::InFlight => Err(Stop::in_flight().naming(earlier.id)),
+            Standing::Delivered | Standing::Redirected => {
+                self.write(spend).await?;
+                self.replay(ask, earlier).await.map(Some)
+            }
+            Standing::Unsent => self.advance(earlier, Event::Abandon).await.map(|_| None),
+            Standing::Void | Standing::Owed => Ok(None),
+            Standing::InDoubt | Standing::Exhausted | Standing::Voiding | Standing::Covered => {
+                Err(Stop::Raced)
+            }
+        }
+    }
+}
+
+/// One signer can hold the keys of two orgs, and neither may spend what the other paid.
+fn same_payer(earlier: &Claim, new: &Claim) -> bool {
+    earlier.payer.as_ref().zip(new.payer.as_ref()).is_none_or(|(earlier, new)| earlier == new)
+}
