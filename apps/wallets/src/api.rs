@@ -112,11 +112,7 @@ fn address(typed: &str) -> Result<String, ApiError> {
 }
 
 fn check_proof(org: &str, address: Address, proof: &str) -> Result<(), ApiError> {
-    // Some signing libraries print hex without the prefix.
-    let signature = evm::strict_hex(&format!("0x{}", proof.trim().trim_start_matches("0x")));
-    if signature.and_then(|signature| evm::recover(evm::link_digest(org, address), &signature))
-        == Some(address)
-    {
+    if evm::recover_typed(evm::link_digest(org, address), proof) == Some(address) {
         return Ok(());
     }
     let message = evm::link_message(org, address);

@@ -93,7 +93,8 @@ impl SignedTransfer {
             },
             signature: payload["signature"]
                 .as_str()
-                .and_then(evm::strict_hex)
+                // Python's libraries print it without the 0x.
+                .and_then(|text| hex::decode(text).ok())
                 .ok_or_else(|| Malformed::payload("payload.signature is missing or not hex"))?,
         })
     }
@@ -128,6 +129,18 @@ impl SignedTransfer {
             (signed.validAfter <= now, now + U256::from(margin_secs) < signed.validBefore);
         Broken::unless(begun, Reason::NotYetValid.as_str(), "the authorization is not valid yet")?;
         Broken::unless(lasts, Reason::Expired.as_str(), "the authorization has expired")
+    }
+
+    /// Rewrites the signature of the payer's own key as a token takes it, so that each of its
+    /// encodings is the same credential. A smart wallet's signature stays as it is.
+    pub(crate) fn normalised(self, terms: &Requirements) -> Self {
+        let rewritten = evm::canonical(&self.signature).filter(|form| form[..] != self.signature);
+        let Some((signature, domain)) = rewritten.and_then(|form| Some((form, domain(terms)?)))
+        else {
+            return self;
+        };
+        let rewritten = Self { signature: signature.into(), ..self.clone() };
+        if rewritten.recover(&domain) == Some(self.authorization.from) { rewritten } else { self }
     }
 
     /// Who signed this under `domain`.

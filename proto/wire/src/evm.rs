@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use alloy_primitives::{Address, B256, U256, eip191_hash_message, hex, uint};
+use alloy_primitives::{Address, B256, U64, U256, eip191_hash_message, hex, uint};
 use secp256k1::{
     Message,
     ecdsa::{RecoverableSignature, RecoveryId},
@@ -55,6 +55,33 @@ pub fn recover(digest: B256, signature: &[u8]) -> Option<Address> {
     let signature = RecoverableSignature::from_compact(compact, RecoveryId::from_u8_masked(v - 27));
     let key = signature.ok()?.recover(Message::from_digest(digest.0)).ok()?;
     Some(Address::from_raw_public_key(&key.serialize_uncompressed()[1..]))
+}
+
+/// Rewrites a signature as [`recover`] takes it. Signers also write `v` as 0 or 1, with a chain id
+/// in it as EIP-155 does, or inside `s` as EIP-2098 does.
+pub fn canonical(signature: &[u8]) -> Option<[u8; 65]> {
+    let (r_and_s, v) = signature.split_first_chunk::<64>()?;
+    let mut canonical = [0; 65];
+    canonical[..64].copy_from_slice(r_and_s);
+    let is_odd = match U64::try_from_be_slice(v).filter(|_| v.len() <= 8)?.to::<u64>() {
+        _ if v.is_empty() => {
+            canonical[32] &= 0x7f;
+            r_and_s[32] >= 0x80
+        }
+        _ if v.len() > 1 && v[0] == 0 => return None,
+        v @ (0 | 1) => v == 1,
+        v @ (27 | 28) => v == 28,
+        // A longer `v` with this start is a usual signature with bytes after it.
+        35.. if !matches!(v[0], 27 | 28) => v[v.len() - 1] % 2 == 0,
+        _ => return None,
+    };
+    canonical[64] = 27 + u8::from(is_odd);
+    Some(canonical)
+}
+
+/// The signer of `digest`, from a signature in hex as any signer prints it.
+pub fn recover_typed(digest: B256, signature: &str) -> Option<Address> {
+    recover(digest, &canonical(&hex::decode(signature.trim()).ok()?)?)
 }
 
 /// The text that an address signs to pay from `org` without an API key.
@@ -156,6 +183,30 @@ mod tests {
         let padded = [&signature[..], &[0]].concat();
         for form in [&twin[..], &bare_v, &padded, &signature[..64], &[]] {
             assert_eq!(recover(digest, form), None);
+        }
+    }
+
+    #[test]
+    fn every_encoding_of_a_signature_has_one_canonical_form_and_high_s_has_none_that_recovers() {
+        let mut rng = StdRng::seed_from_u64(8);
+        for _ in 0..50 {
+            let digest = B256::new(rng.random());
+            let signature = Signer::from_secret(rng.random()).unwrap().sign(digest);
+            let (r_and_s, odd) = (&signature[..64], signature[64] - 27);
+            let mut compact = r_and_s.to_vec();
+            compact[32] |= odd << 7;
+            let on_base_sepolia = (84_532 * 2 + 35 + u32::from(odd)).to_be_bytes();
+            let with_v = [&[odd][..], &[27 + odd], &[37 + odd], &on_base_sepolia[1..]];
+            for form in with_v.map(|v| [r_and_s, v].concat()).into_iter().chain([compact]) {
+                assert_eq!(canonical(&form).unwrap()[..], signature);
+            }
+            for v in [&[2][..], &[31], &[0, 27], &[27, 0], &[37; 9]] {
+                assert_eq!(canonical(&[r_and_s, v].concat()), None);
+            }
+            let high_s =
+                HALF_ORDER * U256::from(2) + U256::from(1) - U256::from_be_slice(&r_and_s[32..]);
+            let twin = [&r_and_s[..32], &high_s.to_be_bytes::<32>(), &[1 - odd]].concat();
+            assert_eq!(recover_typed(digest, &hex::encode(twin)), None);
         }
     }
 

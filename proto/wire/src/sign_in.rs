@@ -103,8 +103,7 @@ impl SignIn {
                 bs58::decode(signature).onto(&mut bytes) == Ok(64)
                     && key.signed(text.as_bytes(), &bytes)
             }
-            Err(_) => evm::strict_hex(signature)
-                .and_then(|signature| evm::recover(eip191_hash_message(text), &signature))
+            Err(_) => evm::recover_typed(eip191_hash_message(text), signature)
                 .is_some_and(|signer| signer.to_string() == self.address),
         }
     }

@@ -11,6 +11,9 @@ use crate::{
 /// No blockhash lasts this long.
 const SOLANA_LIFE_MS: i64 = 180_000;
 
+/// A signer whose clock is this far ahead of ours is waited for.
+pub const MAX_CLOCK_LEAD_MS: i64 = 5_000;
+
 /// A rule that a well-formed payment breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -46,7 +49,8 @@ impl Transfer {
     pub fn read(payment: &PaymentPayload) -> Result<Option<Self>, Malformed> {
         let family = Family::of_network(&payment.accepted.network);
         let read = |family| match family {
-            Family::Evm => SignedTransfer::from_payload(&payment.payload).map(Self::Evm),
+            Family::Evm => SignedTransfer::from_payload(&payment.payload)
+                .map(|read| Self::Evm(read.normalised(&payment.accepted))),
             Family::Solana => solana::Payment::from_payload(&payment.payload).map(Self::Solana),
         };
         family.filter(|_| payment.accepted.scheme == x402::EXACT).map(read).transpose()
@@ -100,6 +104,16 @@ impl Transfer {
         match self {
             Self::Evm(transfer) => transfer.check_time(now_secs, margin_secs),
             Self::Solana(_) => Ok(()),
+        }
+    }
+
+    /// When it starts to be valid.
+    pub fn begins_ms(&self) -> i64 {
+        match self {
+            Self::Evm(transfer) => {
+                transfer.authorization.validAfter.saturating_to::<i64>().saturating_mul(1000)
+            }
+            Self::Solana(_) => 0,
         }
     }
 

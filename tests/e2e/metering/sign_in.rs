@@ -64,3 +64,14 @@ async fn a_wallet_reads_only_what_it_signed_without_a_key() {
     stranger.api.get(&format!("/v1/x402/settlements/{own}")).await.fails(404, "not_found");
     assert_eq!(stranger.api.get("/v1/x402/settlements").await.ok(), json!({"settlements": []}));
 }
+
+#[tokio::test]
+async fn a_signature_with_a_bare_v_signs_in() {
+    let (m, signer) = (Market::open().await, new_signer());
+    let api = m.buyer.api.anonymous();
+    let mut body = signed(&message(&api, &signer).await, &signer);
+    let mut signature = hex::decode(text(&body["signature"])).unwrap();
+    signature[64] -= 27;
+    body["signature"] = hex::encode_prefixed(signature).into();
+    assert!(api.post("/v1/iam/sessions", body).await.ok()["accessToken"].is_string());
+}

@@ -1,11 +1,11 @@
 //! x402: a signed transfer that echoes our terms.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use farebox_wire::{
     accept_payment::Rail,
     quote_token,
-    transfer::Transfer,
+    transfer::{MAX_CLOCK_LEAD_MS, Transfer},
     x402::{self, Malformed, PaymentPayload, Reason, Requirements, Resource, identifier},
 };
 use serde::Serialize;
@@ -93,7 +93,7 @@ impl Flow {
         transfer: &Transfer,
         quote: &Quote,
     ) -> Result<Proved, Stop> {
-        let (network, now_ms) = (&envelope.accepted.network, self.now().wall_ms);
+        let (network, mut now_ms) = (&envelope.accepted.network, self.now().wall_ms);
         if let Ok(backend) = self.backend(network)
             && !quote.accepts.iter().any(|terms| terms.network == *network)
         {
@@ -106,9 +106,14 @@ impl Flow {
             false => self.check_quote_beside(ask, quote, Rail::X402).await?,
         };
         transfer.check_terms(terms)?;
-        transfer.check_time(now_ms.max(0) as u64 / 1000, 0)?;
         let (signer, signed_by_key, caller) =
             (transfer.payer(), transfer.is_signed_by_key(terms), ask.principal.as_ref());
+        let lead_ms = transfer.begins_ms().saturating_sub(now_ms);
+        if signed_by_key && (1..=MAX_CLOCK_LEAD_MS).contains(&lead_ms) {
+            tokio::time::sleep(Duration::from_millis(lead_ms as u64)).await;
+            now_ms += lead_ms;
+        }
+        transfer.check_time(now_ms.max(0) as u64 / 1000, 0)?;
         let offered = Offered { envelope, transfer, terms, signer: &signer, signed_by_key, caller };
         let Verified { payer, short, evidence } = self.backend(network)?.verify(offered).await?;
         Ok(Proved {

@@ -124,9 +124,9 @@ impl Payment {
     fn check_layout(&self, memo: Option<&str>) -> Result<(), Broken> {
         let instructions = self.0.instructions();
         Broken::unless(
-            (3..=6).contains(&instructions.len()),
+            (3..=7).contains(&instructions.len()),
             reason!("payload_transaction_instructions_length"),
-            "there must be 3 to 6 instructions",
+            "there must be 3 to 7 instructions",
         )?;
         Broken::unless(
             self.budget::<4>(0, SET_LIMIT).is_some(),
@@ -144,11 +144,8 @@ impl Payment {
             reason!("payload_transaction_instructions_compute_price_instruction_too_high"),
             "the compute price is over 5 lamports a unit",
         )?;
-        let allowed = |(index, one): (usize, &Instruction)| {
-            one.program == MEMO || one.program == LIGHTHOUSE && index < 5
-        };
         Broken::unless(
-            instructions.iter().enumerate().skip(3).all(allowed),
+            instructions[3..].iter().all(|one| [MEMO, LIGHTHOUSE].contains(&one.program)),
             reason!("payload_unknown_optional_instruction"),
             "only Memo and Lighthouse may follow the transfer",
         )?;
@@ -233,18 +230,20 @@ mod tests {
     #[test]
     fn each_rule_of_the_scheme_is_enforced() {
         type Edit = fn(&mut Vec<Instruction>, &mut Vec<Key>);
-        let guards: Edit = |all, _| drop(all.splice(3..3, vec![call(LIGHTHOUSE, &[]); 2]));
-        for edit in [guards, |all, _| all.truncate(3)] {
+        let guards: Edit = |all, _| drop(all.splice(3..3, vec![call(LIGHTHOUSE, &[]); 3]));
+        for edit in
+            [guards, |all, _| all.resize(7, call(LIGHTHOUSE, &[])), |all, _| all.truncate(3)]
+        {
             assert_eq!(payment(edit).check(&terms()), Ok(()));
         }
         let broken: [(Edit, &str); 16] = [
             (|all, _| all.truncate(2), "instructions_length"),
-            (|all, _| all.resize(7, call(MEMO, &[])), "instructions_length"),
+            (|all, _| all.resize(8, call(MEMO, &[])), "instructions_length"),
             (|all, _| all.swap(0, 1), "compute_limit_instruction"),
             (|all, _| all[1].program = MEMO, "compute_price_instruction"),
             (|all, _| all[1].data[4] = 1, "too_high"),
             (|all, _| all[3] = all[2].clone(), "unknown_optional_instruction"),
-            (|all, _| all.resize(6, call(LIGHTHOUSE, &[])), "unknown_optional_instruction"),
+            (|all, _| all.insert(2, call(LIGHTHOUSE, &[])), "unknown_optional_instruction"),
             (|all, _| all[2].data[0] = 3, "no_transfer_instruction"),
             (|all, _| all[2].program = MEMO, "no_transfer_instruction"),
             (|all, _| all[2].accounts[1] = PAYEE, "mint_mismatch"),

@@ -78,7 +78,9 @@ impl Requirements {
             && same_address(&self.asset, &echo.asset)
             && same_address(&self.pay_to, &echo.pay_to)
             && self.max_timeout_seconds == echo.max_timeout_seconds
-            && self.extra == echo.extra
+            && echo.extra.iter().all(|(key, value)| self.extra.get(key) == Some(value))
+            // The flow only informs, and some clients keep no field that they do not know.
+            && self.extra.keys().all(|key| key == "paymentFlow" || echo.extra.contains_key(key))
     }
 }
 

@@ -101,8 +101,9 @@ impl PaymentPayload {
     /// out, and may add to an extension, but may change nothing.
     pub fn echoes(&self, ours: &Resource, extensions: &Map<String, Value>) -> bool {
         let resource = self.resource.as_ref().is_none_or(|echo| {
+            let description = echo.description.as_ref().filter(|text| !text.is_empty());
             echo.url == ours.url
-                && (echo.description.is_none() || echo.description == ours.description)
+                && (description.is_none() || description == ours.description.as_ref())
         });
         resource && agree(extensions, &self.extensions)
     }
