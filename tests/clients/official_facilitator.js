@@ -28,7 +28,11 @@ const app = express().use(express.json());
 app.get("/supported", (_, response) => response.json(facilitator.getSupported()));
 for (const call of ["verify", "settle"]) {
   app.post(`/${call}`, async ({ body }, response) => {
-    response.json(await facilitator[call](body.paymentPayload, body.paymentRequirements));
+    try {
+      response.json(await facilitator[call](body.paymentPayload, body.paymentRequirements));
+    } catch (error) {
+      response.status(500).json({ error: error.message });
+    }
   });
 }
 const server = app.listen(0, "127.0.0.1", () => console.log(`http://127.0.0.1:${server.address().port}`));

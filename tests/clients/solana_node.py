@@ -1,7 +1,7 @@
 """A JSON-RPC front for LiteSVM, the real Solana runtime, posing as devnet. It prints its URL.
 
 Each transaction gets a slot of its own, and is confirmed at once. Methods that start with `test`
-set up and read accounts.
+set up and read accounts. The Memo program stands in for Lighthouse, and so takes any text.
 """
 
 import base64
@@ -24,8 +24,11 @@ from solders.transaction_metadata import FailedTransactionMetadata
 GENESIS = "EtWTRABZaYq6iMfeYKouRu166VU2xqa1wcaWoxPkrZBG"
 TOKEN = Pubkey.from_string("TokenkegQfeZyiNwAJbNbGKPFXCWuBvf9Ss623VQ5DA")
 USDC = Pubkey.from_string("4zMMC9srt5Ri5X14GAgXhaHii3GnPAEERYPJgZJDncDU")
+MEMO = Pubkey.from_string("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr")
+LIGHTHOUSE = Pubkey.from_string("L2TExMFKdjpN9kozasaurPirfHy9P8sbXoAN1qA3S95")
 
 svm = LiteSVM()
+svm.add_program(LIGHTHOUSE, svm.get_account(MEMO).data)
 landed = {}
 skipped_secs = []
 
@@ -103,9 +106,28 @@ def status(name):
     return found and {"slot": found["slot"], "err": found["meta"]["err"], "confirmationStatus": "confirmed"}
 
 
-def history(address, _options):
-    found = [(name, one) for name, one in landed.items() if address in one["accounts"]]
-    return [{"signature": name, "slot": one["slot"]} for name, one in reversed(found)]
+def history(address, options):
+    names = [name for name, one in reversed(landed.items()) if address in one["accounts"]]
+    start = names.index(options["before"]) + 1 if "before" in options else 0
+    return [{"signature": name, "slot": landed[name]["slot"]} for name in names[start:][: options.get("limit", 1000)]]
+
+
+class UnsupportedVersionError(Exception):
+    pass
+
+
+def transaction_named(name, options):
+    found = landed.get(name)
+    if found and found.get("version", 0) > options.get("maxSupportedTransactionVersion", 0):
+        raise UnsupportedVersionError
+    return found
+
+
+def clutter(owner, count, version):
+    """Adds transactions of other programs to the history of an owner's token account."""
+    for _ in range(count):
+        entry = {"slot": len(landed) + 1, "transaction": ["", "base64"], "meta": {"err": None}, "version": version}
+        landed[str(Signature.new_unique())] = {**entry, "accounts": [str(token_account(owner))]}
 
 
 def fund(owner, amount):
@@ -138,7 +160,8 @@ METHODS = {
     "sendTransaction": send,
     "getSignatureStatuses": lambda names, *_: in_context([status(name) for name in names]),
     "getSignaturesForAddress": history,
-    "getTransaction": lambda name, _: landed.get(name),
+    "getTransaction": transaction_named,
+    "testClutter": clutter,
     "testAirdrop": lambda address: error_of(svm.airdrop(Pubkey.from_string(address), 10**9)),
     "testSkip": lambda secs: skipped_secs.append(secs) or svm.expire_blockhash(),
     "testFund": fund,
@@ -152,10 +175,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         answer = {"jsonrpc": "2.0", "id": call["id"]}
-        if call["method"] in METHODS:
-            answer["result"] = METHODS[call["method"]](*call.get("params", []))
-        else:
-            answer["error"] = {"code": -32601, "message": "no such method"}
+        try:
+            if call["method"] in METHODS:
+                answer["result"] = METHODS[call["method"]](*call.get("params", []))
+            else:
+                answer["error"] = {"code": -32601, "message": "no such method"}
+        except UnsupportedVersionError:
+            answer["error"] = {"code": -32015, "message": "Transaction version (1) is not supported"}
         body = json.dumps(answer).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")

@@ -21,6 +21,7 @@ use crate::network::{Network, Order, Refusal, Verdict};
 /// How many requests are worked on at once for each kind of asker.
 const MAX_AT_ONCE: usize = 1024;
 const ASK_AGAIN: Duration = Duration::from_millis(100);
+const AWAIT_BLOCK: Duration = Duration::from_millis(250);
 const UNKNOWN_PAYEE: &str = "unknown_payee";
 
 pub type Reply = (StatusCode, Value);
@@ -63,9 +64,8 @@ impl Service {
             if network.site().payment(order.transfer.settlement_id()).await?.is_some() {
                 return Err(Refusal::duplicate());
             }
-            network.site().check_time(&order.transfer)?;
-            let verified =
-                timeout(self.context.config.x402.chain_deadline(), network.verify(&order)).await;
+            let deadline = self.context.config.x402.chain_deadline();
+            let verified = timeout(deadline, verify_in_time(network.as_ref(), &order)).await;
             verified
                 .map_err(|_| Refusal::Unavailable("the node is too slow".into()))?
                 .map(|()| String::new())
@@ -191,9 +191,37 @@ impl Service {
     }
 }
 
+fn is_awaiting_block(network: &dyn Network, order: &Order) -> bool {
+    let site = network.site();
+    site.chain.config.is_awaiting_block(&order.transfer, site.context.clock.wall_ms())
+}
+
+/// Verifies an order. One that is valid from just now has to wait for a block that is newer.
+async fn verify_in_time(network: &dyn Network, order: &Order) -> Result<(), Refusal> {
+    loop {
+        let may_wait = is_awaiting_block(network, order);
+        let verdict = match network.site().check_time(&order.transfer) {
+            Ok(()) => network.verify(order).await,
+            refused => refused,
+        };
+        match verdict {
+            Err(Refusal::Invalid { reason, .. })
+                if may_wait && reason == Reason::NotYetValid.as_str() =>
+            {
+                sleep(AWAIT_BLOCK).await
+            }
+            verdict => return verdict,
+        }
+    }
+}
+
 /// Sends an order, or waits for whichever replica has sent it.
 async fn decide(network: &Arc<dyn Network>, order: Order) -> Verdict {
     let (id, digest) = (order.transfer.settlement_id(), order.transfer.digest());
+    if is_awaiting_block(network.as_ref(), &order) {
+        // Only the wait matters. It may have been sent already, so the verdict is left to the loop.
+        let _ = verify_in_time(network.as_ref(), &order).await;
+    }
     loop {
         let verdict = match network.site().payment(id).await? {
             Some(known) => known.verdict(digest).unwrap_or(Err(Refusal::pending())),

@@ -3,7 +3,9 @@
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use alloy_sol_types::{Eip712Domain, SolCall, SolEvent};
 use farebox_kit::config::ChainConfig;
-use farebox_wire::{eip3009::TransferWithAuthorization as Authorization, x402::Reason};
+use farebox_wire::{
+    SettlementId, eip3009::TransferWithAuthorization as Authorization, x402::Reason,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,8 +13,7 @@ use crate::{Chain, Fate, NONCE_USED, Rpc, RpcError, abi};
 
 /// A reorganisation can put a transfer this far below the block at which it was seen unspent.
 const REORG_MARGIN: u64 = 64;
-/// Providers limit how many blocks one query of logs may span.
-const LOG_SPAN: u64 = 500;
+/// In one go. The next goes on from there.
 const MAX_LOG_QUERIES: usize = 100;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -116,9 +117,7 @@ pub(crate) async fn check(rpc: &Rpc, config: &ChainConfig) -> Result<(), RpcErro
     );
     match facts {
         Ok(facts) if facts == (domain.separator(), 6) => Ok(()),
-        Err(error @ (RpcError::NoAnswer(_) | RpcError::Refused { .. })) if !error.is_revert() => {
-            Err(error)
-        }
+        Err(error) if !matches!(error, RpcError::Mismatch(_)) && !error.is_revert() => Err(error),
         _ => Err(RpcError::Mismatch(wrong_token)),
     }
 }
@@ -138,6 +137,24 @@ impl Chain {
         let height = self.rpc().await?.call::<U64>("eth_blockNumber", json!([]));
         let (height, spent) = tokio::try_join!(height, self.is_spent(signed, json!("latest")))?;
         Ok((!spent).then(|| height.to()))
+    }
+
+    /// Reads the transaction that a facilitator names, which needs no search of logs. None unless
+    /// it pays the authorization.
+    pub(crate) async fn named_fate(
+        &self,
+        signed: &Authorization,
+        named: Option<&str>,
+    ) -> Option<Fate> {
+        let (hash, rpc) = (named?.parse().ok()?, self.rpc().await.ok()?);
+        let receipt =
+            rpc.receipt(hash).await.ok()?.filter(|receipt| receipt.pays(self.token(), signed))?;
+        let depth = self.config.confirmations;
+        let is_deep = depth == 1 || {
+            let head: U64 = rpc.call("eth_blockNumber", json!([])).await.ok()?;
+            receipt.block_number.to::<u64>() + depth <= head.to::<u64>() + 1
+        };
+        Some(if is_deep { Fate::Paid { transaction: hash.to_string() } } else { Fate::Unconfirmed })
     }
 
     /// What became of an authorization that was unspent at the block `seen`, as of the block `head`.
@@ -184,17 +201,30 @@ impl Chain {
         let events =
             [abi::AuthorizationUsed::SIGNATURE_HASH, abi::AuthorizationCanceled::SIGNATURE_HASH];
         let topics = json!([events, signed.from.into_word(), signed.nonce]);
-        for from in (seen.saturating_sub(REORG_MARGIN)..=head)
-            .step_by(LOG_SPAN as usize)
-            .take(MAX_LOG_QUERIES)
-        {
-            let [from, to] = [from, head.min(from + LOG_SPAN - 1)].map(U64::from);
-            let filter = json!([{"address": self.token(), "fromBlock": from, "toBlock": to, "topics": topics}]);
-            if let Some(log) =
-                self.rpc().await?.call::<Vec<Log>>("eth_getLogs", filter).await?.first()
-            {
-                return Ok(Some(log.transaction_hash));
+        let (rpc, id) = (self.rpc().await?, SettlementId::of(signed.from, signed.nonce));
+        let mut from = self.searches.resume_at(id).unwrap_or(seen.saturating_sub(REORG_MARGIN));
+        let mut span = self.searches.span();
+        for _ in 0..MAX_LOG_QUERIES {
+            let to = head.min(from + span - 1);
+            let [first, last] = [from.min(to), to].map(U64::from);
+            let filter = json!([{"address": self.token(), "fromBlock": first, "toBlock": last, "topics": topics}]);
+            let logs: Vec<Log> = match rpc.call("eth_getLogs", filter).await {
+                Ok(logs) => logs,
+                // Each provider has its own limit on the span, and its own words for it.
+                Err(error) if to > from && !matches!(error, RpcError::Throttled) => {
+                    span = (to - from).div_ceil(2);
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            self.searches.keep_span(span);
+            if !logs.is_empty() || to == head {
+                // If it was not found, a node lagged, and the next search starts again.
+                self.searches.ended(id);
+                return Ok(logs.first().map(|log| log.transaction_hash));
             }
+            from = to + 1;
+            self.searches.reached(id, from);
         }
         Ok(None)
     }

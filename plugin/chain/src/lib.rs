@@ -3,9 +3,11 @@
 
 pub mod abi;
 pub mod evm;
+pub mod facilitator;
 pub mod http;
 mod refund;
 mod rpc;
+mod search;
 pub mod solana;
 
 use std::time::Duration;
@@ -53,6 +55,7 @@ pub struct Chain {
     pub config: ChainConfig,
     rpc: Rpc,
     checked: OnceCell<()>,
+    searches: search::Searches,
 }
 
 impl Chain {
@@ -63,7 +66,12 @@ impl Chain {
         let named = |problem: String| format!("the RPC of {}: {problem}", config.id);
         let url =
             url.read().and_then(|url| farebox_kit::outbound::http_url(&url)).map_err(named)?;
-        let chain = Self { config: config.clone(), rpc: Rpc::new(url)?, checked: OnceCell::new() };
+        let chain = Self {
+            config: config.clone(),
+            rpc: Rpc::new(url)?,
+            checked: OnceCell::new(),
+            searches: Default::default(),
+        };
         match tokio::time::timeout(START_CHECK_LIMIT, chain.rpc())
             .await
             .map(|checked| checked.err())
@@ -110,7 +118,11 @@ impl Chain {
     ) -> Result<Fate, RpcError> {
         match transfer {
             Transfer::Evm(transfer) => {
-                self.evm_fate(&transfer.authorization, seen.height, "latest".into()).await
+                let signed = &transfer.authorization;
+                match self.named_fate(signed, hint).await {
+                    Some(fate) => Ok(fate),
+                    None => self.evm_fate(signed, seen.height, "latest".into()).await,
+                }
             }
             Transfer::Solana(payment) => self.solana_fate(payment, seen, hint, wall_ms).await,
         }

@@ -25,7 +25,7 @@ impl Chain {
     ) -> Result<Option<Moved>, RpcError> {
         let rpc = self.rpc().await?;
         if self.config.family == Family::Solana {
-            let options = json!({"encoding": "base64", "commitment": "confirmed", "maxSupportedTransactionVersion": 0});
+            let options = json!({"encoding": "base64", "commitment": "confirmed", "maxSupportedTransactionVersion": 1});
             let landed: Option<Value> =
                 rpc.call("getTransaction", json!([transaction, options])).await?;
             return Ok(landed.map(|landed| self.solana_moved(&landed, from, to)));

@@ -1,8 +1,11 @@
 //! Reads Solana, at the `confirmed` commitment.
 
+use std::ops::RangeInclusive;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use farebox_kit::config::ChainConfig;
 use farebox_wire::{
+    SettlementId,
     solana::{Key, Payment, TOKEN_PROGRAMS, TokenTransfer, Transaction},
     x402::Reason,
 };
@@ -16,8 +19,13 @@ use crate::{Chain, Fate, Rpc, RpcError, Sighting};
 const SURELY_OLD_MS: i64 = 120_000;
 /// Most transactions land sooner, and cost no calls about their expiry.
 const LOOK_AFTER_MS: i64 = 2_000;
-/// How many of the payer's transactions are searched for a payment.
-const MAX_HISTORY: usize = 200;
+/// The payer's transactions are listed in pages, newest first.
+const PAGE: usize = 1_000;
+const MAX_PAGES: usize = 100;
+/// A blockhash lasts 150 blocks, so a payment lands within this many slots of being seen, or never.
+const LANDING_SLOTS: u64 = 3_000;
+/// A transaction of a later version than was asked for. No payment that we take is one.
+const UNSUPPORTED_VERSION: i64 = -32015;
 const MINT_DECIMALS_AT: usize = 44;
 const ACCOUNT_AMOUNT_AT: usize = 64;
 const ACCOUNT_STATE_AT: usize = 108;
@@ -130,26 +138,57 @@ impl Chain {
         wall_ms: i64,
     ) -> Result<Fate, RpcError> {
         let rpc = self.rpc().await?;
-        if let Some(hint) = hint {
-            return Ok(landed(rpc, hint, payment, seen).await?.unwrap_or(Fate::Unspent));
+        if let Some(hint) = hint
+            && let Ok(Some(decided @ (Fate::Paid { .. } | Fate::Dead { .. }))) =
+                landed(rpc, hint, payment, seen).await
+        {
+            return Ok(decided);
         }
         // Asked first, so that it cannot land between the search and the verdict.
         let expired = rpc.expired_by(&payment.0, seen.wall_ms, wall_ms).await?;
-        let source = payment.transfer().map(|transfer| transfer.source.to_string());
-        let params = json!([source, {"limit": MAX_HISTORY, "commitment": "confirmed", "minContextSlot": expired.unwrap_or(seen.height)}]);
-        let mut history: Vec<Listed> = rpc.call("getSignaturesForAddress", params).await?;
-        history.retain(|listed| listed.slot > seen.height);
+        let id = SettlementId(payment.message_hash());
+        let slots =
+            self.searches.resume_at(id).unwrap_or(seen.height + 1)..=seen.height + LANDING_SLOTS;
+        let (history, is_whole) =
+            history(rpc, payment, slots, expired.unwrap_or(seen.height)).await?;
         for listed in history.iter().rev() {
             if let Some(fate) = landed(rpc, &listed.signature, payment, seen).await? {
                 return Ok(fate);
             }
+            if is_whole {
+                self.searches.reached(id, listed.slot);
+            }
         }
-        Ok(if expired.is_some() && history.len() < MAX_HISTORY {
+        Ok(if expired.is_some() && is_whole {
             Fate::Dead { reason: EXPIRED }
         } else {
             Fate::Unspent
         })
     }
+}
+
+/// The transactions of the payer's token account in `slots`, newest first, and whether that is all
+/// of them. The node must have reached the slot `as_of`.
+async fn history(
+    rpc: &Rpc,
+    payment: &Payment,
+    slots: RangeInclusive<u64>,
+    as_of: u64,
+) -> Result<(Vec<Listed>, bool), RpcError> {
+    let source = payment.transfer().map(|transfer| transfer.source.to_string());
+    let mut options = json!({"limit": PAGE, "commitment": "confirmed", "minContextSlot": as_of});
+    let mut found = Vec::new();
+    for _ in 0..MAX_PAGES {
+        let page: Vec<Listed> =
+            rpc.call("getSignaturesForAddress", json!([source, options])).await?;
+        // A provider may give less than a full page, so only an empty one ends the list.
+        let oldest = page.last().filter(|oldest| oldest.slot >= *slots.start());
+        let before = oldest.map(|oldest| oldest.signature.clone());
+        found.extend(page.into_iter().filter(|listed| slots.contains(&listed.slot)));
+        let Some(before) = before else { return Ok((found, true)) };
+        options["before"] = before.into();
+    }
+    Ok((found, false))
 }
 
 /// None if the transaction called `name` is not this payment.
@@ -160,9 +199,11 @@ async fn landed(
     seen: Sighting,
 ) -> Result<Option<Fate>, RpcError> {
     let options = json!({"encoding": "base64", "commitment": "confirmed", "maxSupportedTransactionVersion": 0});
-    let Some(landed) = rpc.call::<Option<Landed>>("getTransaction", json!([name, options])).await?
-    else {
-        return Ok(Some(Fate::Unconfirmed));
+    let landed: Landed = match rpc.call("getTransaction", json!([name, options])).await {
+        Ok(Some(landed)) => landed,
+        Ok(None) => return Ok(Some(Fate::Unconfirmed)),
+        Err(RpcError::Refused { code: UNSUPPORTED_VERSION, .. }) => return Ok(None),
+        Err(error) => return Err(error),
     };
     let transaction =
         STANDARD.decode(&landed.transaction.0).ok().and_then(|bytes| Transaction::decode(&bytes));

@@ -17,7 +17,7 @@ use tonic_prost::ProstCodec;
 use crate::{Unavailable, serve::TOKEN};
 
 /// Long enough for a payment to settle on a chain.
-const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_EVERY: Duration = Duration::from_secs(10);
 
@@ -68,7 +68,7 @@ impl Remote {
         Self { app, ..self }
     }
 
-    /// Changes the deadline of each call from 30 seconds.
+    /// Changes the deadline of each call from 60 seconds.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }

@@ -5,12 +5,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 
-#[track_caller]
-fn is_in_doubt(answer: &Answer) {
-    answer.fails(503, "payment_in_doubt");
-    assert!(answer.header("retry-after").is_some() && answer.header("payment-required").is_none());
-}
-
 #[tokio::test]
 async fn a_facilitator_that_reports_success_for_every_duplicate_gets_one_handler_run() {
     let Remote { m, relay, .. } = &Remote::open("", false).await;
@@ -115,14 +109,15 @@ async fn a_refusal_is_402_and_an_outage_before_the_claim_is_503() {
         answer.rechallenges("insufficient_funds");
         assert_eq!(answer.decoded("payment-response")["success"], false);
     }
-    for (status, body) in
-        [(500, "{}"), (401, r#"{"isValid":false,"invalidReason":"who"}"#), (200, "<html>")]
-    {
+    for (status, body) in [
+        (500, "{}"),
+        (401, r#"{"isValid":false,"invalidReason":"who"}"#),
+        (200, "<html>"),
+        (200, "{}"),
+    ] {
         relay.on("verify", Reaction::Say(status, body.into()));
         m.buyer.buy(&m.url).await.fails(503, "unavailable");
     }
-    relay.on("verify", Reaction::Say(200, "{}".into()));
-    m.buyer.buy(&m.url).await.rechallenges("invalid_payload");
     assert_eq!((relay.count("settle"), m.upstream.count()), (1, 0));
     anvil.has_sold(m, 0).await;
 }

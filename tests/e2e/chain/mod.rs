@@ -4,8 +4,10 @@ mod authorization;
 mod doubt;
 mod facilitator;
 mod interop;
+mod providers;
 mod redemption;
 mod relayer;
+mod signers;
 mod smart_wallets;
 mod solana;
 
@@ -18,6 +20,8 @@ struct Remote {
     anvil: Anvil,
     m: Market,
     relay: Relay,
+    /// In front of the node, for the rail alone.
+    node: Relay,
     _facilitator: Farebox,
 }
 
@@ -31,12 +35,16 @@ impl Remote {
         )
         .await;
         let relay = Relay::to(&format!("{}/facilitator", facilitator.admin.base)).await;
-        let rpc = if rpc { format!("rpc = {:?}", anvil.api.base) } else { String::new() };
+        let node = Relay::to(&anvil.api.base).await;
+        let rpc = if rpc { format!("rpc = {:?}", node.url) } else { String::new() };
         let config = format!(
             "{RECONCILE_OFTEN}{x402}\n[[networks]]\nid = {SEPOLIA:?}\nfacilitator = \"{}/api/v2//\"\n{rpc}",
             relay.url
         );
-        Self { m: anvil.market(&config).await, anvil, relay, _facilitator: facilitator }
+        let m = anvil.market(&config).await;
+        // The checks at start-up.
+        relay.calls.lock().clear();
+        Self { m, anvil, relay, node, _facilitator: facilitator }
     }
 }
 
@@ -50,6 +58,17 @@ fn refused(reason: &str) -> Reaction {
         json!({"success": false, "errorReason": reason, "transaction": "", "network": SEPOLIA})
             .to_string(),
     )
+}
+
+fn node_error(status: u16, code: i64, message: &str) -> Reaction {
+    let error = json!({"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": message}});
+    Reaction::Say(status, error.to_string())
+}
+
+#[track_caller]
+fn is_in_doubt(answer: &Answer) {
+    answer.fails(503, "payment_in_doubt");
+    assert!(answer.header("retry-after").is_some() && answer.header("payment-required").is_none());
 }
 
 async fn doubts(m: &Market) -> Vec<Value> {

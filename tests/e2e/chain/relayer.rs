@@ -13,13 +13,6 @@ async fn behind_a_relay(settings: &str) -> (Anvil, Relay, Market) {
     (anvil, relay, m)
 }
 
-fn rejection() -> Reaction {
-    Reaction::Say(
-        200,
-        json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32000, "message": "no"}}).to_string(),
-    )
-}
-
 async fn pending(anvil: &Anvil) -> Value {
     eventually(async || {
         let pool = anvil.api.node("txpool_content", json!([])).await;
@@ -41,7 +34,8 @@ async fn pending(anvil: &Anvil) -> Value {
 #[tokio::test]
 async fn twenty_payments_at_once_settle_though_sends_fail() {
     let (anvil, relay, m) = behind_a_relay("").await;
-    let mut faults = vec![rejection(), Reaction::Say(502, String::new()), Reaction::Drop];
+    let mut faults =
+        vec![node_error(200, -32000, "no"), Reaction::Say(502, String::new()), Reaction::Drop];
     relay.rule(move |call, _| {
         if call == "eth_sendRawTransaction" {
             faults.pop().unwrap_or(Reaction::Pass)
@@ -62,19 +56,52 @@ async fn twenty_payments_at_once_settle_though_sends_fail() {
 #[tokio::test]
 async fn a_payment_that_the_node_will_not_take_blocks_no_other() {
     let (anvil, relay, m) = behind_a_relay("").await;
-    let banned = m.buyer.sign(&m.url).await;
-    let nonce = text(&banned.0["payload"]["authorization"]["nonce"]);
-    relay.rule(move |call, body| {
-        match call == "eth_sendRawTransaction" && body.to_string().contains(&nonce[2..]) {
-            true => rejection(),
-            false => Reaction::Pass,
-        }
-    });
-    let others = join_all((0..19).map(|_| m.buyer.buy(&m.url)));
-    let (refused, others) = tokio::join!(m.buyer.pay(&m.url, &banned), others);
-    assert_ne!(refused.status, 200);
-    others.iter().for_each(|answer| drop(answer.paid()));
-    anvil.has_sold(&m, 19).await;
+    for (sales, words) in [(19, "oversized data"), (38, "words that we do not know")] {
+        let banned = m.buyer.sign(&m.url).await;
+        let nonce = text(&banned.0["payload"]["authorization"]["nonce"]);
+        relay.rule(move |call, body| {
+            match call == "eth_sendRawTransaction" && body.to_string().contains(&nonce[2..]) {
+                true => node_error(200, -32000, words),
+                false => Reaction::Pass,
+            }
+        });
+        let others = join_all((0..19).map(|_| m.buyer.buy(&m.url)));
+        let (refused, others) = tokio::join!(m.buyer.pay(&m.url, &banned), others);
+        assert_ne!(refused.status, 200);
+        others.iter().for_each(|answer| drop(answer.paid()));
+        anvil.has_sold(&m, sales).await;
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_is_busy_or_wants_a_higher_fee_costs_no_empty_transaction_and_splits_no_batch()
+{
+    let (anvil, relay, m) = behind_a_relay("").await;
+    let mut sales = 0;
+    for refusal in [
+        node_error(429, -32000, "Your app has exceeded its capacity"),
+        node_error(200, -32007, "100/second reached"),
+        node_error(200, -32000, "transaction gas price below minimum"),
+    ] {
+        let mut since = None;
+        relay.rule(move |call, _| {
+            let refuses = call == "eth_sendRawTransaction"
+                && since.get_or_insert_with(std::time::Instant::now).elapsed().as_millis() < 1_500;
+            if refuses { refusal.clone() } else { Reaction::Pass }
+        });
+        let answers = join_all((0..10).map(|_| m.buyer.buy(&m.url))).await;
+        answers.iter().for_each(|answer| drop(answer.paid()));
+        sales += 10;
+        anvil.has_sold(&m, sales).await;
+    }
+    // Every transaction carried payments, and none was sent a second time to be tried alone.
+    let carriers: std::collections::BTreeSet<_> =
+        anvil.used().await.into_iter().map(|used| used.1).collect();
+    assert_eq!(anvil.relayed().await, carriers.len() as u64);
+    assert_eq!(m.farebox.count("facilitator", "flights WHERE body LIKE '%\"alone\":true%'"), 0);
+    assert!(
+        m.farebox.count("facilitator", "flights WHERE body LIKE '%\"hashes\":[\"0x%\",\"0x%'") > 0
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! USDC on the real Solana runtime, behind a stand-in for its RPC server.
 
-use farebox_wire::solana::Keypair;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use farebox_wire::solana::{self, Instruction, Keypair, Transaction};
 use futures_util::future::join_all;
 
 use super::*;
@@ -56,23 +57,104 @@ async fn a_transaction_stored_before_a_crash_is_sent_after_it_and_serves_the_buy
     node.has_sold(&m, 1).await;
 }
 
+async fn behind_the_official_facilitator() -> (SolanaNode, Process, Relay, Market) {
+    let node = SolanaNode::start().await;
+    let official = node.official_facilitator().await;
+    let relay = Relay::to(&official.url).await;
+    let (facilitator, rpc) = (&relay.url, &node.process.url);
+    let network =
+        format!("[[networks]]\nid = {DEVNET:?}\nfacilitator = {facilitator:?}\nrpc = {rpc:?}");
+    let m = node.market(&format!("{RECONCILE_OFTEN}{network}")).await;
+    node.api.node("testFund", json!([solana_address(&m.seller), 0])).await;
+    (node, official, relay, m)
+}
+
+#[tokio::test]
+async fn what_wallets_add_to_a_transfer_is_judged_as_the_official_facilitator_judges_it() {
+    let (node, official, relay, m) = behind_the_official_facilitator().await;
+    let own = Farebox::start(
+        &format!("[facilitator]\nopen = true\n{}", node.own(&node.process.url)),
+        Mode::Suite,
+    )
+    .await;
+    assert_eq!(node.buy(&m, &m.url).await["status"], 200);
+    let stock = Payment(
+        relay.calls.lock().last().unwrap().2.parse::<Value>().unwrap()["paymentPayload"].take(),
+    );
+    let sent = solana::Payment::from_payload(&stock.0["payload"]).unwrap();
+    let transfer = sent.transfer().unwrap();
+    let mut sales = 1;
+    // After the compute budget: T is the transfer, M a memo and L a Lighthouse assertion.
+    for (layout, valid) in [
+        ("TMLL", true),
+        ("TMLLL", true),
+        ("TLLLM", true),
+        ("TLLLL", true),
+        ("TLLLLM", false),
+        ("LTM", false),
+    ] {
+        let mut instructions = sent.0.instructions()[..2].to_vec();
+        instructions[0].data = [&[2][..], &400_000_u32.to_le_bytes()].concat();
+        let text = |program: &str| Instruction {
+            program: program.parse().unwrap(),
+            accounts: Vec::new(),
+            data: layout.into(),
+        };
+        instructions.extend(layout.chars().map(|kind| match kind {
+            'T' => sent.0.instructions()[2].clone(),
+            'M' => text("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr"),
+            _ => text("L2TExMFKdjpN9kozasaurPirfHy9P8sbXoAN1qA3S95"),
+        }));
+        let built = Transaction::new(
+            sent.0.signers(),
+            &[transfer.source, transfer.destination],
+            sent.0.blockhash(),
+            instructions,
+        );
+        let built =
+            STANDARD.encode(built.signed_by(&Keypair::from_seed(m.buyer.secret.0)).encode());
+        let payment = stock.edited(|payment| payment["payload"]["transaction"] = built.into());
+        for facilitator in [official.url.clone(), format!("{}/facilitator", own.admin.base)] {
+            let verdict = Api::new(&facilitator).post("/verify", payment.order()).await.ok();
+            assert_eq!(verdict["isValid"], valid, "{layout} at {facilitator}: {verdict}");
+        }
+        assert_eq!(
+            m.buyer.pay(&m.url, &payment).await.status,
+            if valid { 200 } else { 402 },
+            "{layout}"
+        );
+        sales += u64::from(valid);
+    }
+    node.has_sold(&m, sales).await;
+}
+
+#[tokio::test]
+async fn a_doubt_ends_though_the_payer_has_a_long_history_with_newer_kinds_of_transaction() {
+    let (node, official, relay, m) = behind_the_official_facilitator().await;
+    let clutter = async |count: u32, version: u8| {
+        node.api.node("testClutter", json!([solana_address(&m.buyer), count, version])).await
+    };
+    relay.on("settle", Reaction::Say(504, String::new()));
+    for (lands, ending) in [(true, "payment = 'settled'"), (false, "payment = 'refused'")] {
+        assert_eq!(node.buy(&m, &m.url).await["status"], 503);
+        let order = relay.calls.lock().last().unwrap().2.parse().unwrap();
+        clutter(1, 1).await;
+        if lands {
+            assert_eq!(Api::new(&official.url).post("/settle", order).await.ok()["success"], true);
+        }
+        clutter(if lands { 1_200 } else { 250 }, 0).await;
+        node.api.node("testSkip", json!([if lands { 0 } else { 200 }])).await;
+        rows(&m, 1, ending).await;
+        if lands {
+            assert_eq!(node.buy(&m, &m.url).await["status"], 200);
+        }
+    }
+    node.has_sold(&m, 1).await;
+}
+
 #[tokio::test]
 async fn through_the_official_facilitator_a_lost_reply_is_found_on_chain_and_a_replay_is_spent() {
-    let node = SolanaNode::start().await;
-    let mut official = script("official_facilitator.js");
-    official
-        .env("NETWORK", DEVNET)
-        .env("RPC", &node.process.url)
-        .env("PRIVATE_KEY", B256::new(node.seed).to_string());
-    let official = Process::start(&mut official).await.unwrap();
-    let relay = Relay::to(&official.url).await;
-    let m = node
-        .market(&format!(
-            "[[networks]]\nid = {DEVNET:?}\nfacilitator = {:?}\nrpc = {:?}",
-            relay.url, node.process.url
-        ))
-        .await;
-    node.api.node("testFund", json!([solana_address(&m.seller), 0])).await;
+    let (node, _official, relay, m) = behind_the_official_facilitator().await;
     for (sales, reaction) in [(1, Reaction::Pass), (2, Reaction::Drop)] {
         relay.on("settle", reaction);
         let result = node.buy(&m, &m.url).await;

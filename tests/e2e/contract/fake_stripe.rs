@@ -35,6 +35,8 @@ pub struct State {
     pub fault: Option<(&'static str, Fault)>,
     /// Every POST fails validation, which comes before its key is looked up.
     pub outdated: bool,
+    /// Every POST has no effect, and Stripe keeps a 500 under its key.
+    pub failing: bool,
     /// New refunds are pending.
     pub slow: bool,
     keys: BTreeMap<String, (Form, Reply)>,
@@ -156,6 +158,10 @@ impl State {
                 if *first == form { reply.clone() } else { error(400, "idempotency_error", "") },
                 None,
             );
+        }
+        if let Some(key) = key.clone().filter(|_| self.failing) {
+            self.keys.insert(key, (form, error(500, "api_error", "")));
+            return (error(500, "api_error", ""), None);
         }
         let fault = self
             .fault

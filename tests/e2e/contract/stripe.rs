@@ -150,3 +150,20 @@ async fn a_repeat_that_stripe_cannot_read_does_not_disprove_the_first_charge() {
     assert_eq!(decided(&shop.charging(&shop.challenge().await, "spt_a")).await.status, 200);
     shop.has_sold("0.50", 1).await;
 }
+
+#[tokio::test]
+async fn inquiries_about_forty_payments_keep_well_under_stripes_rate_limits() {
+    let shop = Shop::open().await;
+    shop.stripe.state.lock().failing = true;
+    for number in 0..40 {
+        let answer =
+            shop.charging(&shop.challenge().await, &format!("spt_{number}")).answer().await;
+        assert_eq!(answer.status, 503);
+    }
+    let (calls, started) = (|| shop.stripe.state.lock().calls.len(), std::time::Instant::now());
+    let before = calls();
+    until("more inquiries", || calls() >= before + 12).await;
+    // A slow machine only lowers this rate.
+    let per_second = (calls() - before) as f64 / started.elapsed().as_secs_f64();
+    assert!(per_second < 8.0, "{per_second}");
+}

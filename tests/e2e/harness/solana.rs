@@ -33,6 +33,13 @@ impl SolanaNode {
         )
     }
 
+    /// Starts the official TypeScript facilitator, with the same fee payer.
+    pub async fn official_facilitator(&self) -> Process {
+        let mut official = script("official_facilitator.js");
+        official.env("NETWORK", DEVNET).env("RPC", &self.process.url);
+        Process::start(official.env("PRIVATE_KEY", B256::new(self.seed).to_string())).await.unwrap()
+    }
+
     /// A market whose listing pays a Solana wallet with no token account, and whose buyer has 1 USDC.
     pub async fn market(&self, config: &str) -> Market {
         let m = Market::with(config).await;

@@ -5,7 +5,7 @@ use farebox_wire::{eip1559::Call, evm::Signer};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::job::Job;
+use super::{job::Job, objection::Objection};
 use crate::store::Change;
 
 /// This is a stored format: a new field needs a default.
@@ -31,12 +31,14 @@ pub struct Trying {
     pub mined: bool,
     pub since: Instant,
     pub send_at: Instant,
-    pub rejections: u32,
+    /// What the node said to the last send, and since when it has said that.
+    pub objection: (Objection, Instant),
 }
 
 impl Default for Trying {
     fn default() -> Self {
-        Self { mined: false, since: Instant::now(), send_at: Instant::now(), rejections: 0 }
+        let now = Instant::now();
+        Self { mined: false, since: now, send_at: now, objection: (Objection::None, now) }
     }
 }
 
@@ -48,7 +50,8 @@ impl Flight {
     }
 
     pub fn replaced(mut self, signer: &Signer, call: Call) -> Self {
-        (self.raw, self.trying) = (call.sign(signer).into(), Trying::default());
+        self.raw = call.sign(signer).into();
+        self.trying = Trying { objection: self.trying.objection, ..Trying::default() };
         self.hashes.push(keccak256(&self.raw));
         Self { call, ..self }
     }

@@ -3,6 +3,7 @@
 mod flight;
 mod job;
 mod launch;
+mod objection;
 mod relayer;
 mod watch;
 

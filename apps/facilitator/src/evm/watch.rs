@@ -13,6 +13,7 @@ use super::{
     flight::{Flight, Trying},
     job::Job,
     launch::Fees,
+    objection::Objection,
     relayer::Relayer,
 };
 use crate::{network::Refusal, store::Change};
@@ -21,8 +22,10 @@ use crate::{network::Refusal, store::Change};
 const FINAL_DEPTH: u64 = 128;
 const RESEND_ACCEPTED: Duration = Duration::from_secs(3);
 const RESEND_FAILED: Duration = Duration::from_millis(250);
-/// After this many, the node is taken to object to what the transaction holds.
-const MAX_REJECTIONS: u32 = 4;
+/// Each of these raises the fee by a quarter.
+const RESEND_DEARER: Duration = Duration::from_secs(1);
+/// A node that refuses a transaction for this long is taken to object to what it holds.
+const UNKNOWN_OBJECTION_LASTS: Duration = Duration::from_secs(5);
 const EMPTY_CALL_GAS: u64 = 100_000;
 
 impl Relayer {
@@ -68,8 +71,13 @@ impl Relayer {
             );
             flight.trying = Trying::default();
         }
-        let unwanted = flight.trying.rejections >= MAX_REJECTIONS && !flight.call.data.is_empty();
-        let stuck = flight.trying.since.elapsed() >= self.site.settings.stuck_after_ms.duration();
+        let (objection, said_since) = flight.trying.objection;
+        let unwanted = !flight.call.data.is_empty()
+            && (objection == Objection::Content
+                || objection == Objection::Unknown
+                    && said_since.elapsed() >= UNKNOWN_OBJECTION_LASTS);
+        let stuck = flight.trying.since.elapsed() >= self.site.settings.stuck_after_ms.duration()
+            || objection == Objection::FeeTooLow && flight.trying.send_at <= Instant::now();
         if (stuck || unwanted) && flight.relayer == self.signer.address() {
             let mut call = self.raised(&flight.call, &Fees::read(rpc).await?);
             if unwanted {
@@ -110,29 +118,26 @@ impl Relayer {
 
     pub async fn send(&self, rpc: &Rpc, flight: &mut Flight) {
         let sent = rpc.call::<Value>("eth_sendRawTransaction", json!([flight.raw])).await;
-        let error = sent
-            .err()
-            .filter(|error| !error.says(&["already", "\"known transaction", "nonce too low"]));
-        flight.trying.send_at =
-            Instant::now() + if error.is_some() { RESEND_FAILED } else { RESEND_ACCEPTED };
-        let Some(error) = error else { return };
-        let (network, transaction) = (self.site.id(), flight.hash());
-        if error.says(&["insufficient funds"]) {
-            tracing::error!(network, relayer = %flight.relayer, "the relayer cannot pay for gas");
-            flight.trying.send_at += RESEND_ACCEPTED;
-            return;
+        let objection = sent.as_ref().map_or_else(Objection::of, |_| Objection::None);
+        if flight.trying.objection.0 != objection {
+            flight.trying.objection = (objection, Instant::now());
         }
-        tracing::warn!(network, transaction, cause = %error, "a transaction was not accepted");
-        let passing = error.says(&[
-            "underpriced",
-            "base fee",
-            "nonce too high",
-            "rate limit",
-            "too many",
-            "is full",
-        ]);
-        flight.trying.rejections +=
-            u32::from(matches!(error, farebox_chain::RpcError::Refused { .. }) && !passing);
+        flight.trying.send_at = Instant::now()
+            + match objection {
+                Objection::None | Objection::NoGas => RESEND_ACCEPTED,
+                Objection::FeeTooLow => RESEND_DEARER,
+                _ => RESEND_FAILED,
+            };
+        let (network, transaction) = (self.site.id(), flight.hash());
+        match (objection, sent) {
+            (Objection::None, _) | (_, Ok(_)) => {}
+            (Objection::NoGas, _) => {
+                tracing::error!(network, relayer = %flight.relayer, "the relayer cannot pay for gas")
+            }
+            (_, Err(cause)) => {
+                tracing::warn!(network, transaction, %cause, ?objection, "a transaction was not accepted")
+            }
+        }
     }
 
     /// Decides the payments of a nonce that is used up, by our transaction or by another.

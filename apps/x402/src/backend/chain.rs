@@ -10,7 +10,7 @@ use farebox_wire::{
     Usd,
     networks::Family,
     transfer::Transfer,
-    x402::{self, FacilitatorRequest, Reason, Requirements},
+    x402::{self, FacilitatorRequest, PaymentPayload, Reason, Requirements, VerifyResponse},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -19,10 +19,12 @@ use tokio::time::{sleep, timeout};
 use super::{
     Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified,
     facilitator::{Facilitator, Told},
+    reasons::{Meaning, meaning, usual},
 };
 use crate::{claim::Claim, refund::Refund};
 
 const POLL: Duration = Duration::from_millis(300);
+const AWAIT_BLOCK: Duration = Duration::from_secs(1);
 const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a facilitator that names no fee payer is asked again.
 const SUPPORTED_RETRY_MS: i64 = 5_000;
@@ -54,6 +56,8 @@ struct Case {
     evidence: Evidence,
     terms: Requirements,
     transfer: Transfer,
+    /// The last transaction that the facilitator has named. It outlives a call that times out.
+    named: Mutex<Option<String>>,
 }
 
 impl Case {
@@ -61,7 +65,16 @@ impl Case {
         let evidence: Evidence = serde_json::from_str(claim.evidence.as_ref()?).ok()?;
         let request = FacilitatorRequest::from_json(evidence.request.as_bytes()).ok()?;
         let transfer = Transfer::read(&request.payment_payload).ok()??;
-        Some(Self { evidence, terms: request.payment_requirements, transfer })
+        let named = claim.progress.tx_hash.clone().into();
+        Some(Self { evidence, terms: request.payment_requirements, transfer, named })
+    }
+
+    /// Adds the named transaction to a doubt. No `outcome` means that the time ran out.
+    fn conclude(&self, outcome: Option<Movement>) -> Movement {
+        match (outcome, self.named.lock().take()) {
+            (None | Some(Movement::InDoubt), Some(tx_hash)) => Movement::Pending { tx_hash },
+            (outcome, _) => outcome.unwrap_or(Movement::InDoubt),
+        }
     }
 
     fn had_expired(&self, claim: &Claim, wall_ms: i64) -> bool {
@@ -76,9 +89,26 @@ impl Case {
 
 impl ChainBackend {
     pub async fn start(config: &ChainConfig, context: &Context) -> Result<Arc<Self>, StartError> {
-        let facilitator = Facilitator::new(config, context)?;
+        Self::through(Facilitator::start(config, context).await?, config, context).await
+    }
+
+    /// For the simulation: `service` answers in place of the facilitator that `config` names.
+    #[doc(hidden)]
+    pub async fn simulated(
+        service: Arc<dyn farebox_plane::Facilitator>,
+        config: &ChainConfig,
+        context: &Context,
+    ) -> Result<Arc<Self>, StartError> {
+        Self::through(Facilitator::stranger(service), config, context).await
+    }
+
+    async fn through(
+        facilitator: Facilitator,
+        config: &ChainConfig,
+        context: &Context,
+    ) -> Result<Arc<Self>, StartError> {
         // Nobody else can send what our own fee payer must sign, so its word is the chain's.
-        let needs_chain = !(facilitator.is_own() && config.family == Family::Solana);
+        let needs_chain = !(facilitator.is_own && config.family == Family::Solana);
         let node = Chain::connect(config).await?.map(Arc::new);
         let chain = node.clone().filter(|_| needs_chain);
         let (config, context) = (config.clone(), context.clone());
@@ -111,7 +141,13 @@ impl ChainBackend {
     }
 
     async fn check(&self, offered: Offered<'_>) -> Result<(bool, Evidence), Stop> {
-        let request = FacilitatorRequest::new(offered.envelope.clone(), offered.terms.clone());
+        // A facilitator compares the echo with the terms, and may take only the usual signature.
+        let mut payment =
+            PaymentPayload { accepted: offered.terms.clone(), ..offered.envelope.clone() };
+        if let Transfer::Evm(transfer) = offered.transfer {
+            payment.payload["signature"] = transfer.to_payload()["signature"].take();
+        }
+        let request = FacilitatorRequest::new(payment, offered.terms.clone());
         let request = serde_json::to_string(&request).unwrap_or_default();
         let sight = async {
             let Some(chain) = &self.chain else { return Ok(None) };
@@ -121,13 +157,10 @@ impl ChainBackend {
                 Stop::rejected(NONCE_USED, "this authorization has been used or cancelled on chain")
             })
         };
-        let (seen, verdict) = tokio::join!(sight, self.facilitator.verify(&request));
+        let (seen, verdict) = tokio::join!(sight, self.verdict(&request, offered));
         let (seen, verdict) = (seen?, verdict?);
         let reason = verdict.invalid_reason.as_deref().unwrap_or(Reason::InvalidPayload.as_str());
-        let short = !verdict.is_valid && is_short(reason);
-        if reason.contains("fee_payer_not_managed") {
-            self.fee_payer.lock().take();
-        }
+        let short = !verdict.is_valid && meaning(reason) == Some(Meaning::Short);
         if !(verdict.is_valid || short && offered.signed_by_key) {
             return Err(Stop::rejected(
                 usual(reason),
@@ -136,19 +169,45 @@ impl ChainBackend {
         }
         Ok((
             short,
-            Evidence {
-                request,
-                verified_payer: verdict.payer,
-                seen,
-                own: self.facilitator.is_own(),
-            },
+            Evidence { request, verified_payer: verdict.payer, seen, own: self.facilitator.is_own },
         ))
     }
 
+    /// Asks `/verify`, and again while the chain's newest block may be older than the payment.
+    async fn verdict(
+        &self,
+        request: &str,
+        offered: Offered<'_>,
+    ) -> Result<VerifyResponse, Unavailable> {
+        loop {
+            let is_early =
+                self.config.is_awaiting_block(offered.transfer, self.context.clock.wall_ms());
+            let verdict = self.facilitator.verify(request).await;
+            let reason = match &verdict {
+                Ok(verdict) => verdict.invalid_reason.as_deref().filter(|_| !verdict.is_valid),
+                Err(outage) => {
+                    // The next challenge asks `/supported` again.
+                    self.fee_payer.lock().take_if(|_| outage.cause.contains("fee_payer"));
+                    None
+                }
+            };
+            let may_pass = |reason: &str| {
+                reason.contains("valid_after")
+                    || reason.contains("simulation")
+                    || reason.contains("early")
+            };
+            if !(is_early && !self.facilitator.is_own && reason.is_some_and(may_pass)) {
+                return verdict;
+            }
+            sleep(AWAIT_BLOCK).await;
+        }
+    }
+
     /// None without an RPC. A node that fails knows nothing.
-    async fn fate(&self, case: &Case, hint: Option<&str>) -> Option<Fate> {
+    async fn fate(&self, case: &Case) -> Option<Fate> {
         let (chain, seen) = self.chain.as_ref().zip(case.evidence.seen)?;
-        let fate = chain.fate(&case.transfer, seen, hint, self.context.clock.wall_ms()).await;
+        let (named, now_ms) = (case.named.lock().clone(), self.context.clock.wall_ms());
+        let fate = chain.fate(&case.transfer, seen, named.as_deref(), now_ms).await;
         Some(fate.unwrap_or_else(|error| {
             tracing::warn!(network = self.config.id, cause = %error, "cannot read the chain");
             Fate::Unconfirmed
@@ -159,7 +218,7 @@ impl ChainBackend {
     /// since it may be refusing a payment that it has already sent.
     async fn ask(&self, case: &Case, first: bool) -> Movement {
         let Evidence { request, verified_payer, .. } = &case.evidence;
-        let own = case.evidence.own && self.facilitator.is_own();
+        let own = case.evidence.own && self.facilitator.is_own;
         let refusal =
             match self.facilitator.settle(request, &case.terms, verified_payer.as_deref()).await {
                 Told::Settled { transaction, response } => {
@@ -167,10 +226,14 @@ impl ChainBackend {
                 }
                 Told::NotSent if first => return Movement::NotSent,
                 Told::Refused { reason } if first || own => Some(reason),
+                Told::Unclear(Some(named)) => {
+                    *case.named.lock() = Some(named);
+                    None
+                }
                 _ => None,
             };
         // Someone else may have sent it first.
-        match (self.fate(case, None).await, refusal) {
+        match (self.fate(case).await, refusal) {
             (Some(Fate::Unspent) | None, Some(reason)) => {
                 Movement::Refused { reason: usual(&reason).into() }
             }
@@ -184,8 +247,9 @@ impl ChainBackend {
         named: String,
         response: Option<String>,
     ) -> Movement {
-        while !self.facilitator.is_own() {
-            match self.fate(case, Some(&named)).await {
+        *case.named.lock() = Some(named.clone());
+        while !self.facilitator.is_own {
+            match self.fate(case).await {
                 Some(Fate::Paid { transaction }) if transaction.eq_ignore_ascii_case(&named) => {
                     break;
                 }
@@ -201,11 +265,11 @@ impl ChainBackend {
         let now_ms = self.context.clock.wall_ms();
         // A payment can be on chain only once, so asking again is safe. It stops being useful a
         // while after the payment has expired.
-        let worth_asking = match self.fate(case, None).await {
+        let worth_asking = match self.fate(case).await {
             Some(Fate::Unspent) => wanted,
             Some(known) => return movement(known),
             None => {
-                self.facilitator.is_own()
+                self.facilitator.is_own
                     || !case.had_expired(
                         claim,
                         now_ms - self.context.config.x402.refund_window_ms.0 as i64,
@@ -224,15 +288,6 @@ fn movement(fate: Fate) -> Movement {
         Fate::Dead { reason } => Movement::Refused { reason: reason.into() },
         Fate::Unspent | Fate::Unconfirmed => Movement::InDoubt,
     }
-}
-
-fn is_short(reason: &str) -> bool {
-    reason.ends_with("insufficient_funds") || reason.ends_with("insufficient_balance")
-}
-
-/// The specification's word for a reason that facilitators spell in several ways.
-fn usual(reason: &str) -> &str {
-    if is_short(reason) { Reason::InsufficientFunds.as_str() } else { reason }
 }
 
 fn too_slow() -> Unavailable {
@@ -299,14 +354,12 @@ impl Backend for ChainBackend {
         if case.had_expired(claim, self.context.clock.wall_ms()) {
             return Movement::Refused { reason: Reason::Expired.as_str().into() };
         }
-        timeout(left, self.ask(&case, true)).await.unwrap_or(Movement::InDoubt)
+        case.conclude(timeout(left, self.ask(&case, true)).await.ok())
     }
 
     async fn inquire(&self, claim: &Claim, wanted: bool) -> Movement {
         let Some(case) = Case::of(claim) else { return Movement::InDoubt };
-        timeout(self.deadline(), self.look_into(claim, &case, wanted))
-            .await
-            .unwrap_or(Movement::InDoubt)
+        case.conclude(timeout(self.deadline(), self.look_into(claim, &case, wanted)).await.ok())
     }
 
     async fn check_refund(&self, claim: &Claim, refund: &Refund) -> Result<(), ApiError> {

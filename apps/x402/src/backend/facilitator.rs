@@ -2,115 +2,91 @@
 
 use std::sync::Arc;
 
-use farebox_chain::http::{self, NoAnswer};
+use farebox_chain::{
+    NONCE_USED,
+    facilitator::{Client, Route, kind_for, refusal_of_us},
+    http::NoAnswer,
+};
 use farebox_kit::{Context, StartError, config::ChainConfig};
 use farebox_plane::{Empty, FacilitatorCall, FacilitatorReply, Unavailable};
-use farebox_wire::x402::{Reason, Requirements, SettleResponse, VerifyResponse};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use farebox_wire::x402::{Requirements, SETTLEMENT_PENDING, SettleResponse, VerifyResponse};
 use serde_json::Value;
 
-const MAX_ANSWER_BYTES: usize = 1024 * 1024;
+use super::reasons::{Meaning, meaning};
+
 /// A longer answer is not repeated in a header.
 const MAX_ECHO_BYTES: usize = 4096;
 const MAX_WORD_BYTES: usize = 128;
 
-/// Reasons after which the transfer may have happened, or may yet.
-const UNCLEAR: [&str; 8] = [
-    "pending",
-    "duplicate",
-    "unexpected",
-    "already",
-    "transaction_failed",
-    "not_confirmed",
-    "timeout",
-    "timed_out",
-];
+/// The reasons of our own facilitator that are not final.
+const OWN_UNCLEAR: [&str; 3] = [SETTLEMENT_PENDING, "duplicate_settlement", NONCE_USED];
+/// With status 402 or 403, these are about our account, as no reason at all is.
+const ABOUT_US: [&str; 4] =
+    ["payment_method_required", "unauthorized", "forbidden", "unknown_payee"];
 
-pub enum Facilitator {
-    Own(Arc<dyn farebox_plane::Facilitator>),
-    Other { http: reqwest::Client, root: String, headers: HeaderMap },
+pub struct Facilitator {
+    line: Line,
+    /// It has looked at the chain before it refuses, so its word is final.
+    pub is_own: bool,
+}
+
+enum Line {
+    Plane(Arc<dyn farebox_plane::Facilitator>),
+    Http(Client),
 }
 
 /// What `/settle` said.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Told {
-    Settled { transaction: String, response: Option<String> },
-    Refused { reason: String },
+    Settled {
+        transaction: String,
+        response: Option<String>,
+    },
+    Refused {
+        reason: String,
+    },
     NotSent,
-    Unclear,
-}
-
-#[derive(Clone, Copy)]
-enum Route<'a> {
-    Supported,
-    Verify(&'a str),
-    Settle(&'a str),
+    /// It may have named a transaction.
+    Unclear(Option<String>),
 }
 
 impl Facilitator {
-    pub fn new(config: &ChainConfig, context: &Context) -> Result<Self, StartError> {
-        let Some(url) = &config.facilitator else {
-            return Ok(Self::Own(context.peers.facilitator.clone()));
+    /// One that is unfit is logged and kept, since the other rails work without it.
+    pub async fn start(config: &ChainConfig, context: &Context) -> Result<Self, StartError> {
+        let Some(client) = Client::new(config)? else {
+            return Ok(Self { line: Line::Plane(context.peers.facilitator.clone()), is_own: true });
         };
-        let mut headers = HeaderMap::new();
-        for (name, source) in &config.facilitator_headers {
-            let problem = |problem: &str| {
-                format!("facilitator_headers_env of {}: {name}: {problem}", config.id)
-            };
-            let value = source.read().map_err(|unset| problem(&unset))?;
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, mut value) = header.ok_or_else(|| problem("is not a valid header"))?;
-            value.set_sensitive(true);
-            headers.insert(name, value);
+        if let Err(cause) = client.check().await {
+            tracing::error!(network = config.id, %cause, "the facilitator cannot take payments");
         }
-        Ok(Self::Other {
-            http: http::client(url)?,
-            root: url.as_str().trim_end_matches('/').into(),
-            headers,
-        })
+        Ok(Self { line: Line::Http(client), is_own: false })
     }
 
-    pub fn is_own(&self) -> bool {
-        matches!(self, Self::Own(_))
+    /// Someone else's, reached without HTTP.
+    pub fn stranger(service: Arc<dyn farebox_plane::Facilitator>) -> Self {
+        Self { line: Line::Plane(service), is_own: false }
     }
 
     async fn call(&self, route: Route<'_>) -> Result<(u16, Vec<u8>), NoAnswer> {
-        match self {
-            Self::Own(own) => {
-                let reply = match route {
-                    Route::Supported => own.supported(Empty {}).await,
-                    Route::Verify(json) => own.verify(FacilitatorCall { json: json.into() }).await,
-                    Route::Settle(json) => own.settle(FacilitatorCall { json: json.into() }).await,
-                };
-                let FacilitatorReply { status, json } =
-                    reply.map_err(|outage| NoAnswer { sent: true, cause: outage.cause })?;
-                Ok((status as u16, json.into()))
-            }
-            Self::Other { http, root, headers } => {
-                let post = |path: &str, json: &str| {
-                    http.post(format!("{root}/{path}"))
-                        .header(CONTENT_TYPE, "application/json")
-                        .body(json.to_owned())
-                };
-                let request = match route {
-                    Route::Supported => http.get(format!("{root}/supported")),
-                    Route::Verify(json) => post("verify", json),
-                    Route::Settle(json) => post("settle", json),
-                };
-                http::exchange(request.headers(headers.clone()), MAX_ANSWER_BYTES).await
-            }
-        }
+        let service = match &self.line {
+            Line::Http(client) => return client.call(route).await,
+            Line::Plane(service) => service,
+        };
+        let reply = match route {
+            Route::Supported => service.supported(Empty {}).await,
+            Route::Verify(json) => service.verify(FacilitatorCall { json: json.into() }).await,
+            Route::Settle(json) => service.settle(FacilitatorCall { json: json.into() }).await,
+        };
+        let FacilitatorReply { status, json } =
+            reply.map_err(|outage| NoAnswer { sent: true, cause: outage.cause })?;
+        Ok((status as u16, json.into()))
     }
 
     /// The address that pays the fees on a Solana `network`.
     pub async fn fee_payer(&self, network: &str) -> Result<String, Unavailable> {
         let (status, body) = self.call(Route::Supported).await.map_err(down)?;
         let supported: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let mut kinds = supported["kinds"].as_array().into_iter().flatten();
-        let kind = kinds.find(|kind| {
-            kind["network"] == network && kind["scheme"] == "exact" && kind["x402Version"] == 2
-        });
-        let fee_payer = kind.and_then(|kind| {
+        let fee_payer = kind_for(&supported, network).and_then(|kind| {
             kind["extra"]["feePayer"].as_str()?.parse::<farebox_wire::solana::Key>().ok()
         });
         fee_payer.map(|key| key.to_string()).ok_or_else(|| {
@@ -121,20 +97,21 @@ impl Facilitator {
     /// An answer that is no verdict on the payment is an outage, and not the buyer's fault.
     pub async fn verify(&self, request: &str) -> Result<VerifyResponse, Unavailable> {
         let (status, body) = self.call(Route::Verify(request)).await.map_err(down)?;
-        let answer =
-            object(&body).and_then(|answer| serde_json::from_value::<VerifyResponse>(answer).ok());
-        let verdict = answer.filter(|answer| match &answer.invalid_reason {
-            Some(reason) if !answer.is_valid => {
-                is_verdict(status) && !reason.starts_with("unexpected")
+        let answer = object(&body).unwrap_or_default();
+        let verdict = serde_json::from_value::<VerifyResponse>(answer.clone()).unwrap_or_default();
+        let is_verdict = match verdict.invalid_reason.as_deref() {
+            _ if verdict.is_valid => status == 200,
+            Some(_) if self.is_own => can_be_verdict(status),
+            Some(reason) => {
+                can_be_verdict(status)
+                    && meaning(reason).is_some_and(|it| it != Meaning::Misconfigured)
             }
-            _ => status == 200,
-        });
-        let verdict =
-            verdict.ok_or_else(|| down(format!("/verify gave status {status} and no verdict")))?;
-        Ok(VerifyResponse {
-            invalid_reason: verdict.invalid_reason.filter(|reason| is_word(reason)),
-            ..verdict
-        })
+            None => false,
+        };
+        match is_verdict {
+            true => Ok(verdict),
+            false => Err(down(format!("/verify gave no verdict: {}", summary(status, &answer)))),
+        }
     }
 
     pub async fn settle(
@@ -143,18 +120,25 @@ impl Facilitator {
         terms: &Requirements,
         verified_payer: Option<&str>,
     ) -> Told {
-        match self.call(Route::Settle(request)).await {
-            Ok((status, body)) => judge(status, &body, terms, verified_payer, self.is_own()),
-            Err(NoAnswer { sent, cause }) => {
-                tracing::warn!(
-                    network = terms.network,
-                    cause,
-                    "the facilitator did not answer /settle"
-                );
-                if sent { Told::Unclear } else { Told::NotSent }
-            }
-        }
+        let (told, cause) = match self.call(Route::Settle(request)).await {
+            Ok((status, body)) => match judge(status, &body, terms, verified_payer, self.is_own) {
+                decided @ (Told::Settled { .. } | Told::Refused { .. }) => return decided,
+                told => (told, summary(status, &object(&body).unwrap_or_default())),
+            },
+            Err(NoAnswer { sent: true, cause }) => (Told::Unclear(None), cause),
+            Err(NoAnswer { sent: false, cause }) => (Told::NotSent, cause),
+        };
+        tracing::warn!(network = terms.network, cause, "the facilitator's /settle gave no outcome");
+        told
     }
+}
+
+/// An answer's status and code, for the log. The rest of it could repeat a signature.
+fn summary(status: u16, answer: &Value) -> String {
+    let codes = ["invalidReason", "errorReason", "errorType"].map(|name| answer[name].as_str());
+    let code = codes.into_iter().flatten().find(|code| is_word(code) && !code.starts_with("0x"));
+    let status = refusal_of_us(status).unwrap_or(format!("status {status}"));
+    code.into_iter().fold(status, |status, code| format!("{status} ({code})"))
 }
 
 fn down(cause: impl std::fmt::Display) -> Unavailable {
@@ -166,8 +150,8 @@ fn object(body: &[u8]) -> Option<Value> {
 }
 
 /// Whether an answer with this status can be about the payment, and not about us or the service.
-fn is_verdict(status: u16) -> bool {
-    matches!(status, 200 | 400 | 402 | 409 | 422)
+fn can_be_verdict(status: u16) -> bool {
+    matches!(status, 200 | 400 | 402 | 403 | 409 | 422)
 }
 
 /// Whether text from a facilitator is fit to be stored and shown as a code.
@@ -183,25 +167,13 @@ fn judge(
     verified_payer: Option<&str>,
     own: bool,
 ) -> Told {
-    let Some(answer) =
-        object(body).and_then(|answer| serde_json::from_value::<SettleResponse>(answer).ok())
-    else {
-        return Told::Unclear;
-    };
-    if !answer.success {
-        let reason = answer.error_reason.unwrap_or_else(|| "unexpected".into());
-        let clear =
-            is_verdict(status) && !UNCLEAR.iter().any(|word| reason.to_lowercase().contains(word));
-        // A transaction that was sent and failed may have lost a race to one that paid. Our own
-        // facilitator has looked.
-        return match (clear && (own || answer.transaction.is_empty()), is_word(&reason)) {
-            (false, _) => Told::Unclear,
-            (true, true) => Told::Refused { reason },
-            (true, false) => {
-                Told::Refused { reason: Reason::InvalidTransactionState.as_str().into() }
-            }
-        };
+    let answer = object(body).unwrap_or_default();
+    if answer["success"] != true {
+        return judge_failure(status, &answer, own);
     }
+    let Ok(answer) = serde_json::from_value::<SettleResponse>(answer) else {
+        return Told::Unclear(None);
+    };
     let same_payer = |(one, other): (&str, &str)| {
         one == other || one.starts_with("0x") && one.eq_ignore_ascii_case(other)
     };
@@ -211,7 +183,33 @@ fn judge(
         && answer.amount.is_none_or(|amount| amount == terms.amount)
         && answer.payer.as_deref().zip(verified_payer).is_none_or(same_payer);
     let response = String::from_utf8(body.into()).ok().filter(|text| text.len() <= MAX_ECHO_BYTES);
-    if counts { Told::Settled { transaction: answer.transaction, response } } else { Told::Unclear }
+    match counts {
+        true => Told::Settled { transaction: answer.transaction, response },
+        false => Told::Unclear(None),
+    }
+}
+
+fn judge_failure(status: u16, answer: &Value, own: bool) -> Told {
+    let named = ["transaction", "txHash"].map(|name| &answer[name]);
+    let named = named.into_iter().find(|named| !named.is_null() && *named != "");
+    let reason = answer["errorReason"].as_str();
+    let is_final = |reason: &&str| match own {
+        true => !OWN_UNCLEAR.contains(reason),
+        // A transaction that was sent and failed may have lost a race to one that paid.
+        false => {
+            named.is_none()
+                && meaning(reason).is_some_and(|it| it != Meaning::InvalidBeforeSettling)
+        }
+    };
+    let about_us = reason.is_none_or(|reason| ABOUT_US.contains(&reason));
+    match (status, reason.filter(is_final)) {
+        (401 | 429, _) if named.is_none() => Told::NotSent,
+        (402 | 403, _) if named.is_none() && about_us => Told::NotSent,
+        (_, Some(reason)) if can_be_verdict(status) => Told::Refused { reason: reason.into() },
+        _ => Told::Unclear(
+            named.and_then(Value::as_str).filter(|hash| is_word(hash)).map(Into::into),
+        ),
+    }
 }
 
 #[cfg(test)]
@@ -259,7 +257,19 @@ mod tests {
             (200, refusal("settlement_pending")),
             (200, refusal("invalid_exact_evm_nonce_already_used")),
         ] {
-            assert_eq!(told(status, changes.clone()), Told::Unclear, "{status} {changes}");
+            assert!(
+                matches!(told(status, changes.clone()), Told::Unclear(_)),
+                "{status} {changes}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_request_that_was_turned_away_unread_is_not_sent_unless_it_names_a_transaction() {
+        for status in [401, 402, 403, 429] {
+            let unread = json!({"success": null, "transaction": null, "errorType": "any"});
+            assert_eq!(told(status, unread), Told::NotSent);
+            assert_eq!(told(status, json!({"success": false})), Told::Unclear(Some("0x1".into())));
         }
     }
 }

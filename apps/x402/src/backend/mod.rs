@@ -4,6 +4,7 @@ mod chain;
 mod chain_refund;
 mod facilitator;
 mod ledger;
+mod reasons;
 mod stripe;
 
 use std::time::Duration;

@@ -227,12 +227,28 @@ impl Config {
         }
     }
 
+    /// Lengthens the timers that the file leaves out, as far as the slowest network needs.
+    fn fit_timers(&mut self, is_written: impl Fn(&str) -> bool) {
+        let (timers, networks) = (&mut self.x402, self.networks.iter());
+        let needed_ms = networks.map(ChainConfig::slowest_ms).max().unwrap_or(0);
+        if needed_ms <= timers.facilitator_timeout_ms.0 || is_written("x402.facilitator_timeout_ms")
+        {
+            return;
+        }
+        timers.facilitator_timeout_ms = Millis(needed_ms);
+        if !is_written("x402.lease_ms") {
+            let lease_ms = (needed_ms * 4).div_ceil(3).min(timers.refund_window_ms.0 - 1);
+            timers.lease_ms = Millis(lease_ms.max(timers.lease_ms.0));
+        }
+    }
+
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let document = toml::Deserializer::parse(text)
             .map_err(|error| ConfigError::from_toml(text, &error, None))?;
-        let config: Self = serde_path_to_error::deserialize(document).map_err(|error| {
+        let mut config: Self = serde_path_to_error::deserialize(document).map_err(|error| {
             ConfigError::from_toml(text, error.inner(), Some(error.path().to_string()))
         })?;
+        config.fit_timers(|key| offset_of(text, key).is_some());
         let timers = [
             ("x402.handler_timeout_ms", config.x402.handler_timeout_ms.0),
             ("x402.lease_ms", config.x402.lease_ms.0),

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 use farebox_wire::{
     Address, LEDGER_NETWORK, Usd, evm,
     networks::{self, Family},
+    transfer::{MAX_CLOCK_LEAD_MS, Transfer},
 };
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
@@ -32,7 +33,22 @@ pub struct ChainConfig {
     pub rpc: Option<Secret>,
     /// How many blocks, its own included, must hold a transfer before it counts.
     pub confirmations: u64,
+    /// The usual time from one block to the next.
+    pub block_time_ms: Millis,
     pub relayer: Option<Relayer>,
+}
+
+impl ChainConfig {
+    /// How long a transfer takes to count if it misses two blocks, and its facilitator is slow.
+    pub(super) fn slowest_ms(&self) -> u64 {
+        (self.confirmations + 2) * self.block_time_ms.0 + 5_000
+    }
+
+    /// Whether a transfer that the chain takes for "not valid yet" is only waiting for a block.
+    pub fn is_awaiting_block(&self, transfer: &Transfer, wall_ms: i64) -> bool {
+        let age_ms = wall_ms.saturating_sub(transfer.begins_ms());
+        (-MAX_CLOCK_LEAD_MS..2 * self.block_time_ms.0 as i64 + 2_000).contains(&age_ms)
+    }
 }
 
 /// The account that our own facilitator pays fees from.
@@ -111,6 +127,7 @@ struct Typed {
     key_env: Option<Variable>,
     key_file: Option<PathBuf>,
     confirmations: Option<std::num::NonZeroU8>,
+    block_time_ms: Option<Millis>,
     max_fee_gwei: Option<f64>,
     stuck_after_ms: Option<Millis>,
     #[serde(default)]
@@ -197,10 +214,10 @@ impl TryFrom<Typed> for ChainConfig {
             );
         }
         // Polygon's gas is priced in a cheap coin, and it and Ethereum often replace their newest block.
-        let (confirmations, max_fee_gwei) = match typed.id.as_str() {
-            "eip155:1" => (2, 50.0),
-            "eip155:137" => (3, 1000.0),
-            _ => (1, 50.0),
+        let (confirmations, max_fee_gwei, block_time_ms) = match typed.id.as_str() {
+            "eip155:1" => (2, 50.0, 12_000),
+            "eip155:137" => (3, 1000.0, 2_000),
+            _ => (1, 50.0, 2_000),
         };
         let max_fee_wei = (typed.max_fee_gwei.unwrap_or(max_fee_gwei) * 1e9) as u64;
         if max_fee_wei == 0 {
@@ -223,6 +240,7 @@ impl TryFrom<Typed> for ChainConfig {
                 .collect(),
             rpc,
             confirmations: typed.confirmations.map_or(confirmations, |depth| depth.get().into()),
+            block_time_ms: typed.block_time_ms.unwrap_or(Millis(block_time_ms)),
             relayer: key.map(|key| Relayer {
                 key,
                 max_fee_wei,
@@ -261,6 +279,19 @@ mod tests {
         let spelled = "id = 'eip155:84532'; facilitator = 'https://f.example/'; name = 'USDC'; version = '2'; \
                        asset = '0x036cbd53842c5426634e7929541ec2318f3dcf7e'";
         assert_eq!(parse(spelled).unwrap(), named);
+    }
+
+    #[test]
+    fn the_deadline_fits_the_slowest_network_unless_it_is_written() {
+        let deadline = |network: &str| {
+            let config = parse(&format!("facilitator = 'http://f'; {network}")).unwrap();
+            config.x402.chain_deadline().as_secs()
+        };
+        assert_eq!(deadline("id = 'base'"), 25);
+        assert_eq!(deadline("id = 'ethereum'"), 53);
+        assert_eq!(deadline("id = 'base'; confirmations = 20; block_time_ms = 3000"), 71);
+        assert_eq!(deadline("id = 'ethereum'; [x402]; facilitator_timeout_ms = 9000"), 9);
+        assert_eq!(deadline("id = 'ethereum'; [x402]; lease_ms = 40000"), 30);
     }
 
     #[test]
