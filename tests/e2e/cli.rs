@@ -119,6 +119,55 @@ async fn an_error_says_what_to_do_and_has_its_own_exit_code() {
 }
 
 #[tokio::test]
+async fn pay_reports_any_charge_and_succeeds_only_if_it_printed_the_goods() {
+    let m = Market::open().await;
+    let pay = |rest: &str| {
+        let mut pay = command(&m.buyer.api, &format!("pay --max 1 {}{rest}", m.url));
+        pay.env("FAREBOX_PRIVATE_KEY", m.buyer.secret.to_string());
+        pay
+    };
+    m.upstream.redirect("/items", "307", "/items/");
+    assert_eq!(succeeds(&mut pay("/items -d body")).await, "call 2");
+    assert_eq!(m.upstream.last().body, "body");
+    assert!(exits(7, &mut pay(" -H x-break:1")).await.contains("broke off"));
+    assert!(!exits(4, &mut pay(" -H x-status:404")).await.contains("paid"));
+    m.has_sold(1).await;
+
+    m.upstream.redirect("/away", "302", "http://localhost:9/file");
+    m.upstream.redirect("/create", "303", "/gone");
+    m.upstream.steer("/gone", &[("x-status", "404")]);
+    let too_large_to_keep = " -H x-size:2000000 -H idempotency-key:sixteen-bytes-long";
+    succeeds(&mut pay(too_large_to_keep)).await;
+    for (code, rest, cause) in [
+        (1, "/away", "localhost:9/file"),
+        (4, "/create -d body", "404"),
+        (6, too_large_to_keep, "was not kept"),
+    ] {
+        let output = pay(rest).output().await.unwrap();
+        let (goods, said) =
+            (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        assert_eq!(output.status.code(), Some(code), "{said}");
+        assert!(
+            said.contains("paid 0.01 USD: x402_")
+                && said.contains(cause)
+                && !goods.contains("x402_"),
+            "{said}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_list_of_settlements_shows_delivery_and_cannot_be_read_as_another_org() {
+    let m = Market::open().await;
+    m.buyer.paying(&m.url, &m.buyer.sign(&m.url).await).header("x-status", 500).answer().await;
+    assert!(
+        succeeds(&mut command(&m.buyer.api, "x402 settlements list")).await.contains("unserved")
+    );
+    let inspect = format!("x402 settlements list --as-org {}", m.buyer.id);
+    assert!(exits(2, &mut command(&m.farebox.admin, &inspect)).await.contains("timelines find"));
+}
+
+#[tokio::test]
 async fn pay_sends_the_api_key_to_no_other_server() {
     let m = Market::open().await;
     succeeds(&mut command(&m.buyer.api, &format!("pay {} --max 1", m.upstream.url))).await;

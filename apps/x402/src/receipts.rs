@@ -28,12 +28,14 @@ pub fn operations() -> Vec<Operation<Flow>> {
             .command("x402 settlements get", "Show a receipt that you paid or were paid")
             .alias("get_x402_settlement")
             .for_agents()
-            .for_wallets(),
+            .for_wallets()
+            .own_org_only(),
         Operation::new(Method::GET, "/v1/x402/settlements", list)
             .command("x402 settlements list", "List your receipts")
             .columns(&["id", "amount", "status", "delivery", "listing", "settledAt"])
             .for_agents()
-            .for_wallets(),
+            .for_wallets()
+            .own_org_only(),
     ]
 }
 

@@ -24,6 +24,7 @@ const TALLY_EVERY: Duration = Duration::from_secs(10);
 pub fn operation() -> Operation<Flow> {
     Operation::new(Method::GET, "/v1/x402/totals", get)
         .command("x402 totals get", "Add up what you paid or were paid, by day and by listing")
+        .own_org_only()
 }
 
 /// Leaves little for a request to add.

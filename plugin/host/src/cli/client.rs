@@ -109,6 +109,10 @@ pub async fn failure(response: Response) -> Failure {
 pub fn explain(status: reqwest::StatusCode, body: &[u8]) -> Failure {
     let message = match serde_json::from_slice::<ErrorBody>(body) {
         Ok(body) if status == 401 => format!("{}; set FAREBOX_API_KEY", body.message),
+        Ok(ErrorBody { message, error, settlement: Some(id), tx_hash, .. }) => {
+            let named = tx_hash.map(|hash| format!(", transaction {hash}")).unwrap_or_default();
+            format!("{message} ({error}; settlement {id}{named})")
+        }
         Ok(body) => format!("{} ({})", body.message, body.error),
         Err(_) => format!("the server answered {status}"),
     };

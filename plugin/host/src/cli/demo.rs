@@ -1,6 +1,6 @@
 //! `farebox demo`: a whole sale, against a real server in a temporary folder.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use farebox::{Host, Options};
@@ -77,6 +77,13 @@ async fn show(url: &str, data_dir: &Path) -> Result<()> {
     )?;
 
     println!("\n7. The balances, after one charge:");
+    // The seller is credited just after the buyer has the answer.
+    for _ in 0..100 {
+        if seller.get("/v1/ledger/balance").await?["available"] == PRICE {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
     let mut balances = Vec::new();
     for (name, org) in [("buyer", &buyer), ("seller", &seller)] {
         let balance = org.get("/v1/ledger/balance").await?;

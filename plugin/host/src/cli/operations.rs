@@ -82,6 +82,11 @@ pub fn chosen(mut matches: &ArgMatches) -> Option<(Spec, &ArgMatches)> {
 }
 
 pub async fn run(client: &Client, spec: &Spec, arguments: &ArgMatches) -> Result<()> {
+    if spec.own_org_only && arguments.contains_id("as_org") {
+        let message = "--as-org: only an org's own key reads its receipts; \
+                       to look one up as the admin, use `farebox x402 timelines find`";
+        return Err(Failure::new(400, message).into());
+    }
     let mut input = Map::new();
     for field in spec.fields() {
         if let Some(typed) = arguments.get_many::<String>(&field.name) {

@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use farebox_kit::{identity, ids, outbound::root_cause};
-use farebox_wire::{LEDGER_NETWORK, Usd, networks, x402};
+use farebox_wire::{LEDGER_NETWORK, Usd, evm::Signer, networks, x402};
 use reqwest::{
-    Method, RequestBuilder, Response, Url,
-    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    Method, Request, Response, StatusCode, Url,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER},
 };
 
 use super::{
@@ -24,6 +24,8 @@ use super::{
 /// A payment with no outcome is sent again this often, and never signed again.
 const MAX_SENDS: u32 = 6;
 const RESEND_AFTER: Duration = Duration::from_secs(2);
+const MAX_REDIRECTS: u32 = 10;
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 #[derive(clap::Args)]
 pub struct Pay {
@@ -64,40 +66,27 @@ impl Pay {
         let withheld =
             client.api_key.take_if(|_| self.url.origin() != client.server.origin()).is_some();
         let signer = self.key.load()?;
-        let request = self.request(&client)?;
-        let mut response = send(&request).await?;
+        let mut call =
+            Call { http: client.http.clone(), request: self.request(&client)?, charge: None };
+        let mut response = call.follow().await?;
         if response.status() == 402
             && let Some(challenge) = payer::message(response.headers(), x402::PAYMENT_REQUIRED)?
         {
             let network = self.network.as_deref().or(signer.is_none().then_some(LEDGER_NETWORK));
-            let signer = match signer {
-                Some(signer) => signer,
-                // On the ledger the API key says who pays, so any signer will do.
-                None if client.api_key.is_some() && network == Some(LEDGER_NETWORK) => {
-                    signer::throwaway()?
-                }
-                None if withheld => {
-                    let message = format!(
-                        "FAREBOX_API_KEY is sent only to FAREBOX_URL ({}); set that, or pass --key-file",
-                        client.server
-                    );
-                    return Err(Failure::new(400, message).into());
-                }
-                None => return Err(signer::no_key().into()),
-            };
-            let mut request = request.header(
-                x402::PAYMENT_SIGNATURE,
-                payer::sign(challenge, &signer, self.max, network)?,
-            );
-            if !self.headers.iter().any(|(name, _)| name == "idempotency-key") {
-                request = request.header("idempotency-key", ids::new_id("pay"));
-            }
-            response = send_until_decided(&request).await?;
+            let signer = signer.map_or_else(|| stand_in(&client, network, withheld), Ok)?;
+            let payment = payer::sign(challenge, &signer, self.max, network)?;
+            let headers = call.request.headers_mut();
+            headers.insert(x402::PAYMENT_SIGNATURE, payment.parse()?);
+            headers.entry(IDEMPOTENCY_KEY).or_insert(ids::new_id("pay").parse()?);
+            let answered = call.follow().await;
+            call.charge.iter().for_each(|charge| eprintln!("{charge}"));
+            response =
+                answered.context("the payment may have been charged; check your receipts")?;
         }
         self.print(response).await
     }
 
-    fn request(&self, client: &Client) -> Result<RequestBuilder> {
+    fn request(&self, client: &Client) -> Result<Request> {
         let body = self.data.as_ref().map(|data| match data.strip_prefix('@') {
             Some(file) => std::fs::read(file).with_context(|| format!("cannot read {file}")),
             None => Ok(data.clone().into_bytes()),
@@ -120,23 +109,12 @@ impl Pay {
             headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
             request = request.body(body);
         }
-        Ok(request.headers(headers))
+        request.headers(headers).build().context("the request is not valid; check its headers")
     }
 
+    /// Fails unless what it printed is the whole of what was asked for.
     async fn print(&self, mut response: Response) -> Result<()> {
         let (status, mut out) = (response.status(), stdout());
-        if let Some(receipt) = payer::message(response.headers(), x402::PAYMENT_RESPONSE)?
-            .filter(|receipt| receipt["success"] == true)
-        {
-            let amount = client::text(&receipt, "amount")
-                .parse()
-                .map(|micros| format!(" {} USD", Usd::from_micros(micros)));
-            eprintln!(
-                "paid{}: {}",
-                amount.unwrap_or_default(),
-                printable(&client::text(&receipt, "transaction"))
-            );
-        }
         if self.include {
             writeln!(out, "{:?} {status}", response.version())?;
             for (name, value) in response.headers() {
@@ -144,11 +122,21 @@ impl Pay {
             }
             writeln!(out)?;
         }
-        let mut first = None;
-        while let Some(chunk) = response.chunk().await? {
+        if response.headers().get("x-farebox-replayed").is_some_and(|kind| kind == "receipt") {
+            let message = "this was paid for and served before, and its answer was not kept; \
+                           to buy it again, use another Idempotency-Key";
+            return Err(Failure::new(409, message).into());
+        }
+        let (mut first, target) = (None, response.headers().get(LOCATION).cloned());
+        while let Some(chunk) = response.chunk().await.map_err(broken_off)? {
             out.write_all(&chunk)?;
             out.flush()?;
             first.get_or_insert(chunk);
+        }
+        if let Some(target) = target.filter(|_| status.is_redirection()) {
+            let target = printable(&String::from_utf8_lossy(target.as_bytes()));
+            let message = format!("the answer is a redirect that was not followed: {target}");
+            return Err(Failure::new(status.as_u16(), message).into());
         }
         if status.as_u16() < 400 {
             return Ok(());
@@ -158,20 +146,90 @@ impl Pay {
     }
 }
 
-async fn send(request: &RequestBuilder) -> Result<Response> {
-    let sent =
-        request.try_clone().context("the request is not valid; check its headers")?.send().await;
-    Ok(sent.map_err(|error| Failure::new(503, format!("no answer: {}", root_cause(&error))))?)
+/// The signer for a buyer who has given none.
+fn stand_in(client: &Client, network: Option<&str>, key_is_withheld: bool) -> Result<Signer> {
+    // On the ledger the API key says who pays, so any signer will do.
+    if client.api_key.is_some() && network == Some(LEDGER_NETWORK) {
+        return signer::throwaway();
+    }
+    if !key_is_withheld {
+        return Err(signer::no_key().into());
+    }
+    let message = format!(
+        "FAREBOX_API_KEY is sent only to FAREBOX_URL ({}); set that, or pass --key-file",
+        client.server
+    );
+    Err(Failure::new(400, message).into())
 }
 
-async fn send_until_decided(request: &RequestBuilder) -> Result<Response> {
-    for _ in 1..MAX_SENDS {
-        match send(request).await {
-            Ok(response) if !is_undecided(&response) => return Ok(response),
-            _ => tokio::time::sleep(RESEND_AFTER).await,
+fn broken_off(error: reqwest::Error) -> Failure {
+    eprintln!();
+    let advice = "Farebox gives such a payment back, or lets it cover your next request";
+    Failure::new(502, format!("the answer broke off ({}); {advice}", root_cause(&error)))
+}
+
+/// A request on its way through redirects, and what it has cost so far.
+struct Call {
+    http: reqwest::Client,
+    request: Request,
+    charge: Option<String>,
+}
+
+impl Call {
+    /// Follows redirects within the origin, since another must see neither the key nor the payment.
+    async fn follow(&mut self) -> Result<Response> {
+        let mut redirects = 0;
+        loop {
+            let response = self.send_until_decided().await?;
+            self.note_charge(response.headers())?;
+            let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
+            let (from, status) = (self.request.url(), response.status());
+            let to = location
+                .and_then(|to| from.join(to).ok())
+                .filter(|to| to.origin() == from.origin());
+            let is_followed =
+                matches!(status.as_u16(), 301..=303 | 307 | 308) && redirects < MAX_REDIRECTS;
+            let Some(to) = to.filter(|_| is_followed) else { return Ok(response) };
+            let was_post = self.request.method() == Method::POST;
+            if status == StatusCode::SEE_OTHER || status.as_u16() < 303 && was_post {
+                (*self.request.method_mut(), *self.request.body_mut()) = (Method::GET, None);
+                self.request.headers_mut().remove(CONTENT_TYPE);
+            }
+            *self.request.url_mut() = to;
+            redirects += 1;
         }
     }
-    send(request).await
+
+    fn note_charge(&mut self, headers: &HeaderMap) -> Result<()> {
+        let receipt = payer::message(headers, x402::PAYMENT_RESPONSE)?;
+        let Some(receipt) = receipt.filter(|receipt| receipt["success"] == true) else {
+            // A failed delivery that names no charge has been given back.
+            self.charge.take_if(|_| headers.contains_key(identity::DELIVERY));
+            return Ok(());
+        };
+        let amount = client::text(&receipt, "amount").parse().map(Usd::from_micros);
+        let amount = amount.map(|amount| format!(" {amount} USD")).unwrap_or_default();
+        let transaction = printable(&client::text(&receipt, "transaction"));
+        self.charge = Some(format!("paid{amount}: {transaction}"));
+        Ok(())
+    }
+
+    async fn send(&self) -> Result<Response> {
+        let sent =
+            self.http.execute(self.request.try_clone().context("the body is a stream")?).await;
+        Ok(sent.map_err(|error| Failure::new(503, format!("no answer: {}", root_cause(&error))))?)
+    }
+
+    async fn send_until_decided(&self) -> Result<Response> {
+        let is_paying = self.request.headers().contains_key(x402::PAYMENT_SIGNATURE);
+        for _ in 1..if is_paying { MAX_SENDS } else { 1 } {
+            match self.send().await {
+                Ok(response) if !is_undecided(&response) => return Ok(response),
+                _ => tokio::time::sleep(RESEND_AFTER).await,
+            }
+        }
+        self.send().await
+    }
 }
 
 fn is_undecided(response: &Response) -> bool {

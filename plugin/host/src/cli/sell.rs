@@ -4,7 +4,11 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use farebox::{Host, Options};
-use farebox_kit::outbound::{self, HELLO};
+use farebox_chain::facilitator::{self, Unfit};
+use farebox_kit::{
+    Config,
+    outbound::{self, HELLO},
+};
 use farebox_wire::{
     Usd,
     networks::{self, Family},
@@ -71,12 +75,28 @@ fn bad(flag: &str, problem: impl std::fmt::Display) -> Failure {
     Failure::new(400, format!("{flag}: {problem}"))
 }
 
+/// It is the only way to pay here, so one that can never work is an error. The server logs one
+/// that is only down.
+async fn check_facilitator(config: &str) -> Result<()> {
+    for network in &Config::parse(config)?.networks {
+        let client = facilitator::Client::new(network).map_err(anyhow::Error::from_boxed)?;
+        if let Some(client) = client
+            && let Err(Unfit::Setup(problem)) = client.check().await
+        {
+            return Err(bad("--facilitator", problem).into());
+        }
+    }
+    Ok(())
+}
+
 impl Sell {
     pub async fn run(mut self) -> Result<()> {
         let family = Family::of_network(&self.network).unwrap_or(Family::Evm);
         self.pay_to = family.address(&self.pay_to).map_err(|problem| bad("--pay-to", problem))?;
         let mut options = Options::new(&self.data, &self.listen);
-        options.config_text = Some(self.config()?);
+        let config = self.config()?;
+        check_facilitator(&config).await?;
+        options.config_text = Some(config);
         serve::run_until_signalled(options, async |host| self.list(host).await).await
     }
 

@@ -51,6 +51,8 @@ pub struct Spec {
     pub for_agents: bool,
     /// Whether a signed-in wallet may call it too.
     pub for_wallets: bool,
+    /// Whether it answers for the key's own org even while a SuperAdmin inspects another.
+    pub own_org_only: bool,
     /// The statuses that only it answers, and when.
     own_errors: Vec<(u16, &'static str)>,
 }
@@ -109,6 +111,7 @@ impl<S: Send + Sync + 'static> Operation<S> {
             alias: None,
             for_agents: false,
             for_wallets: false,
+            own_org_only: false,
             own_errors: Vec::new(),
         };
         Self { spec, handler }
@@ -139,6 +142,12 @@ impl<S: Send + Sync + 'static> Operation<S> {
     /// Admits a signed-in wallet, as a principal with a `wallet` and no org.
     pub fn for_wallets(mut self) -> Self {
         self.spec.for_wallets = true;
+        self
+    }
+
+    /// Marks it as blind to `X-Org-Id`, so that its command refuses `--as-org`.
+    pub fn own_org_only(mut self) -> Self {
+        self.spec.own_org_only = true;
         self
     }
 
