@@ -97,3 +97,21 @@ async fn a_publisher_touches_only_their_own_listings_and_is_paid_only_into_their
     assert_eq!(m.seller.api.get("/v1/marketplace/listings").await.ok(), json!({"listings": []}));
     other.at(Method::GET, &m.url).answer().await.fails(404, "not_found");
 }
+
+#[tokio::test]
+async fn a_parameter_in_a_path_price_matches_as_meant_or_the_listing_is_refused() {
+    let m = Market::open().await;
+    for pattern in ["/users/:id/export", "/users/{id}/export"] {
+        let url = m.list(json!({"price": "0", "pathPrices": {pattern: PRICE}})).await;
+        m.buyer.api.at(Method::GET, &format!("{url}/users/7/export")).answer().await.challenge();
+        assert_eq!(
+            m.buyer.api.at(Method::GET, &format!("{url}/users/7")).answer().await.status,
+            200
+        );
+        let bought =
+            stock_client("x402_fetch.js", &m.buyer, &format!("{url}/users/7/export")).await;
+        assert_eq!(bought["receipt"]["success"], true);
+    }
+    let typed = m.try_list(json!({"freePaths": ["/users/{id:int}"]})).await;
+    assert!(typed.fails(400, "invalid_request").contains("no type"));
+}

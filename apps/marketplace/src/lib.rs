@@ -6,6 +6,7 @@ mod edit;
 mod listing;
 mod metered;
 mod paths;
+mod pattern;
 mod sites;
 mod splits;
 mod sql;

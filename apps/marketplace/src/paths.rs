@@ -1,10 +1,12 @@
-//! Prices by path. A pattern is a path, or a prefix that ends in `*`, and the longest match wins.
+//! Prices by path. Of the patterns that match, the one with the most fixed characters wins.
 
 use std::collections::BTreeMap;
 
 use farebox_kit::{ApiError, text};
 use farebox_wire::Usd;
 use percent_encoding::percent_decode_str;
+
+use crate::pattern::{Pattern, fits};
 
 /// A crawler can always read a site's rules without paying to learn them.
 pub const ALWAYS_FREE: [&str; 5] =
@@ -15,11 +17,10 @@ const MAX_ENCODINGS: usize = 4;
 
 pub fn pattern(field: &str, typed: &str) -> Result<String, ApiError> {
     let pattern = text::line(field, typed, MAX_PATTERN_BYTES)?;
-    let literal = pattern.strip_suffix('*').unwrap_or(&pattern);
-    if !literal.starts_with('/') || literal.contains(['*', '?', '#']) || plainest(literal).is_none()
-    {
+    if Pattern::read(&pattern).and_then(|read| Reading::Plainest.segments(&read.text)).is_none() {
         return Err(ApiError::invalid(format!(
-            "{field}: {pattern:?} must be a path that starts with /, and may end in *"
+            "{field}: {pattern:?} must be a path that starts with /. It may have parameters like \
+             {{id}} or :id, with no type or option, and may end in *"
         )));
     }
     Ok(pattern)
@@ -37,66 +38,78 @@ pub fn patterns<T, U, C: FromIterator<U>>(
     typed.map(check).collect()
 }
 
-/// A path as the most lenient server reads it, or none if it climbs or servers would split it
-/// differently.
-fn plainest(path: &str) -> Option<String> {
-    if path
-        .split('/')
-        .filter_map(|segment| segment.split_once(';'))
-        .any(|(_, parameter)| parameter.contains(['%', '\\']))
-    {
-        return None;
-    }
-    let decoded = (0..MAX_ENCODINGS).fold(path.to_owned(), |path, _| {
-        percent_decode_str(&path).decode_utf8_lossy().into_owned()
-    });
-    let decoded = decoded.to_lowercase();
-    let names = decoded
-        .split(['?', '#', '\0'])
-        .next()?
-        .split(['/', '\\'])
-        .filter_map(|segment| Some(segment.split(';').next()?.trim()));
-    let names: Vec<_> = names.filter(|name| !["", "."].contains(name)).collect();
-    (!names.contains(&"..")).then(|| names.iter().map(|name| format!("/{name}")).collect())
+/// A way in which a server may read a path.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Exact,
+    /// It splits the path, and then decodes each segment and ignores its case.
+    BySegment,
+    /// It decodes before it splits, and also takes `\` for `/`.
+    Plainest,
 }
 
-/// The price of a request. Servers differ in what they take a path to mean, so it costs the dearer
-/// of its exact and its most lenient reading. One that cannot be read costs the most that any does.
+impl Reading {
+    /// None if the path climbs, or servers would split it in still other ways.
+    fn segments(self, path: &str) -> Option<Vec<String>> {
+        let decoded = |text: &str| {
+            let decode =
+                |text: String, _| percent_decode_str(&text).decode_utf8_lossy().into_owned();
+            (0..MAX_ENCODINGS).fold(text.to_owned(), decode).to_lowercase()
+        };
+        let name = |segment: &str| segment.split(';').next().unwrap_or("").trim().to_owned();
+        let segments = path.split('/');
+        let names: Vec<_> = match self {
+            Self::Exact => return Some(segments.map(Into::into).collect()),
+            Self::BySegment => {
+                segments.filter(|raw| !raw.is_empty()).map(|raw| decoded(&name(raw))).collect()
+            }
+            Self::Plainest => {
+                let mut parameters = segments.filter_map(|segment| segment.split_once(';'));
+                if parameters.any(|(_, parameter)| parameter.contains(['%', '\\'])) {
+                    return None;
+                }
+                let names = decoded(path);
+                let names = names.split(['?', '#', '\0']).next()?.split(['/', '\\']).map(name);
+                names.filter(|name| !["", "."].contains(&name.as_str())).collect()
+            }
+        };
+        names.iter().all(|name| name != "..").then_some(names)
+    }
+
+    fn matches(self, pattern: &Pattern, path: &[String]) -> bool {
+        let Some(wanted) = self.segments(&pattern.text) else { return false };
+        // Only the exact reading keeps the empty segment after a last slash.
+        let ends_open = pattern.is_prefix && (self == Self::Exact || !pattern.text.ends_with('/'));
+        let least = usize::from(self == Self::Exact);
+        (wanted.len() == path.len() || pattern.is_prefix && wanted.len() < path.len())
+            && wanted.iter().zip(path).enumerate().all(|(at, (want, segment))| {
+                fits(want, segment, least, ends_open && at + 1 == wanted.len())
+            })
+    }
+}
+
+/// The price of a request. Servers differ in what they take a path to mean, so it costs as much as
+/// its dearest reading. One that cannot be read costs the most that any path does.
 pub fn price(
     prices: &BTreeMap<String, Usd>,
     free: &[String],
     otherwise: Usd,
     path: Option<&str>,
 ) -> Usd {
-    let rules = || {
-        prices
-            .iter()
-            .map(|(pattern, price)| (pattern, *price))
-            .chain(free.iter().map(|pattern| (pattern, Usd::ZERO)))
+    let prices = prices.iter().map(|(pattern, price)| (pattern, *price));
+    let rules = prices.chain(free.iter().map(|pattern| (pattern, Usd::ZERO)));
+    let rules: Vec<_> = rules.map(|(typed, price)| (Pattern::stored(typed), price)).collect();
+    let by = |reading: Reading| {
+        let path = reading.segments(path.map(|path| if path.is_empty() { "/" } else { path })?)?;
+        let matching = rules.iter().filter(|(pattern, _)| reading.matches(pattern, &path));
+        let best = matching.max_by_key(|(pattern, price)| (pattern.rank(), *price));
+        Some(best.map_or(otherwise, |(_, price)| *price))
     };
-    let Some((path, plain)) =
-        path.and_then(|path| Some((if path.is_empty() { "/" } else { path }, plainest(path)?)))
-    else {
-        return rules().map(|(_, price)| price).fold(otherwise, Usd::max);
-    };
-    let exactly = |pattern: &str| {
-        pattern.strip_suffix('*').map_or(pattern == path, |prefix| path.starts_with(prefix))
-    };
-    let leniently = |pattern: &str| match pattern.strip_suffix('*') {
-        Some(prefix) => plainest(prefix).is_some_and(|start| {
-            (plain.clone() + "/")
-                .starts_with(&(start + if prefix.ends_with('/') { "/" } else { "" }))
-        }),
-        None => plainest(pattern).as_ref() == Some(&plain),
-    };
-    let by = |matches: &dyn Fn(&str) -> bool| {
-        let best =
-            rules().filter(|(pattern, _)| matches(pattern)).max_by_key(|(pattern, price)| {
-                (pattern.trim_end_matches('*').len(), !pattern.ends_with('*'), *price)
-            });
-        best.map_or(otherwise, |(_, price)| price)
-    };
-    by(&exactly).max(by(&leniently))
+    let dearest = || rules.iter().map(|(_, price)| *price).fold(otherwise, Usd::max);
+    [Reading::Exact, Reading::BySegment, Reading::Plainest]
+        .into_iter()
+        .map(|reading| by(reading).unwrap_or_else(dearest))
+        .fold(Usd::ZERO, Usd::max)
 }
 
 #[cfg(test)]
@@ -148,5 +161,20 @@ mod tests {
             }
         }
         assert_eq!(price(&prices, &free, Usd::ZERO, None).micros(), 9);
+    }
+
+    #[test]
+    fn a_parameter_takes_one_segment_however_that_is_spelled() {
+        let prices = BTreeMap::from([("/users/:id/export".into(), Usd::from_micros(9))]);
+        let cost =
+            |path| price(&prices, &["/users/me/export".into()], Usd::ZERO, Some(path)).micros();
+        for path in
+            ["/users/7/export", "/Users/a%2Fb/%65xport/", "/USERS/%20/export", "/users/7%2Fexport"]
+        {
+            assert_eq!(cost(path), 9, "{path}");
+        }
+        for path in ["/users/me/export", "/users/7", "/users/7/8/export", "/users/7/exports"] {
+            assert_eq!(cost(path), 0, "{path}");
+        }
     }
 }
