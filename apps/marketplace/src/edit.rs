@@ -63,9 +63,9 @@ pub struct ListingInput {
     private: Option<bool>,
     /// Where buyers reach routes behind your own `Enforce`, for discovery.
     service_url: Option<String>,
-    /// Prices that replace the others for some paths. A path may end in `*`, and the longest match wins.
+    /// Prices that replace the others for some paths. A path may have parameters like `{id}`, and may end in `*`. The longest match wins.
     path_prices: Option<BTreeMap<String, Usd>>,
-    /// Paths that cost nothing. Each may end in `*`.
+    /// Paths that cost nothing. They are written as in `pathPrices`.
     free_paths: Option<Vec<String>>,
     /// Whether an x402 payment must echo a signed, single-use quote.
     signed_quotes: Option<bool>,
@@ -93,6 +93,8 @@ pub struct ListingInput {
     max_output_tokens: Option<u32>,
     /// How the upstream is told that: `max_tokens` (the default) or `max_completion_tokens`.
     limit_field: Option<LimitField>,
+    /// Request fields to pass to a model besides those that cannot raise your cost, such as `service_tier`.
+    allow_fields: Option<Vec<String>>,
 }
 
 /// A field that is left out stays as it is. An empty one is cleared.
@@ -124,9 +126,9 @@ pub struct ListingEdit {
     pub private: Option<bool>,
     /// Where buyers reach routes behind your own `Enforce`; empty for none.
     pub service_url: Option<String>,
-    /// Prices that replace the others for some paths. A path may end in `*`, and the longest match wins.
+    /// Prices that replace the others for some paths. A path may have parameters like `{id}`, and may end in `*`. The longest match wins.
     pub path_prices: Option<BTreeMap<String, Usd>>,
-    /// Paths that cost nothing. Each may end in `*`.
+    /// Paths that cost nothing. They are written as in `pathPrices`.
     pub free_paths: Option<Vec<String>>,
     /// Whether an x402 payment must echo a signed, single-use quote.
     pub signed_quotes: Option<bool>,
@@ -150,6 +152,8 @@ pub struct ListingEdit {
     pub max_output_tokens: Option<u32>,
     /// How the upstream is told that: `max_tokens` (the default) or `max_completion_tokens`.
     pub limit_field: Option<LimitField>,
+    /// Request fields to pass to a model besides those that cannot raise your cost, such as `service_tier`.
+    pub allow_fields: Option<Vec<String>>,
 }
 
 impl ListingInput {
@@ -201,6 +205,7 @@ impl ListingInput {
             upstream_model: self.upstream_model,
             max_output_tokens: self.max_output_tokens,
             limit_field: self.limit_field,
+            allow_fields: self.allow_fields,
         };
         edit.apply(&mut terms)?;
         Ok(terms)
@@ -251,6 +256,7 @@ impl ListingEdit {
             upstream_model: self.upstream_model,
             max_output_tokens: self.max_output_tokens,
             limit_field: self.limit_field,
+            allow_fields: self.allow_fields.map(metered::fields).transpose()?,
         };
         metered::apply(meter, terms)?;
         let Some(tool) = &mut terms.tool else {

@@ -64,6 +64,17 @@ pub struct Tool {
     /// Its name on the upstream MCP server. An HTTP endpoint has none.
     pub upstream_name: Option<String>,
     pub input_schema: Value,
+    #[serde(default)]
+    pub about: About,
+}
+
+/// What a tool's MCP server says of it, besides its description and its arguments.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct About {
+    pub title: Option<String>,
+    pub annotations: Option<Value>,
+    pub output_schema: Option<Value>,
 }
 
 /// What a listing sells.
@@ -223,6 +234,9 @@ impl Listing {
             tool: terms.tool.as_ref().map(|tool| farebox_plane::Tool {
                 name: tool.name.clone(),
                 input_schema: tool.input_schema.to_string(),
+                title: tool.about.title.clone(),
+                annotations: tool.about.annotations.as_ref().map(Value::to_string),
+                output_schema: tool.about.output_schema.as_ref().map(Value::to_string),
             }),
             updated_ms: self.updated_ms,
         }

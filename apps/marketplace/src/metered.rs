@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 use crate::listing::{Flow, Kind, Listing, Terms};
 
 const MAX_WEIGHTS: usize = 1000;
+const MAX_FIELDS: usize = 64;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_CREDITS: u32 = 1_000_000_000;
 const MAX_TOKENS: u32 = 1_000_000;
@@ -37,6 +38,7 @@ pub struct Meter {
     pub upstream_model: Option<String>,
     pub max_output_tokens: Option<u32>,
     pub limit_field: Option<LimitField>,
+    pub allow_fields: Option<Vec<String>>,
 }
 
 /// The field of a request that limits a model's output.
@@ -102,6 +104,20 @@ pub fn weights(typed: BTreeMap<String, Value>) -> Result<BTreeMap<String, u32>, 
     Ok(weights)
 }
 
+pub fn fields(typed: Vec<String>) -> Result<Vec<String>, ApiError> {
+    let names: Vec<_> = typed.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
+    let is_field = |name: &String| {
+        (1..=MAX_NAME_BYTES).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    };
+    if names.len() > MAX_FIELDS || !names.iter().all(is_field) {
+        return invalid(format!(
+            "allowFields: name up to {MAX_FIELDS} top-level fields of a request, like `service_tier`"
+        ));
+    }
+    Ok(names)
+}
+
 /// Takes what `edit` sets into the terms, and checks that they suit the listing's kind.
 pub fn apply(edit: Meter, terms: &mut Terms) -> Result<(), ApiError> {
     let for_model = Meter { credits: None, weights: None, ..edit.clone() } != Meter::default();
@@ -111,7 +127,7 @@ pub fn apply(edit: Meter, terms: &mut Terms) -> Result<(), ApiError> {
         (
             for_model,
             Kind::Model,
-            "inputPerMillion, outputPerMillion, upstreamModel, maxOutputTokens, limitField",
+            "inputPerMillion, outputPerMillion, upstreamModel, maxOutputTokens, limitField, allowFields",
         ),
     ] {
         if given && terms.kind != kind {
@@ -133,6 +149,7 @@ pub fn apply(edit: Meter, terms: &mut Terms) -> Result<(), ApiError> {
         upstream_model: upstream_model.transpose()?.or(meter.upstream_model.take()),
         max_output_tokens: edit.max_output_tokens.or(meter.max_output_tokens),
         limit_field: edit.limit_field.or(meter.limit_field),
+        allow_fields: edit.allow_fields.or(meter.allow_fields.take()),
     };
     check_meter(terms.kind, meter)?;
     check_terms(terms)
@@ -211,6 +228,7 @@ impl Listing {
             output_per_million_micros: micros(meter.output_per_million),
             upstream_model: meter.upstream_model.unwrap_or_default(),
             max_output_tokens: meter.max_output_tokens.unwrap_or_default(),
+            allow_fields: meter.allow_fields.unwrap_or_default(),
             limit_field: match meter.limit_field {
                 Some(LimitField::MaxCompletionTokens) => "max_completion_tokens".into(),
                 _ => "max_tokens".into(),

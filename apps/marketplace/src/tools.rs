@@ -3,21 +3,23 @@
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
-use farebox_kit::{ApiError, Principal, outbound};
+use farebox_kit::{ApiError, Principal, outbound, text};
 use farebox_wire::Usd;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::{
     Catalogue,
     edit::ListingEdit,
-    listing::{Flow, Kind, Listing, Terms, Tool},
+    listing::{About, Flow, Kind, Listing, Terms, Tool},
     view::View,
 };
 
 /// With a suffix it stays within the 64 characters that model APIs allow.
 const MAX_NAME_CHARS: usize = 55;
+const MAX_TITLE_BYTES: usize = 256;
+const MAX_ANNOTATIONS_BYTES: usize = 2048;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -56,9 +58,20 @@ struct Skipped {
 }
 
 /// A tool of a publisher's server, as an edit to a listing.
+#[derive(Clone)]
 struct Offered {
     name: String,
     edit: ListingEdit,
+    about: About,
+}
+
+impl Offered {
+    fn apply(self, terms: &mut Terms) -> Result<(), ApiError> {
+        if let Some(tool) = &mut terms.tool {
+            tool.about = self.about;
+        }
+        self.edit.apply(terms)
+    }
 }
 
 impl Catalogue {
@@ -83,8 +96,9 @@ impl Catalogue {
                 names.join(", ")
             )));
         };
-        let description = terms.description.clone().or_else(|| tool.edit.description.clone());
-        ListingEdit { description, ..tool.edit.clone() }.apply(terms)
+        let mut tool = tool.clone();
+        tool.edit.description = terms.description.clone().or(tool.edit.description);
+        tool.apply(terms)
     }
 
     async fn offered(&self, terms: &Terms) -> Result<Vec<Offered>, ApiError> {
@@ -97,6 +111,20 @@ impl Catalogue {
         })?;
         let offered = tools.into_iter().map(|tool| Offered {
             name: tool.name.into(),
+            // A tool sells without these, so one that is unusable is only left out.
+            about: About {
+                title: tool
+                    .title
+                    .and_then(|title| text::line("title", &title, MAX_TITLE_BYTES).ok()),
+                annotations: tool
+                    .annotations
+                    .map(|hints| json!(hints))
+                    .filter(|hints| hints.to_string().len() <= MAX_ANNOTATIONS_BYTES),
+                output_schema: tool
+                    .output_schema
+                    .map(|schema| json!(*schema))
+                    .filter(|schema| farebox_mcp::schema::check(schema).is_ok()),
+            },
             edit: ListingEdit {
                 description: tool.description.map(String::from),
                 input_schema: Some(Value::Object(Arc::unwrap_or_clone(tool.input_schema))),
@@ -133,21 +161,22 @@ pub async fn import(
     let mut listed = app.store.tools(caller.scope().to_owned()).await?;
     listed.retain(|listing| listing.terms.upstream == common.upstream);
     let mut import = Import::default();
-    for Offered { name, edit } in offered {
+    for tool in offered {
+        let name = tool.name.clone();
         let upstream_name = Some(name.clone());
         let known = listed.iter().find(|listing| {
             listing.terms.tool.as_ref().is_some_and(|tool| tool.upstream_name == upstream_name)
         });
         let mut terms =
             Terms { tool: Some(Tool { upstream_name, ..Tool::default() }), ..common.clone() };
-        if let Err(error) =
-            (ListingEdit { name: Some(name.clone()), ..edit.clone() }).apply(&mut terms)
-        {
+        let edit = ListingEdit { name: Some(name.clone()), ..tool.edit.clone() };
+        if let Err(error) = (Offered { edit, ..tool.clone() }).apply(&mut terms) {
             import.skipped.push(Skipped { tool: name, reason: error.to_string() });
             continue;
         }
         let update = |listing: &mut Listing| {
-            [&shared, &edit].into_iter().try_for_each(|edit| edit.clone().apply(&mut listing.terms))
+            shared.clone().apply(&mut listing.terms)?;
+            tool.clone().apply(&mut listing.terms)
         };
         import.listings.push(match known {
             Some(known) => app.revise(&caller, &known.id, update).await?,

@@ -46,6 +46,15 @@ pub struct View {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     input_schema: Option<Value>,
+    /// This and the next two are a tool's, as its MCP server gave them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    annotations: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    output_schema: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<String>,
     method_prices: BTreeMap<String, Usd>,
@@ -76,6 +85,8 @@ pub struct View {
     max_output_tokens: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     limit_field: Option<LimitField>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allow_fields: Option<Vec<String>>,
     created_at: String,
     updated_at: String,
 }
@@ -84,6 +95,7 @@ impl View {
     pub fn of(listing: Listing, public_url: &str) -> Self {
         let (url, terms) = (listing.url(public_url), listing.terms);
         let meter = terms.metered.unwrap_or_default().meter;
+        let about = terms.tool.as_ref().map(|tool| tool.about.clone()).unwrap_or_default();
         Self {
             id: listing.id,
             name: terms.name,
@@ -95,6 +107,9 @@ impl View {
             upstream: terms.upstream,
             upstream_tool: terms.tool.as_ref().and_then(|tool| tool.upstream_name.clone()),
             input_schema: terms.tool.map(|tool| tool.input_schema),
+            title: about.title,
+            annotations: about.annotations,
+            output_schema: about.output_schema,
             description: terms.description,
             method_prices: terms.method_prices,
             secret_header_name: terms.secret_header.map(|header| header.name),
@@ -112,6 +127,7 @@ impl View {
             upstream_model: meter.upstream_model,
             max_output_tokens: meter.max_output_tokens,
             limit_field: meter.limit_field,
+            allow_fields: meter.allow_fields,
             created_at: rfc3339(listing.created_ms),
             updated_at: rfc3339(listing.updated_ms),
         }

@@ -2,24 +2,12 @@ use futures_util::future::join_all;
 
 use super::*;
 
-const MODEL: &str = "/ai/small";
-const NO_NODE: &str = "http://127.0.0.1:1";
-
-fn prompt(content: &str) -> Value {
-    json!({"messages": [{"role": "user", "content": content}]})
-}
-
-fn streamed(content: &str) -> Value {
-    json!({"messages": prompt(content)["messages"], "stream": true})
-}
-
 /// Opens a stream, and reads its first words.
 async fn begin(agent: &Agent, content: &str) -> reqwest::Response {
     let mut response =
         agent.api.request(Method::POST, MODEL).json(&streamed(content)).send().await.unwrap();
-    assert!(
-        str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap().contains("You said")
-    );
+    while !str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap().contains("You said") {
+    }
     response
 }
 

@@ -3,6 +3,7 @@
 mod credits;
 mod debts;
 mod model;
+mod providers;
 mod sdk;
 mod sign_in;
 
@@ -15,6 +16,16 @@ use crate::harness::*;
 const RECONCILE_OFTEN: &str = "[x402]\nreconcile_interval_ms = 100\n";
 const PURCHASE: &str = "/credits/purchase/default";
 const PAY_DEBT: &str = "/v1/metering/debts/payment";
+const MODEL: &str = "/ai/small";
+const NO_NODE: &str = "http://127.0.0.1:1";
+
+fn prompt(content: &str) -> Value {
+    json!({"messages": [{"role": "user", "content": content}]})
+}
+
+fn streamed(content: &str) -> Value {
+    json!({"messages": prompt(content)["messages"], "stream": true})
+}
 
 /// A market in which the operator sells, for the seller, 50 credits for a cent, a node and a model.
 struct Shop {

@@ -1,5 +1,7 @@
 //! A stand-in for an OpenAI-compatible server. A prompt is its input tokens, its output tokens, and
-//! any of these words: `silent` reports no usage, `broken` is a 500, `held` waits to be released.
+//! any of these words: `silent` reports no usage, `broken` is a 500, `held` waits to be released,
+//! `thinks` has 600 tokens that only the total counts, and `strict` refuses `stream_options`.
+//! A prompt that starts with `data:` or `:` is the stream itself, which waits at each `|`.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -44,12 +46,34 @@ impl Model {
         self.requests.lock().len()
     }
 
+    fn verbatim(&self, stream: &str) -> Response {
+        let (first, rest) = stream.split_once('|').unwrap_or((stream, ""));
+        let (rest, release) = (rest.to_owned(), self.release.clone());
+        let rest = stream::once(async move {
+            if !rest.is_empty() {
+                release.cancelled().await;
+            }
+            rest
+        });
+        let events = stream::iter([first.to_owned()]).chain(rest).map(Ok::<_, Infallible>);
+        ([("content-type", "text/event-stream")], Body::from_stream(events)).into_response()
+    }
+
     async fn answer(&self, request: Value) -> Response {
         self.requests.lock().push(request.clone());
         let prompt = text(&request["messages"][0]["content"]);
+        if prompt.starts_with("data:") || prompt.starts_with(':') {
+            return self.verbatim(&prompt);
+        }
+        if prompt.contains("strict") && request.get("stream_options").is_some() {
+            let error =
+                json!({"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"]}]});
+            return (StatusCode::UNPROCESSABLE_ENTITY, Json(error)).into_response();
+        }
         let tokens: Vec<u32> = prompt.split(' ').map_while(|word| word.parse().ok()).collect();
+        let total = tokens[0] + tokens[1] + if prompt.contains("thinks") { 600 } else { 0 };
         let usage = (!prompt.contains("silent"))
-            .then(|| json!({"prompt_tokens": tokens[0], "completion_tokens": tokens[1]}));
+            .then(|| json!({"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": total}));
         let gate =
             if prompt.contains("held") { self.release.clone() } else { CancellationToken::new() };
         if !prompt.contains("held") {

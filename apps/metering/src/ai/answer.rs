@@ -3,7 +3,7 @@
 use axum::{
     body::{Body, Bytes},
     http::{StatusCode, header},
-    response::{IntoResponse, Response},
+    response::{AppendHeaders, IntoResponse, Response},
 };
 use farebox_kit::{ApiError, db::StoreError, identity, outbound};
 use farebox_plane::{
@@ -22,6 +22,7 @@ use crate::{Meter, Order, Refused, bills::Payment, call::Call};
 pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 const JSON: &str = "application/json";
 pub const CALL: &str = "x-farebox-call";
+const WITHHELD: &str = "x-farebox-withheld";
 
 /// A call that is on record as running.
 pub struct Running<'a> {
@@ -51,11 +52,13 @@ impl Running<'_> {
         order: &mut Order,
         deadline: Instant,
     ) -> Result<(), Refused> {
-        let (head, body) = self
-            .meter
-            .post(model, COMPLETIONS, order, self.prompt.json().into())
-            .await?
-            .into_parts();
+        let mut answer =
+            self.meter.post(model, COMPLETIONS, order, self.prompt.json().into()).await?;
+        // Some servers refuse a field that they do not know, and the buyer did not send this one.
+        if matches!(answer.status().as_u16(), 400 | 422) && self.prompt.forgo_usage() {
+            answer = self.meter.post(model, COMPLETIONS, order, self.prompt.json().into()).await?;
+        }
+        let (head, body) = answer.into_parts();
         let is_stream = head
             .headers
             .get(header::CONTENT_TYPE)
@@ -90,18 +93,26 @@ impl Running<'_> {
             // From here a retry can be given the answer, so whatever fails, recovery bills it.
             self.meter.store.update(self.call.clone()).await?;
             let headers =
-                vec![Header::new("content-type", kind), Header::new(CALL, &*self.call.id)];
+                self.headers(kind).map(|(name, value)| Header::new(name, value)).collect();
             self.meter.keep(payment, Answer { status: 200, headers, body: whole.to_vec() }).await;
             return self.meter.store.update(self.call.clone().ended()).await.or(Ok(()));
         }
         self.meter.store.update(self.call.clone().ended()).await
     }
 
+    fn headers<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let all = [
+            ("content-type", kind),
+            (CALL, &self.call.id),
+            (WITHHELD, &self.prompt.withheld),
+            // nginx would hold a stream back until its buffer is full.
+            ("x-accel-buffering", if kind == JSON { "" } else { "no" }),
+        ];
+        all.into_iter().filter(|(_, value)| !value.is_empty())
+    }
+
     pub fn response(&self, kind: &str, body: Body) -> Response {
-        marked(
-            self.payment.as_ref(),
-            ([("content-type", kind), (CALL, &self.call.id)], body).into_response(),
-        )
+        marked(self.payment.as_ref(), (AppendHeaders(self.headers(kind)), body).into_response())
     }
 }
 

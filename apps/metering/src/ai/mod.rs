@@ -1,6 +1,8 @@
 //! `POST /ai/{model}`: the last call's debt is collected, and then this one is served on credit.
 
 mod answer;
+mod events;
+mod fields;
 mod prompt;
 mod stream;
 

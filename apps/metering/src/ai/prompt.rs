@@ -4,6 +4,7 @@ use farebox_kit::ApiError;
 use farebox_plane::Metered;
 use serde_json::{Map, Value, json};
 
+use super::fields;
 use crate::call::{MAX_TOKENS, Usage};
 
 const LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
@@ -22,6 +23,8 @@ pub struct Prompt {
     pub wants_usage: bool,
     /// Over all its choices.
     pub max_output_tokens: u32,
+    /// The names of the fields that are not forwarded.
+    pub withheld: String,
 }
 
 impl Prompt {
@@ -42,7 +45,14 @@ impl Prompt {
         if let Some(name) = misspelt {
             return Err(ApiError::invalid(format!("{name:.64}: this field is not forwarded")));
         }
-        Ok(Self { body, bytes: bytes.len(), streams, wants_usage, max_output_tokens: 0 })
+        Ok(Self {
+            body,
+            bytes: bytes.len(),
+            streams,
+            wants_usage,
+            max_output_tokens: 0,
+            withheld: String::new(),
+        })
     }
 
     pub fn model(&self) -> String {
@@ -75,7 +85,8 @@ impl Prompt {
             each = each.min(self.count(name)?.unwrap_or(each));
             self.body.shift_remove(name);
         }
-        self.body.shift_remove("stream_options");
+        self.withheld = fields::withhold(&mut self.body, &model.allow_fields);
+        self.forgo_usage();
         self.body.extend([
             (model.limit_field.clone(), json!(each)),
             ("model".into(), json!(model.upstream_model)),
@@ -91,6 +102,11 @@ impl Prompt {
             output_tokens: self.max_output_tokens,
             estimated: true,
         })
+    }
+
+    /// Stops asking for a stream's usage, and says whether it had asked.
+    pub fn forgo_usage(&mut self) -> bool {
+        self.body.shift_remove("stream_options").is_some()
     }
 
     fn attachments(&self) -> usize {
@@ -116,11 +132,11 @@ impl Prompt {
 /// The usage that an answer or a chunk reports.
 pub fn reported(answer: &Value) -> Option<Usage> {
     let tokens = |name: &str| Some(answer["usage"][name].as_u64()?.min(MAX_TOKENS.into()) as u32);
-    let usage = Usage {
-        input_tokens: tokens("prompt_tokens")?,
-        output_tokens: tokens("completion_tokens")?,
-        estimated: false,
-    };
+    let input_tokens = tokens("prompt_tokens")?;
+    // Some providers count reasoning in the total alone.
+    let beyond_input = tokens("total_tokens").map(|total| total.saturating_sub(input_tokens));
+    let output_tokens = tokens("completion_tokens").max(beyond_input)?;
+    let usage = Usage { input_tokens, output_tokens, estimated: false };
     // No prompt is empty, so zeros are a server's way of not saying.
     (usage.input_tokens > 0).then_some(usage)
 }

@@ -1,25 +1,24 @@
 //! Relays a streamed completion. It is read to its end even if the buyer leaves, since the usage
 //! comes last.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::body::{Body, Bytes};
 use farebox_kit::{ApiError, outbound};
 use farebox_plane::rail::MAX_ANSWER_BYTES;
-use futures_util::StreamExt;
 use http_body_util::{
-    Limited,
+    BodyExt, Limited,
     channel::{Channel, Sender},
 };
-use serde_json::Value;
-use sse_stream::{Sse, SseStream};
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     answer::{MAX_BYTES, Running},
+    events::{Event, Splitter},
     prompt::{reported, written},
 };
-use crate::Order;
+use crate::{Order, call::Usage};
 
 const EVENTS: &str = "text/event-stream";
 const DONE: &str = "[DONE]";
@@ -33,7 +32,61 @@ const MAX_STALL: Duration = Duration::from_secs(30);
 /// The buyer's end of the stream, and a copy of what has gone into it.
 struct Outlet {
     sink: Option<Sender<Bytes, ApiError>>,
+    /// The other end, until the answer's head is sent.
+    unsent: Option<Channel<Bytes, ApiError>>,
     copy: Vec<u8>,
+    deadline: Instant,
+}
+
+/// How a stream ended.
+enum End {
+    Whole,
+    /// With this error event.
+    Failed(String),
+    CutOff,
+}
+
+/// What the chunks so far add up to.
+#[derive(Default)]
+struct Progress {
+    output_bytes: usize,
+    reported: Option<Usage>,
+    /// Whether each choice has given its reason for finishing.
+    finished: BTreeMap<u64, bool>,
+    stored_at: Option<Instant>,
+}
+
+impl Progress {
+    fn add(&mut self, chunk: &Value) {
+        let bytes = written(chunk);
+        self.output_bytes += bytes;
+        // A count that more text has followed is no longer the whole of it.
+        self.reported = reported(chunk).or(self.reported.filter(|_| bytes == 0));
+        for choice in choices(chunk) {
+            let index = choice["index"].as_u64().unwrap_or(0);
+            *self.finished.entry(index).or_default() |= finish_reason(choice).is_some();
+        }
+    }
+
+    /// A stream may leave out its `[DONE]` only if every choice has finished.
+    fn at_close(&self) -> End {
+        let finished = !self.finished.is_empty() && self.finished.values().all(|done| *done);
+        if finished { End::Whole } else { End::CutOff }
+    }
+}
+
+fn choices(chunk: &Value) -> impl Iterator<Item = &Value> {
+    chunk["choices"].as_array().into_iter().flatten()
+}
+
+fn finish_reason(choice: &Value) -> Option<&str> {
+    choice["finish_reason"].as_str().filter(|reason| !reason.is_empty())
+}
+
+fn is_failure(chunk: &Value) -> bool {
+    !chunk["error"].is_null()
+        || chunk["object"] == "error"
+        || choices(chunk).any(|choice| finish_reason(choice) == Some("error"))
 }
 
 impl Outlet {
@@ -45,10 +98,10 @@ impl Outlet {
         event
     }
 
-    async fn send(&mut self, event: Bytes, deadline: Instant) {
+    async fn send(&mut self, event: Bytes) {
         let Some(sink) = &mut self.sink else { return };
         if !matches!(
-            timeout_at(deadline.min(Instant::now() + MAX_STALL), sink.send_data(event)).await,
+            timeout_at(self.deadline.min(Instant::now() + MAX_STALL), sink.send_data(event)).await,
             Ok(Ok(()))
         ) {
             self.break_off();
@@ -68,51 +121,99 @@ impl Running<'_> {
         order: &mut Order,
         deadline: Instant,
     ) -> Result<(), ApiError> {
-        let mut events = SseStream::new(Body::new(Limited::new(source, MAX_BYTES)));
         let (sink, body) = Channel::new(16);
-        let (mut outlet, mut body) = (Outlet { sink: Some(sink), copy: Vec::new() }, Some(body));
-        let (mut output_bytes, mut told, mut checkpoint) = (0, None, Instant::now());
-        let whole = loop {
-            let data = match timeout_at(deadline, events.next()).await {
-                Ok(Some(Ok(Sse { data: Some(data), .. }))) if data.trim() != DONE => data,
-                Ok(Some(Ok(Sse { data: None, .. }))) => continue,
-                Ok(Some(Ok(_)) | None) => break true,
-                _ => break false,
-            };
-            let chunk: Value = serde_json::from_str(&data).unwrap_or_default();
-            if body.is_some() && !chunk["error"].is_null() {
-                break false;
-            }
-            output_bytes += written(&chunk);
-            // A count that more text has followed is no longer the whole of it.
-            told = reported(&chunk).or(told.filter(|_| written(&chunk) == 0));
-            self.call.usage = told.unwrap_or_else(|| self.prompt.estimate(output_bytes));
-            if output_bytes > self.prompt.max_output_tokens as usize * MAX_BYTES_PER_TOKEN {
-                break false;
-            }
-            if checkpoint <= Instant::now() {
-                if self.meter.store.update(self.call.clone()).await.is_err() {
-                    break false;
-                }
-                checkpoint = Instant::now() + CHECKPOINT_EVERY;
-            }
-            body.take()
-                .into_iter()
-                .for_each(|body| order.answer(self.response(EVENTS, Body::new(body))));
-            let only_usage = chunk["usage"].is_object() && chunk["choices"][0].is_null();
-            if self.prompt.wants_usage || !only_usage {
-                let event = outlet.copy(&data);
-                outlet.send(event, deadline).await;
-            }
-        };
-        if body.is_some() {
+        let mut outlet =
+            Outlet { sink: Some(sink), unsent: Some(body), copy: Vec::new(), deadline };
+        let mut progress = Progress::default();
+        let end = self.pass_on(source, order, &mut outlet, &mut progress).await;
+        if outlet.unsent.is_some() {
             return Err(outbound::failed());
         }
         let done = outlet.copy(DONE);
-        match self.finish(EVENTS, if whole { &outlet.copy } else { &[] }).await {
-            Ok(()) if whole => outlet.send(done, deadline).await,
+        let recorded = match end {
+            End::Whole => self.finish(EVENTS, &outlet.copy).await,
+            _ if progress.output_bytes > 0 => self.finish(EVENTS, &[]).await,
+            _ => self.meter.store.cancel(self.call.id.clone()).await,
+        };
+        match (end, recorded) {
+            (End::Whole, Ok(())) => outlet.send(done).await,
+            (End::Failed(error), _) => {
+                let event = outlet.copy(&error);
+                outlet.send(event).await;
+            }
             _ => outlet.break_off(),
         }
         Ok(())
+    }
+
+    async fn pass_on(
+        &mut self,
+        source: Body,
+        order: &mut Order,
+        outlet: &mut Outlet,
+        progress: &mut Progress,
+    ) -> End {
+        let (mut source, mut splitter) = (Limited::new(source, MAX_BYTES), Splitter::default());
+        loop {
+            let (events, is_last) = match timeout_at(outlet.deadline, source.frame()).await {
+                Ok(Some(Ok(frame))) => {
+                    (splitter.feed(&frame.into_data().unwrap_or_default()), false)
+                }
+                // Some servers leave out the blank line after their last event.
+                Ok(None) => (splitter.feed(b"\n"), true),
+                _ => return End::CutOff,
+            };
+            for event in events {
+                let event = match event {
+                    Event::Comment(text) => Bytes::from(format!(": {text}\n\n")),
+                    Event::Data { text, is_error } => {
+                        match self.take_in(&text, is_error, progress).await {
+                            Ok(true) => outlet.copy(&text),
+                            Ok(false) => continue,
+                            Err(end) => return end,
+                        }
+                    }
+                };
+                if let Some(body) = outlet.unsent.take() {
+                    order.answer(self.response(EVENTS, Body::new(body)));
+                }
+                outlet.send(event).await;
+            }
+            if is_last {
+                return progress.at_close();
+            }
+        }
+    }
+
+    /// Counts an event, and says whether it is for the buyer. The error is the stream's end.
+    async fn take_in(
+        &mut self,
+        text: &str,
+        is_error: bool,
+        progress: &mut Progress,
+    ) -> Result<bool, End> {
+        if text.trim() == DONE {
+            return Err(if progress.finished.is_empty() { End::CutOff } else { End::Whole });
+        }
+        let chunk: Value = serde_json::from_str(text).unwrap_or_default();
+        if is_error || is_failure(&chunk) {
+            // Clients know a failure by this member.
+            let named = chunk["error"].is_null().then(|| json!({"error": {"message": text}}));
+            return Err(End::Failed(named.map_or(text.into(), |error| error.to_string())));
+        }
+        progress.add(&chunk);
+        self.call.usage =
+            progress.reported.unwrap_or_else(|| self.prompt.estimate(progress.output_bytes));
+        if progress.output_bytes > self.prompt.max_output_tokens as usize * MAX_BYTES_PER_TOKEN {
+            return Err(End::CutOff);
+        }
+        if progress.output_bytes > 0
+            && progress.stored_at.is_none_or(|at| at.elapsed() >= CHECKPOINT_EVERY)
+        {
+            self.meter.store.update(self.call.clone()).await.map_err(|_| End::CutOff)?;
+            progress.stored_at = Some(Instant::now());
+        }
+        let only_usage = chunk["usage"].is_object() && chunk["choices"][0].is_null();
+        Ok(self.prompt.wants_usage || !only_usage)
     }
 }
