@@ -1,9 +1,10 @@
-// Lists tools and calls `describe`, with both major versions of the official TypeScript client.
+// Lists tools and calls `describe` and a priced tool, with both major versions of the official TypeScript client.
 import * as v2 from "@modelcontextprotocol/client";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 
 const about = { name: "test", version: "1" };
+const call = JSON.parse(process.env.CALL ?? '{"name": "lookup", "arguments": {}}');
 const seen = [];
 for (const [client, Transport] of [
   [new Client(about), StreamableHTTPClientTransport],
@@ -13,7 +14,7 @@ for (const [client, Transport] of [
   await client.connect(new Transport(new URL(process.env.URL)));
   const { tools } = await client.listTools();
   const described = await client.callTool({ name: "describe", arguments: { op: "get_x402_settlement" } });
-  const challenged = await client.callTool({ name: "lookup", arguments: {} });
+  const challenged = await client.callTool(call);
   seen.push({ tools, described: described.structuredContent, challenge: challenged.structuredContent });
   await client.close();
 }

@@ -1,17 +1,23 @@
-"""A publisher's MCP server, on the official Python SDK. It prints its URL."""
+"""A publisher's MCP server, on the official Python SDK. It prints its URL.
+
+It is at /mcp/, so the URL that it prints answers with a redirect, as a mounted app does.
+"""
 
 import socket
 
 import uvicorn
 from mcp.server.fastmcp import Context, FastMCP
-from pydantic import BaseModel
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel, Field
 
-server = FastMCP("weather", log_level="WARNING")
+server = FastMCP("weather", log_level="WARNING", streamable_http_path="/mcp/")
 calls = []
 
 
 class Tree(BaseModel):
     branches: list["Tree"]
+    # JavaScript cannot compile this pattern.
+    kind: str = Field("oak", pattern="(?i)^[a-z]+$")
 
 
 @server.tool()
@@ -36,10 +42,15 @@ def describe_station() -> str:
     return "a station"
 
 
-@server.tool()
-def prune(tree: Tree) -> int:
-    """Have a schema that refers to itself."""
-    return len(tree.branches)
+@server.tool(title="Prune a tree", annotations=ToolAnnotations(destructiveHint=True))
+def prune(tree: Tree) -> dict[str, Tree]:
+    """Have schemas that refer to themselves."""
+    return {"kept": Tree(branches=tree.branches[:1])}
+
+
+@server.tool(description="x" * 100_000)
+def ramble() -> str:
+    return "too long to list"
 
 
 listener = socket.create_server(("127.0.0.1", 0))

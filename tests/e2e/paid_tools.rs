@@ -40,6 +40,49 @@ async fn python_x402_pays_for_a_tool_on_a_real_mcp_server() {
 }
 
 #[tokio::test]
+async fn an_imported_tool_keeps_its_metadata_and_sells_with_schemas_that_recurse() {
+    let (m, server) = (Market::open().await, weather_server().await);
+    let listing = import(&m, &server.url, PRICE).await.ok()["listings"][2].take();
+    assert_eq!(listing["outputSchema"]["additionalProperties"]["$ref"], "#/$defs/Tree");
+    let leaf = json!({"branches": []});
+    let tree = json!({"tree": {"branches": [{"branches": [leaf]}, leaf]}});
+    let mut client = script("mcp_client.js");
+    client
+        .env("URL", text(&listing["url"]))
+        .env("CALL", json!({"name": "prune", "arguments": tree}).to_string());
+    let seen: Value = succeeds(&mut client).await.parse().unwrap();
+    let tool = seen[0]["tools"].as_array().unwrap().last().unwrap();
+    assert_eq!(
+        json!([tool["title"], tool["annotations"]]),
+        json!(["Prune a tree", {"destructiveHint": true}])
+    );
+    assert!(seen.as_array().unwrap().iter().all(|seen| seen["challenge"]["x402Version"] == 2));
+
+    let result = m.buyer.buy_tool("prune", tree).await.ok();
+    assert_eq!(result["kept"]["branches"].as_array().unwrap().len(), 1);
+    assert!(jsonschema::is_valid(&tool["outputSchema"], &result));
+    assert!(!jsonschema::is_valid(&tool["outputSchema"], &json!({"kept": {"branches": [7]}})));
+    m.buyer
+        .api
+        .tool("prune", json!({"tree": {"branches": [{"branches": 7}]}}))
+        .await
+        .fails("invalid_request");
+    m.has_sold(1).await;
+}
+
+#[tokio::test]
+async fn a_tool_on_a_plain_endpoint_follows_a_slash_redirect() {
+    let (m, app) =
+        (Market::open().await, Process::start(&mut script("starlette_app.py")).await.unwrap());
+    m.list_tool("items", json!({"upstream": format!("{}/items", app.url)})).await;
+    assert_eq!(
+        m.buyer.buy_tool("items", json!({})).await.0["content"][0]["text"],
+        "the goods for {}"
+    );
+    m.has_sold(1).await;
+}
+
+#[tokio::test]
 async fn an_import_lists_each_usable_tool_once_and_an_error_costs_nothing() {
     let (m, server) = (Market::open().await, weather_server().await);
     let first = import(&m, &server.url, "0.50").await.ok();
@@ -48,8 +91,8 @@ async fn an_import_lists_each_usable_tool_once_and_an_error_costs_nothing() {
         import["listings"].as_array().unwrap().iter().map(|listing| listing[name].clone()).collect()
     };
     assert_eq!(column(&first, "id"), column(&again, "id"));
-    assert_eq!(column(&again, "price"), json!([PRICE, PRICE]));
-    assert_eq!(again["skipped"][0]["tool"], "prune");
+    assert_eq!(column(&again, "price"), json!([PRICE, PRICE, PRICE]));
+    assert_eq!(again["skipped"][0]["tool"], "ramble");
     let renamed = text(&column(&again, "tool")[1]);
     assert!(renamed.starts_with("describe_"), "{renamed}");
     assert_eq!(m.buyer.buy_tool(&renamed, json!({})).await.ok()["result"], "a station");

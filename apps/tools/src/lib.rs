@@ -5,6 +5,7 @@
 
 mod builtin;
 mod endpoint;
+mod output;
 mod paid;
 mod server;
 mod upstream;

@@ -16,7 +16,7 @@ use rmcp::{
 };
 use serde_json::{Map, json};
 
-use crate::{Tools, paid::Call};
+use crate::{Tools, output, paid::Call};
 
 const PAGE: u32 = 50;
 const PRICE: &str = "farebox/price";
@@ -100,7 +100,7 @@ pub fn failure(error: ApiError) -> CallToolResult {
     CallToolResult::structured_error(body)
 }
 
-/// A listing as a tool. It has no output schema, since clients would hold a challenge to it.
+/// A listing as a tool.
 pub fn listed(entry: Entry) -> Tool {
     let (offer, tool) = (entry.offer.unwrap_or_default(), entry.tool.unwrap_or_default());
     let price = Usd::from_micros(offer.amount_micros);
@@ -109,7 +109,11 @@ pub fn listed(entry: Entry) -> Tool {
     let description = format!("{cost} {}", offer.description.unwrap_or_default());
     let schema: Map<_, _> = serde_json::from_str(&tool.input_schema).unwrap_or_default();
     let meta = [(PRICE.into(), json!({"amount": price, "currency": "USD"}))];
-    Tool::new(tool.name, description.trim_end().to_owned(), schema)
-        .with_title(entry.name)
-        .with_meta(MetaObject(meta.into_iter().collect()))
+    let mut listed = Tool::new(tool.name, description.trim_end().to_owned(), schema)
+        .with_title(tool.title.unwrap_or(entry.name))
+        .with_meta(MetaObject(meta.into_iter().collect()));
+    listed.annotations = tool.annotations.and_then(|hints| serde_json::from_str(&hints).ok());
+    let theirs = tool.output_schema.and_then(|schema| schema.parse().ok());
+    listed.output_schema = theirs.map(|theirs| output::schema(&theirs).into());
+    listed
 }

@@ -10,7 +10,7 @@ use farebox_kit::{
     ApiError, Paid,
     outbound::{self, HELLO},
 };
-use farebox_mcp::MAX_RESULT_BYTES;
+use farebox_mcp::{MAX_RESULT_BYTES, slash};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
@@ -46,10 +46,20 @@ impl Tools {
         arguments: Value,
     ) -> Result<CallToolResult, ApiError> {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let mut request = Request::new(Body::from(arguments.to_string()));
-        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
-        *request.uri_mut() = url.parse().map_err(|_| outbound::failed())?;
-        let (head, body) = self.outbound.send(request).await?.into_parts();
+        let post = async |url: &str| {
+            let mut request = Request::new(Body::from(arguments.to_string()));
+            (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers.clone());
+            *request.uri_mut() = url.parse().map_err(|_| outbound::failed())?;
+            self.outbound.send(request).await
+        };
+        let mut answer = post(url).await?;
+        let location = answer.headers().get(header::LOCATION).and_then(|to| to.to_str().ok());
+        if answer.status().is_redirection()
+            && location.is_some_and(|to| slash::only_toggles(url, to))
+        {
+            answer = post(&slash::toggled(url)).await?;
+        }
+        let (head, body) = answer.into_parts();
         let body =
             axum::body::to_bytes(body, MAX_RESULT_BYTES).await.map_err(|_| outbound::failed())?;
         let kind = head.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());

@@ -21,17 +21,18 @@ use rmcp::{
 };
 use serde_json::{Map, Value};
 
-use crate::transport::OnlyAnswers;
+use crate::{slash::Slashes, transport::OnlyAnswers};
 
 /// The largest message that is read from an upstream.
 pub const MAX_RESULT_BYTES: usize = 8 * 1024 * 1024;
 const MAX_TOOLS: usize = 1000;
 
-/// Obeys `allow_upstreams`, follows no redirect, and never repeats a call.
+/// Obeys `allow_upstreams`, follows no redirect but for a last slash, and never repeats a call.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     guard: Guard,
+    slashes: Slashes,
     timeout: Duration,
 }
 
@@ -48,16 +49,22 @@ impl Resolve for Guarded {
 
 impl Client {
     pub fn new(config: &Config) -> Result<Self, StartError> {
-        let guard = Guard::allowing(&config.gateway.allow_upstreams);
+        let (guard, slashes) =
+            (Guard::allowing(&config.gateway.allow_upstreams), Slashes::default());
         let http = reqwest::Client::builder()
             .tls_backend_preconfigured(farebox_kit::tls::client()?)
             .dns_resolver(Arc::new(Guarded(guard.clone())))
             .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
+            .redirect(slashes.policy())
             .retry(reqwest::retry::never())
             .connect_timeout(config.gateway.connect_timeout_ms.duration())
             .pool_idle_timeout(outbound::POOL_IDLE_TIMEOUT);
-        Ok(Self { http: http.build()?, guard, timeout: config.x402.handler_timeout_ms.duration() })
+        Ok(Self {
+            http: http.build()?,
+            guard,
+            slashes,
+            timeout: config.x402.handler_timeout_ms.duration(),
+        })
     }
 
     /// Every tool of the server at `url`.
@@ -119,6 +126,15 @@ impl Client {
         if let Err(error) = self.guard.resolve(uri.host().unwrap_or("")).await {
             return Err(if error.is::<Forbidden>() { Forbidden.into() } else { failed() });
         }
+        let first = self.slashes.spelling(url);
+        let session = match (self.open(&first, &headers).await, self.slashes.spelling(url)) {
+            (None, second) if second != first => self.open(&second, &headers).await,
+            (session, _) => session,
+        };
+        session.ok_or_else(failed)
+    }
+
+    async fn open(&self, url: &str, headers: &HeaderMap) -> Option<RunningService<RoleClient, ()>> {
         let mut config = StreamableHttpClientTransportConfig::with_uri(url);
         config.custom_headers =
             headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
@@ -129,7 +145,7 @@ impl Client {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
         };
-        ().serve_with_lifecycle(transport, lifecycle).await.map_err(|_| failed())
+        ().serve_with_lifecycle(transport, lifecycle).await.ok()
     }
 }
 

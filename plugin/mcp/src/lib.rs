@@ -3,7 +3,9 @@
 
 mod client;
 pub mod schema;
+pub mod slash;
 mod transport;
+mod work;
 
 pub use self::client::{Client, MAX_RESULT_BYTES};
 

@@ -1,17 +1,23 @@
 //! A tool's JSON Schema. Publishers write it and buyers feed it, so its cost is bounded.
 
+use std::collections::BTreeSet;
+
 use farebox_kit::ApiError;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
+use crate::work::{Work, target};
+
 const MAX_BYTES: usize = 32 * 1024;
-/// With every `$ref` written out.
+/// With every `$ref` written out, and one that recurses written out once.
 const MAX_PARTS: usize = 10_000;
-const MAX_DEPTH: usize = 48;
+const MAX_DEPTH: usize = 96;
+/// How many times a schema that recurses may be held against a part of one call's arguments.
+const MAX_STEPS: usize = 1_000_000;
 const MAX_BACKTRACKS: usize = 10_000;
 const MAX_REGEX_BYTES: usize = 1024 * 1024;
 
-/// Checks that `schema` can describe a tool's arguments.
+/// Checks that `schema` can describe a tool's arguments, or its result.
 pub fn check(schema: &Value) -> Result<(), String> {
     if schema["type"] != "object" {
         return Err(r#"must be a JSON Schema with "type": "object""#.into());
@@ -19,38 +25,72 @@ pub fn check(schema: &Value) -> Result<(), String> {
     if schema.to_string().len() > MAX_BYTES {
         return Err(format!("is over the limit of {MAX_BYTES} bytes"));
     }
-    count_parts(schema, schema, 0, &mut 0)?;
+    for recursive in Survey::of(schema)?.recursive {
+        // Null has no parts, so only a schema that goes round without reading any fails on it.
+        if !Work::new(schema, MAX_PARTS)
+            .fits(target(schema, recursive).unwrap_or(schema), &Value::Null)
+        {
+            return Err("refers to itself other than through a property or an item".into());
+        }
+    }
     compile(schema).map(drop)
 }
 
-fn count_parts(root: &Value, part: &Value, depth: usize, parts: &mut usize) -> Result<(), String> {
-    *parts += 1;
-    if depth > MAX_DEPTH || *parts > MAX_PARTS {
-        return Err(format!(
-            "refers to itself, or is over {MAX_DEPTH} deep or {MAX_PARTS} parts with each $ref written out"
-        ));
+/// A walk through a schema and its references.
+struct Survey<'a> {
+    root: &'a Value,
+    parts: usize,
+    /// The references that lead to where the walk is.
+    trail: Vec<&'a str>,
+    /// Those that are part of a circle.
+    recursive: BTreeSet<&'a str>,
+}
+
+impl<'a> Survey<'a> {
+    fn of(root: &'a Value) -> Result<Self, String> {
+        let mut survey = Self { root, parts: 0, trail: Vec::new(), recursive: BTreeSet::new() };
+        survey.visit(root, 0).map(|()| survey)
     }
-    let mut visit = |inner| count_parts(root, inner, depth + 1, parts);
-    match part {
-        Value::Array(items) => items.iter().try_for_each(visit),
-        Value::Object(members) => members.iter().try_for_each(|(key, member)| {
-            match (key.as_str(), member.as_str()) {
-                ("$ref", Some(to)) => {
-                    let pointer = to.strip_prefix('#').filter(|pointer| !pointer.contains('%'));
-                    let target = pointer.and_then(|pointer| root.pointer(pointer));
-                    visit(target.ok_or("a $ref must point into the schema, like #/$defs/Name")?)
+
+    fn visit(&mut self, part: &'a Value, depth: usize) -> Result<(), String> {
+        self.parts += 1;
+        if depth > MAX_DEPTH || self.parts > MAX_PARTS {
+            return Err(format!(
+                "is over {MAX_DEPTH} deep or {MAX_PARTS} parts with each $ref written out"
+            ));
+        }
+        match part {
+            Value::Array(items) => items.iter().try_for_each(|item| self.visit(item, depth + 1)),
+            Value::Object(members) => members.iter().try_for_each(|(key, member)| {
+                match (key.as_str(), member.as_str()) {
+                    ("$ref", Some(to)) => self.follow(to, depth + 1),
+                    ("$dynamicRef" | "$recursiveRef", Some(_)) => {
+                        Err(format!("{key} is not supported"))
+                    }
+                    // It would change what a pointer below it means.
+                    ("$id" | "id", Some(_)) if !std::ptr::eq(part, self.root) && has_ref(part) => {
+                        Err(format!("{key} is allowed only at the top"))
+                    }
+                    _ => self.visit(member, depth + 1),
                 }
-                ("$dynamicRef" | "$recursiveRef", Some(_)) => {
-                    Err(format!("{key} is not supported"))
-                }
-                // It would change what a pointer below it means.
-                ("$id" | "id", Some(_)) if depth > 0 && has_ref(part) => {
-                    Err(format!("{key} is allowed only at the top"))
-                }
-                _ => visit(member),
-            }
-        }),
-        _ => Ok(()),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn follow(&mut self, to: &'a str, depth: usize) -> Result<(), String> {
+        let part =
+            target(self.root, to).ok_or("a $ref must point into the schema, like #/$defs/Name")?;
+        if let Some(start) = self.trail.iter().position(|earlier| *earlier == to) {
+            self.recursive.extend(&self.trail[start..]);
+        }
+        if self.recursive.contains(to) {
+            return Ok(());
+        }
+        self.trail.push(to);
+        self.visit(part, depth)?;
+        self.trail.pop();
+        Ok(())
     }
 }
 
@@ -68,9 +108,15 @@ fn compile(schema: &Value) -> Result<Validator, String> {
 /// Checks `arguments` against a schema that passed [`check`], off the async threads.
 pub async fn check_arguments(schema: String, arguments: Value) -> Result<(), ApiError> {
     let check = move || {
-        let schema = serde_json::from_str(&schema).map_err(|error| error.to_string());
-        let validator =
-            schema.and_then(|schema| compile(&schema)).map_err(ApiError::unavailable)?;
+        let schema: Value = serde_json::from_str(&schema)
+            .map_err(|error| ApiError::unavailable(error.to_string()))?;
+        let recurses = Survey::of(&schema).is_ok_and(|survey| !survey.recursive.is_empty());
+        if recurses && !Work::new(&schema, MAX_STEPS).fits(&schema, &arguments) {
+            return Err(ApiError::invalid(
+                "arguments: they are nested too deeply to check against this tool's schema",
+            ));
+        }
+        let validator = compile(&schema).map_err(ApiError::unavailable)?;
         validator.validate(&arguments).map_err(|error| {
             ApiError::invalid(format!("arguments{}: {}", error.instance_path(), error.masked()))
         })
@@ -97,6 +143,7 @@ mod tests {
             .collect();
         for (rest, cause) in [
             (json!({"allOf": [{"$ref": "#"}]}), "refers to itself"),
+            (json!({"dependentSchemas": {"items": {"$ref": "#"}}}), "refers to itself"),
             (json!({"$defs": doubling}), "parts"),
             (json!({"$ref": "other.json"}), "must point into"),
             (json!({"$dynamicRef": "#a"}), "not supported"),
@@ -110,6 +157,29 @@ mod tests {
             let problem = check(&schema).unwrap_err();
             assert!(problem.contains(cause), "{problem}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_schema_may_recurse_through_the_arguments_at_a_bounded_cost() {
+        let kinds = || {
+            (0..12).map(|kind| json!({"$ref": format!("#/$defs/kind{kind}")})).collect::<Value>()
+        };
+        let filter = |kind| {
+            let properties =
+                json!({"kind": {"const": kind}, "any_of": {"items": {"anyOf": kinds()}}});
+            (format!("kind{kind}"), json!({"properties": properties}))
+        };
+        let defs: Value = (0..12).map(filter).collect();
+        let schema = json!({"type": "object", "anyOf": kinds(), "$defs": defs});
+        check(&schema).unwrap();
+        let nested = |depth, kind| {
+            let arguments =
+                (0..depth).fold(json!({"kind": kind}), |inner, _| json!({"any_of": [inner]}));
+            check_arguments(schema.to_string(), arguments)
+        };
+        nested(3, 11).await.unwrap();
+        assert!(nested(2, 12).await.is_err());
+        assert!(nested(20, 12).await.unwrap_err().to_string().contains("too deeply"));
     }
 
     #[tokio::test]
