@@ -28,13 +28,14 @@ use axum::{
 };
 use farebox_kit::{
     ApiError, App, Context, Principal, Settle, StartError, Started,
-    db::Schema,
+    db::{Db, Schema},
     identity,
     operation::{self, Spec},
     outbound::{self, Outbound},
     settle::Purchase,
 };
 use farebox_plane::{FindMeteredRequest, Metered};
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
 use self::store::Store;
@@ -45,9 +46,14 @@ pub struct MeteringApp;
 struct Meter {
     store: Box<dyn Store>,
     settle: Settle,
-    outbound: Outbound,
+    upstreams: Upstreams,
     context: Context,
 }
+
+/// Sends a request to a node or a model.
+#[doc(hidden)]
+pub type Upstreams =
+    Box<dyn Fn(Request) -> BoxFuture<'static, Result<Response, ApiError>> + Send + Sync>;
 
 #[async_trait]
 impl App for MeteringApp {
@@ -60,11 +66,28 @@ impl App for MeteringApp {
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
+        let timeout = context.config.metering.call_timeout_ms.duration();
+        let outbound = Arc::new(Outbound::new(&context.config)?.head_timeout(timeout));
+        let upstreams: Upstreams = Box::new(move |request| {
+            let outbound = outbound.clone();
+            Box::pin(async move { outbound.send(request).await })
+        });
+        Self::start_on(context.open(sql::SCHEMA).await?, upstreams, context).await
+    }
+}
+
+impl MeteringApp {
+    /// For the simulation, which has its own store and upstreams.
+    #[doc(hidden)]
+    pub async fn start_on(
+        db: Db,
+        upstreams: Upstreams,
+        context: &Context,
+    ) -> Result<Started, StartError> {
         let meter = Arc::new(Meter {
-            store: Box::new(sql::Sql(context.open(sql::SCHEMA).await?)),
+            store: Box::new(sql::Sql(db)),
             settle: Settle::for_app(context),
-            outbound: Outbound::new(&context.config)?
-                .head_timeout(context.config.metering.call_timeout_ms.duration()),
+            upstreams,
             context: context.clone(),
         });
         meter.end_abandoned(|run| context.succeeds(run)).await?;
@@ -187,6 +210,6 @@ impl Meter {
         let mut request = Request::new(json);
         (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
         *request.uri_mut() = url.parse().map_err(|_| outbound::failed())?;
-        self.outbound.send(request).await
+        (self.upstreams)(request).await
     }
 }

@@ -72,7 +72,8 @@ pub fn audit(rail: Option<&Connection>, ledger: &Connection) -> Result<Report> {
     audit_with(rail, ledger, None)
 }
 
-fn audit_with(
+/// The same, with the metering app's store if it has one.
+pub fn audit_with(
     rail: Option<&Connection>,
     ledger: &Connection,
     metering: Option<&Connection>,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::{
     body::{Body, to_bytes},
     extract::Request,
-    http::{Method, StatusCode, header},
-    response::Response,
+    http::{HeaderMap, Method, StatusCode, header},
+    response::{IntoResponse, Response},
 };
 use farebox_wire::{
     B256, LEDGER_NETWORK, SettlementId,
@@ -18,13 +18,15 @@ use tokio::task::JoinSet;
 
 use crate::{
     chain::CHAIN,
+    chaos::Chaos,
     handler::{MOVED, handle},
     links::SERVES_FIRST,
+    meters,
     world::World,
 };
 
 #[derive(Clone)]
-struct Order {
+pub struct Order {
     world: Arc<World>,
     signer: Signer,
     listing: String,
@@ -40,6 +42,9 @@ pub async fn shop(world: &Arc<World>) {
         world.fund(&signer.address().to_string(), chaos.pick(1..7)).await;
         if chaos.chance(0.3) {
             crate::office::set_budget(world, &signer.address().to_string(), chaos.pick(1..4)).await;
+        }
+        if chaos.chance(0.3) {
+            orders.spawn(meters::visit(world.clone(), signer.clone()));
         }
         for number in 0..chaos.pick(1..7) {
             let network = if chaos.chance(0.25) { CHAIN } else { LEDGER_NETWORK };
@@ -64,7 +69,24 @@ pub async fn shop(world: &Arc<World>) {
     orders.join_all().await;
 }
 
+/// Answers the challenge in `headers`, if there is one.
+pub fn sign(chaos: &Chaos, signer: &Signer, headers: &HeaderMap) -> Option<(SettlementId, String)> {
+    let challenge = x402::decode_header(headers.get(x402::PAYMENT_REQUIRED)?.as_bytes()).unwrap();
+    let challenge: PaymentRequired = serde_json::from_slice(&challenge).unwrap();
+    let (terms, now_secs) = (&challenge.accepts[0], chaos.wall_ms() as u64 / 1000);
+    let transfer = SignedTransfer::sign(signer, terms, B256::new(chaos.bytes()), now_secs)?;
+    let payment = PaymentPayload::answering(&challenge, terms, transfer.to_payload());
+    Some((transfer.settlement_id(), x402::encode_header(&serde_json::to_string(&payment).unwrap())))
+}
+
 impl Order {
+    /// A plain order by a new buyer.
+    pub fn on_chain(world: &Arc<World>) -> Self {
+        let signer = Signer::from_secret(world.chaos.bytes()).unwrap();
+        let (world, listing, path) = (world.clone(), CHAIN.into(), "/".into());
+        Self { world, signer, listing, method: Method::GET, path, idempotency_key: None }
+    }
+
     async fn place(self) {
         let chaos = self.world.chaos.clone();
         chaos.pause(0..if chaos.chance(0.6) { 30 } else { 20_000 }).await;
@@ -88,26 +110,8 @@ impl Order {
         }
     }
 
-    async fn sign(&self) -> Option<(SettlementId, String)> {
-        let response = self.request(None).await?;
-        let challenge =
-            x402::decode_header(response.headers().get(x402::PAYMENT_REQUIRED)?.as_bytes())
-                .unwrap();
-        let challenge: PaymentRequired = serde_json::from_slice(&challenge).unwrap();
-        let (chaos, terms) = (&self.world.chaos, &challenge.accepts[0]);
-        let transfer = SignedTransfer::sign(
-            &self.signer,
-            terms,
-            B256::new(chaos.bytes()),
-            chaos.wall_ms() as u64 / 1000,
-        )?;
-        let payment = serde_json::to_string(&PaymentPayload::answering(
-            &challenge,
-            terms,
-            transfer.to_payload(),
-        ))
-        .unwrap();
-        Some((transfer.settlement_id(), x402::encode_header(&payment)))
+    pub async fn sign(&self) -> Option<(SettlementId, String)> {
+        sign(&self.world.chaos, &self.signer, self.request(None).await?.headers())
     }
 
     /// Sends a payment up to four times at once, and says whether a copy was served.
@@ -148,10 +152,18 @@ impl Order {
         }
     }
 
-    /// None means that the connection broke, or that the buyer hung up.
     async fn request(&self, payment: Option<String>) -> Option<Response<Vec<u8>>> {
-        let (world, chaos) = (self.world.clone(), &self.world.chaos);
-        let (settle, life) = world.gateway.lock().clone()?;
+        let (world, (_, life)) = (self.world.clone(), self.world.gateway.lock().clone()?);
+        self.request_from(payment, move |request| handle(world, life, request)).await
+    }
+
+    /// None means that the connection broke, or that the buyer hung up.
+    pub async fn request_from<F: Future<Output: IntoResponse + Send> + Send + 'static>(
+        &self,
+        payment: Option<String>,
+        handler: impl FnOnce(Request) -> F + Send + 'static,
+    ) -> Option<Response<Vec<u8>>> {
+        let (chaos, (settle, life)) = (&self.world.chaos, self.world.gateway.lock().clone()?);
         let mut request = Request::builder().method(&self.method).uri(&self.path);
         for (name, value) in
             [(x402::PAYMENT_SIGNATURE, payment), ("idempotency-key", self.idempotency_key.clone())]
@@ -159,10 +171,9 @@ impl Order {
             request = value.into_iter().fold(request, |request, value| request.header(name, value));
         }
         let purchase = settle.read(request.body(Body::empty()).unwrap()).await.unwrap();
-        let patience_ms = if chaos.chance(0.05) { chaos.pick(0..60) } else { 200_000 };
+        let patience_ms = if chaos.strikes("hang-ups", 0.05) { chaos.pick(0..60) } else { 200_000 };
         let death = life.death.clone();
         let served = async {
-            let handler = move |request| handle(world, life, request);
             let (head, body) = settle.serve(&self.listing, purchase, handler).await.into_parts();
             Some(Response::from_parts(head, to_bytes(body, usize::MAX).await.ok()?.into()))
         };

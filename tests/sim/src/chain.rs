@@ -1,77 +1,140 @@
-//! A backend that cannot void, so that *not sent* and *owed* are reached.
+//! A chain, someone else's facilitator in front of it, and the operator who settles doubts. The
+//! rail has no node here, so it knows only what the facilitator says.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
-use farebox_plane::{Unavailable, Wallet};
-use farebox_wire::{Usd, x402::Requirements};
-use farebox_x402::{
-    backend::{Backend, Movement, Offered, Stop, Verified},
-    claim::Claim,
-};
-use serde_json::json;
+use farebox_plane::{Empty, Facilitator, FacilitatorCall, FacilitatorReply, Unavailable};
+use farebox_wire::{SettlementId, eip3009::SignedTransfer};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
 
-use crate::links::{Link, PEER_DEADLINE};
+use crate::{
+    links::{Link, PEER_DEADLINE},
+    office,
+    world::{OPERATOR, World},
+};
 
 pub const CHAIN: &str = "eip155:1";
 
-#[async_trait]
-impl Backend for Link {
-    fn name(&self) -> &'static str {
-        "chain"
-    }
+#[derive(Default)]
+pub struct Chain {
+    pub landed: Mutex<BTreeSet<SettlementId>>,
+    /// Broadcast, and still to land.
+    pending: Mutex<BTreeSet<SettlementId>>,
+    /// What the next `/settle` does, in place of chance.
+    pub scripted: Mutex<Option<Reply>>,
+}
 
-    fn network(&self) -> &str {
-        CHAIN
-    }
+/// An answer to `/settle`, and whether a transfer follows it.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: u32,
+    pub body: Value,
+    pub lands: bool,
+}
 
-    async fn terms(
-        &self,
-        amount: Usd,
-        payee: &Wallet,
-    ) -> Result<Option<Requirements>, Unavailable> {
-        let terms = json!({
-            "scheme": "exact", "network": CHAIN, "amount": amount.micros().to_string(), "asset": payee.address,
-            "payTo": payee.address, "maxTimeoutSeconds": 60, "extra": {"name": "token", "version": "1"},
-        });
-        Ok(serde_json::from_value(terms).unwrap())
+impl Reply {
+    pub fn failure(status: u32, reason: &str, transaction: &str, lands: bool) -> Self {
+        let body = json!({"success": false, "errorReason": reason, "transaction": transaction, "network": CHAIN});
+        Self { status, body, lands }
     }
+}
 
-    async fn verify(&self, offered: Offered<'_>) -> Result<Verified, Stop> {
-        assert!(offered.signed_by_key);
-        Ok(Verified::default())
-    }
+/// Some payers' funds go between `/verify` and `/settle`.
+pub fn is_short(id: SettlementId) -> bool {
+    id.0[0] < 32
+}
 
-    async fn settle(&self, claim: &Claim, _: Duration) -> Movement {
-        if self.life.chaos.fault("unsent transfers") {
-            Movement::NotSent
-        } else {
-            self.inquire(claim, true).await
+fn transaction(id: SettlementId) -> String {
+    id.to_string().replace("x402_", "0x")
+}
+
+fn settle(world: Arc<World>, transfer: &SignedTransfer) -> Reply {
+    let (chaos, chain, id) = (&world.chaos, &world.chain, transfer.settlement_id());
+    let hash = transaction(id);
+    let body = json!({"success": true, "transaction": hash, "network": CHAIN});
+    let success = Reply { status: 200, body, lands: false };
+    let landed = chain.landed.lock().contains(&id);
+    let reply = match chain.scripted.lock().take() {
+        Some(reply) => reply,
+        None if chaos.fault("unread settlements") => {
+            Reply { status: 429, body: json!({}), lands: false }
         }
+        None if landed && chaos.chance(0.6) => success,
+        None if landed => Reply::failure(200, "invalid_exact_evm_nonce_already_used", "", false),
+        None if chain.pending.lock().contains(&id) => {
+            Reply::failure(200, "duplicate_settlement", "", false)
+        }
+        None if transfer.authorization.validBefore.to::<i64>() * 1000 <= chaos.wall_ms() => {
+            Reply::failure(400, "invalid_exact_evm_payload_authorization_valid_before", "", false)
+        }
+        None if is_short(id) => Reply::failure(400, "insufficient_funds", "", false),
+        None if chaos.fault("refusals that land later") => {
+            Reply::failure(400, "unknown_error", "", true)
+        }
+        None if chaos.fault("pending settlements") => {
+            Reply::failure(200, "settlement_pending", &hash, chaos.chance(0.8))
+        }
+        None => {
+            chain.landed.lock().insert(id);
+            success
+        }
+    };
+    if reply.lands {
+        chain.pending.lock().insert(id);
+        tokio::spawn(async move {
+            world.chaos.pause(0..10_000).await;
+            world.chain.landed.lock().insert(id);
+            world.chain.pending.lock().remove(&id);
+        });
+    }
+    reply
+}
+
+#[async_trait]
+impl Facilitator for Link {
+    async fn supported(&self, _: Empty) -> Result<FacilitatorReply, Unavailable> {
+        self.reply(FacilitatorReply::default()).await
     }
 
-    async fn inquire(&self, claim: &Claim, _: bool) -> Movement {
-        let (world, id) = (self.world.clone(), claim.id);
-        let transfer = async move {
-            if id.0[0] < 48 {
-                return Ok(Movement::Refused { reason: "insufficient_funds".into() });
-            }
-            world.on_chain.lock().insert(id);
-            Ok(Movement::Settled { tx_hash: None, response: None })
+    async fn verify(&self, _: FacilitatorCall) -> Result<FacilitatorReply, Unavailable> {
+        self.reply(FacilitatorReply { status: 200, json: json!({"isValid": true}).to_string() })
+            .await
+    }
+
+    async fn settle(&self, call: FacilitatorCall) -> Result<FacilitatorReply, Unavailable> {
+        let (world, request) = (self.world.clone(), call.json.parse::<Value>().unwrap());
+        let transfer = SignedTransfer::from_payload(&request["paymentPayload"]["payload"]).unwrap();
+        let work = async move {
+            let Reply { status, body, .. } = settle(world, &transfer);
+            Ok(FacilitatorReply { status, json: body.to_string() })
         };
-        self.life.call(PEER_DEADLINE, transfer).await.unwrap_or(Movement::InDoubt)
+        self.life.call(PEER_DEADLINE, work).await
     }
+}
 
-    fn can_void(&self) -> bool {
-        false
-    }
-
-    async fn confirm(&self, _: &Claim) -> Result<(), Unavailable> {
-        Ok(())
-    }
-
-    async fn void(&self, claim: &Claim) -> Result<(), Unavailable> {
-        self.world.violation(claim.id, "a void was asked of a backend that cannot void");
-        Ok(())
+/// The operator looks up each payment in doubt on the chain, and says what became of it.
+pub async fn resolve_doubts(world: &World) {
+    let sql = "SELECT id, expires_ms FROM settlements WHERE payment = 'dispatched' AND backend != 'ledger'";
+    let doubts: Vec<(SettlementId, i64)> = world
+        .store
+        .db
+        .read_here(|db| db.all(sql, [], |row| Ok((SettlementId(row.get(0)?), row.get(1)?))))
+        .unwrap();
+    for (id, expires_ms) in doubts {
+        let finding = match () {
+            () if world.chain.landed.lock().contains(&id) => {
+                json!({"outcome": "settled", "txHash": transaction(id)})
+            }
+            () if world.chain.pending.lock().contains(&id) => continue,
+            () if is_short(id) || expires_ms <= world.chaos.wall_ms() => {
+                json!({"outcome": "refused"})
+            }
+            () => continue,
+        };
+        let (routes, death) = (world.routes.lock().clone(), world.rail.lock().1.clone());
+        let path = format!("/v1/x402/doubts/{id}/resolution");
+        death.run_until_cancelled(office::post(routes, OPERATOR, &path, finding)).await;
     }
 }

@@ -68,7 +68,8 @@ impl Chaos {
         *self.counts.lock().entry(name).or_default() += 1;
     }
 
-    fn strikes(&self, name: &'static str, probability: f64) -> bool {
+    /// Whether something goes wrong now. Nothing does once it is calm.
+    pub fn strikes(&self, name: &'static str, probability: f64) -> bool {
         let strikes = !self.calm.load(Relaxed) && self.chance(probability);
         if strikes {
             self.count(name);

@@ -1,7 +1,8 @@
-//! A seeded simulation of the real flow, the real `Settle` caller and the real rail and ledger
+//! A seeded simulation of the real flow, the real `Settle` caller, the real metering app and their
 //! stores, on one thread and in virtual time. `farebox-audit` judges each run.
 //!
-//! Prices, wallets and a chain-like backend are stand-ins. `FAREBOX_SEEDS=FROM..TO` picks the seeds.
+//! Prices, wallets, upstreams and a facilitator are stand-ins.
+//! `FAREBOX_SEEDS=FROM..TO` picks the seeds.
 #![cfg(test)]
 
 mod buyers;
@@ -9,7 +10,9 @@ mod chain;
 mod chaos;
 mod handler;
 mod links;
+mod meters;
 mod office;
+mod replies;
 mod witness;
 mod world;
 
@@ -25,12 +28,16 @@ struct Run {
 }
 
 fn run(seed: u64) -> Run {
+    in_virtual_time(world::simulate(seed))
+}
+
+fn in_virtual_time<T>(work: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
         .build()
         .unwrap();
-    runtime.block_on(world::simulate(seed))
+    runtime.block_on(work)
 }
 
 fn seeds() -> Range<u64> {
@@ -100,6 +107,9 @@ fn no_seed_breaks_a_rule_of_money() {
             "redirects followed",
             "redeemed for another request",
             "renewals",
+            "refusals that land later",
+            "credits bought",
+            "debts paid",
         ] {
             assert!(
                 totals.get(reached).is_some_and(|count| *count > 0),

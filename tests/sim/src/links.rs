@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_plane::{
     price_reply::Price,
-    rail::{Answer, Caller, CompleteReply, CompleteRequest, Outcome, SettleRequest},
+    rail::{
+        Answer, Caller, CompleteReply, CompleteRequest, Outcome, PaidBillsReply, SettleRequest,
+    },
     *,
 };
 use farebox_wire::SettlementId;
@@ -20,6 +22,7 @@ use farebox_x402::{
 
 use crate::{
     chaos::Life,
+    meters,
     world::{OPERATOR, PARTNER, PAYEE, SELLER, World},
 };
 
@@ -47,7 +50,7 @@ impl Link {
         if fails() { Err(broken()) } else { result }
     }
 
-    async fn reply<T: Send + 'static>(&self, reply: T) -> Result<T, Unavailable> {
+    pub async fn reply<T: Send + 'static>(&self, reply: T) -> Result<T, Unavailable> {
         self.life.call(PEER_DEADLINE, async { Ok(reply) }).await
     }
 
@@ -141,7 +144,9 @@ impl Marketplace for Link {
     /// A listing is named for its network and its order, and is now and then repriced. Its fee and
     /// its split change all the time.
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
-        let amount_micros = if self.life.chaos.chance(0.03) { 20_000 } else { 10_000 };
+        let listed_micros =
+            if self.life.chaos.strikes("new prices", 0.03) { 20_000 } else { 10_000 };
+        let amount_micros = request.billed_micros.unwrap_or(listed_micros);
         let chaos = &self.life.chaos;
         let cuts = [(OPERATOR, true), (PARTNER, false)].into_iter().filter(|_| chaos.chance(0.6));
         let offer = Offer {
@@ -172,8 +177,11 @@ impl Marketplace for Link {
         self.reply(FindSiteReply::default()).await
     }
 
-    async fn find_metered(&self, _: FindMeteredRequest) -> Result<FindMeteredReply, Unavailable> {
-        self.reply(FindMeteredReply::default()).await
+    async fn find_metered(
+        &self,
+        request: FindMeteredRequest,
+    ) -> Result<FindMeteredReply, Unavailable> {
+        self.reply(FindMeteredReply { listings: vec![meters::listing(request.key())] }).await
     }
 
     async fn find_names(&self, _: FindNamesRequest) -> Result<FindNamesReply, Unavailable> {
@@ -230,6 +238,10 @@ impl Rail for Link {
             self.world.witness.leased(receipt);
         }
         Ok(outcome)
+    }
+
+    async fn paid_bills(&self) -> Result<PaidBillsReply, Unavailable> {
+        self.rail(async |rail| rail.paid_bills().await).await
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {

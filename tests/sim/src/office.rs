@@ -23,7 +23,7 @@ pub struct Office {
     refunds: Mutex<BTreeMap<(SettlementId, u64), (u64, bool)>>,
 }
 
-async fn post(routes: Router, org: &str, path: &str, body: Value) -> (u16, Value) {
+pub async fn post(routes: Router, org: &str, path: &str, body: Value) -> (u16, Value) {
     let caller =
         Principal { org: org.into(), super_admin: org == OPERATOR, ..Principal::default() };
     let request = Request::post(path).extension(caller).body(Body::from(body.to_string())).unwrap();

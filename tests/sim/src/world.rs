@@ -4,23 +4,31 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use axum::Router;
 use farebox_kit::{
-    Config, Context, Settle,
+    App, Config, Context, Settle,
     config::Millis,
     db::{Conn, Db},
     params,
 };
 use farebox_ledger::Books;
+use farebox_metering::{MeteringApp, Upstreams};
 use farebox_plane::{Absent, Rail};
 use farebox_wire::{Address, SettlementId, Usd};
-use farebox_x402::{RailService, backend::LedgerBackend, sql::Sql};
+use farebox_x402::{
+    RailService,
+    backend::{ChainBackend, LedgerBackend},
+    sql::Sql,
+};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::{task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Run, buyers,
+    chain::{self, CHAIN, Chain},
     chaos::{Chaos, Life},
     links::Link,
+    meters::{self, Answers},
     office::{self, Office},
     witness::Witness,
 };
@@ -35,12 +43,15 @@ pub struct World {
     pub store: Sql,
     pub ledger: Db,
     pub books: Arc<Books>,
-    pub on_chain: Mutex<BTreeSet<SettlementId>>,
+    pub meters: Db,
+    pub chain: Chain,
     pub rail: Mutex<(Arc<dyn Rail>, CancellationToken)>,
     /// The operations of the rail that is running.
     pub routes: Mutex<Router>,
     pub office: Office,
     pub gateway: Mutex<Option<(Settle, Life)>>,
+    pub metering: Mutex<Option<(Router, Life)>>,
+    pub answers: Answers,
     pub witness: Witness,
     /// Payments that were answered with a new challenge, which promises that they cost nothing.
     pub rechallenged: Mutex<Vec<SettlementId>>,
@@ -66,22 +77,7 @@ fn sqlite(db: Conn<'_>) -> &rusqlite::Connection {
 
 pub async fn simulate(seed: u64) -> Run {
     let chaos = Chaos::new(seed);
-    let ledger = Db::in_memory(farebox_ledger::SCHEMA).unwrap();
-    let world = Arc::new(World {
-        store: Sql::open(Db::in_memory(farebox_x402::sql::SCHEMA).unwrap()).await.unwrap(),
-        books: Arc::new(Books::open(ledger.clone(), &context(&chaos, 0)).await.unwrap()),
-        rail: Mutex::new((Arc::new(Absent), CancellationToken::new())),
-        chaos: chaos.clone(),
-        ledger,
-        on_chain: Mutex::default(),
-        routes: Mutex::default(),
-        office: Office::default(),
-        gateway: Mutex::default(),
-        witness: Witness::default(),
-        rechallenged: Mutex::default(),
-        violations: Mutex::default(),
-    });
-    let host = tokio::spawn(world.clone().run_host());
+    let (world, host) = World::start(chaos.clone()).await;
     for _ in 0..chaos.pick(0..3) {
         let chaos = chaos.clone();
         tokio::spawn(async move {
@@ -94,31 +90,61 @@ pub async fn simulate(seed: u64) -> Run {
     // Late messages land, and then whatever is still open must end by itself.
     sleep(Duration::from_secs(140)).await;
     for _ in 0..60 {
-        if world.count(&world.store.db, "settlements WHERE open")
-            + world.count(&world.store.db, "refunds WHERE state = 'pending'")
-            == 0
-        {
+        let unfinished = [
+            (&world.store.db, "settlements WHERE open"),
+            (&world.store.db, "refunds WHERE state = 'pending'"),
+            (&world.meters, "holds"),
+            (&world.meters, "calls WHERE state = 'running'"),
+        ];
+        if unfinished.iter().all(|(db, rows)| world.count(db, rows) == 0) {
             break;
         }
+        chain::resolve_doubts(&world).await;
         sleep(Duration::from_secs(10)).await;
     }
-    host.abort();
     office::check(&world).await;
-    // These hold the world, which would otherwise never be freed.
-    (world.rail.lock().0, *world.gateway.lock()) = (Arc::new(Absent), None);
-    *world.routes.lock() = Router::new();
+    world.stop(host);
     world.verdict()
 }
 
 impl World {
-    /// Keeps a rail and a gateway running. A crash takes one of them, or the host and both.
+    /// Returns the host's task too.
+    pub async fn start(chaos: Arc<Chaos>) -> (Arc<Self>, JoinHandle<()>) {
+        let ledger = Db::in_memory(farebox_ledger::SCHEMA).unwrap();
+        let world = Arc::new(Self {
+            store: Sql::open(Db::in_memory(farebox_x402::sql::SCHEMA).unwrap()).await.unwrap(),
+            books: Arc::new(Books::open(ledger.clone(), &context(&chaos, 0)).await.unwrap()),
+            meters: Db::in_memory(MeteringApp.schema().unwrap()).unwrap(),
+            rail: Mutex::new((Arc::new(Absent), CancellationToken::new())),
+            chaos,
+            ledger,
+            chain: Chain::default(),
+            routes: Mutex::default(),
+            office: Office::default(),
+            gateway: Mutex::default(),
+            metering: Mutex::default(),
+            answers: Answers::default(),
+            witness: Witness::default(),
+            rechallenged: Mutex::default(),
+            violations: Mutex::default(),
+        });
+        (world.clone(), tokio::spawn(world.run_host()))
+    }
+
+    pub fn stop(&self, host: JoinHandle<()>) {
+        host.abort();
+        // These hold the world, which would otherwise never be freed.
+        (self.rail.lock().0, *self.routes.lock()) = (Arc::new(Absent), Router::new());
+        (*self.gateway.lock(), *self.metering.lock()) = (None, None);
+    }
+
+    /// Keeps the three apps running. A crash takes one of them, or the host and all.
     async fn run_host(self: Arc<Self>) {
         for run in 1.. {
             let host = CancellationToken::new();
-            let both = async {
-                tokio::join!(biased; self.keep(&host, run, Self::start_rail), self.keep(&host, run, Self::start_gateway))
-            };
-            host.run_until_cancelled(both).await;
+            let apps = [Self::start_rail, Self::start_gateway, Self::start_metering];
+            host.run_until_cancelled(join_all(apps.map(|start| self.keep(&host, run, start))))
+                .await;
             self.chaos.pause(0..2_000).await;
         }
     }
@@ -149,13 +175,13 @@ impl World {
         (peers.marketplace, peers.wallets, peers.ledger) =
             (link.clone(), link.clone(), link.clone());
         tokio::spawn(async move {
-            match RailService::start(
-                link.clone(),
-                vec![Arc::new(LedgerBackend::new(&context.peers)), link.clone()],
-                &context,
-            )
-            .await
-            {
+            let network =
+                Config::parse(&format!("[[networks]]\nid = '{CHAIN}'\nfacilitator = 'http://sim'"));
+            let chain =
+                ChainBackend::simulated(link.clone(), &network.unwrap().networks[0], &context)
+                    .await;
+            let ledger = Arc::new(LedgerBackend::new(&context.peers));
+            match RailService::start(link.clone(), vec![ledger, chain.unwrap()], &context).await {
                 Ok(rail) => {
                     *link.world.routes.lock() = rail.routes();
                     *link.world.rail.lock() = (Arc::new(rail), link.life.death.clone());
@@ -168,6 +194,18 @@ impl World {
     fn start_gateway(link: Arc<Link>, mut context: Context) {
         context.peers.rail = link.clone();
         *link.world.gateway.lock() = Some((Settle::for_app(&context), link.life.clone()));
+    }
+
+    fn start_metering(link: Arc<Link>, mut context: Context) {
+        (context.peers.rail, context.peers.marketplace) = (link.clone(), link.clone());
+        let (world, life) = (link.world.clone(), link.life.clone());
+        let upstreams: Upstreams = Box::new(move |request| {
+            Box::pin(meters::upstream(link.world.clone(), link.life.clone(), request))
+        });
+        tokio::spawn(async move {
+            let started = MeteringApp::start_on(world.meters.clone(), upstreams, &context).await;
+            *world.metering.lock() = Some((started.unwrap().routes, life));
+        });
     }
 
     pub async fn fund(&self, org: &str, cents: u64) {
@@ -189,22 +227,27 @@ impl World {
     /// Whether the payer is out of pocket, going by the backends and not by the rail.
     pub fn is_charged(&self, id: SettlementId) -> bool {
         let sql = "SELECT 1 FROM transfers WHERE id = ? AND state IN ('pending', 'posted')";
-        self.on_chain.lock().contains(&id)
+        self.chain.landed.lock().contains(&id)
             || self.ledger.read_here(|db| db.one(sql, params![&id], |_| Ok(()))).unwrap().is_some()
     }
 
     fn verdict(&self) -> Run {
         let deliveries = self.witness.deliveries();
-        let audited = self.store.db.read_here(|claims| { let rail = sqlite(claims);
-            let mut report = self.ledger.read_here(|ledger| farebox_audit::audit(Some(rail), sqlite(ledger)).map_err(Into::into)).unwrap();
-            let unrecorded = farebox_audit::check_deliveries(rail, &deliveries, &mut report)?;
-            let sql = "SELECT id FROM settlements WHERE backend = 'chain' AND payment IN ('cleared', 'owed')";
+        let audited = self.store.db.read_here(|claims| {
+            let audit = |ledger: Conn<'_>, meters: Conn<'_>| {
+                farebox_audit::audit_with(Some(sqlite(claims)), sqlite(ledger), Some(sqlite(meters))).unwrap()
+            };
+            let report = self.ledger.read_here(|ledger| Ok(self.meters.read_here(|meters| Ok(audit(ledger, meters)))));
+            let mut report = report.unwrap().unwrap();
+            let unrecorded = farebox_audit::check_deliveries(sqlite(claims), &deliveries, &mut report)?;
+            let sql = "SELECT id FROM settlements WHERE backend != 'ledger' AND payment IN ('cleared', 'owed')";
             Ok((report, unrecorded, claims.all(sql, [], |row| row.get(0).map(SettlementId))?))
         });
         let (mut report, unrecorded, booked_on_chain) = audited.unwrap();
+        meters::check(self).into_iter().for_each(|problem| report.mismatch(problem));
 
         let booked_on_chain: BTreeSet<_> = booked_on_chain.into_iter().collect();
-        for id in booked_on_chain.symmetric_difference(&self.on_chain.lock()) {
+        for id in booked_on_chain.symmetric_difference(&self.chain.landed.lock()) {
             self.violation(*id, "the rail and the chain disagree on whether it moved");
         }
         for id in self.rechallenged.lock().iter().filter(|id| self.is_charged(**id)) {
@@ -221,6 +264,11 @@ impl World {
         for (name, rows) in [
             ("redirects followed", "settlements WHERE follows > 0"),
             ("redeemed for another request", "settlements WHERE handler_id IS NOT NULL"),
+            ("debts paid", "settlements WHERE bill ->> 'buys' = 'debt' AND payment = 'cleared'"),
+            (
+                "credits bought",
+                "settlements WHERE bill ->> 'buys' = 'credits' AND payment = 'cleared'",
+            ),
         ] {
             counts.insert(name, self.count(&self.store.db, rows) as u64);
         }
