@@ -121,11 +121,7 @@ async fn an_error_says_what_to_do_and_has_its_own_exit_code() {
 #[tokio::test]
 async fn pay_reports_any_charge_and_succeeds_only_if_it_printed_the_goods() {
     let m = Market::open().await;
-    let pay = |rest: &str| {
-        let mut pay = command(&m.buyer.api, &format!("pay --max 1 {}{rest}", m.url));
-        pay.env("FAREBOX_PRIVATE_KEY", m.buyer.secret.to_string());
-        pay
-    };
+    let pay = |rest: &str| command(&m.buyer.api, &format!("pay --max 1 {}{rest}", m.url));
     m.upstream.redirect("/items", "307", "/items/");
     assert_eq!(succeeds(&mut pay("/items -d body")).await, "call 2");
     assert_eq!(m.upstream.last().body, "body");

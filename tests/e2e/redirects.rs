@@ -18,7 +18,7 @@ async fn follow(m: &Market, method: Method, url: &str, key: Option<&str>) -> (Ve
         statuses.push(answer.status);
         let Some(location) = answer.header("location") else { return (statuses, answer) };
         url = location.to_owned();
-        if answer.status == 303 {
+        if answer.status < 304 {
             method = Method::GET;
         }
     }
@@ -106,7 +106,9 @@ async fn a_target_that_fails_undoes_the_sale_unless_the_first_request_did_work_o
     let m = Market::with(QUICK).await;
     m.upstream.steer("/gone", &[("x-status", "404")]);
     m.upstream.redirect("/slash", "307", "/gone");
+    m.upstream.redirect("/moved", "301", "/gone");
     m.upstream.redirect("/create", "303", "/gone");
+    assert_eq!(follow(&m, Method::POST, &m.at("/moved"), None).await.0, [301, 404]);
     assert_eq!(follow(&m, Method::POST, &m.at("/slash"), None).await.0, [307, 404]);
     m.has_sold(0).await;
     let (statuses, end) = follow(&m, Method::POST, &m.at("/create"), None).await;
@@ -115,6 +117,30 @@ async fn a_target_that_fails_undoes_the_sale_unless_the_first_request_did_work_o
         (vec![303, 404], &json!(true))
     );
     m.has_sold(1).await;
+}
+
+#[tokio::test]
+async fn a_client_that_turns_its_request_into_a_get_is_served_for_one_charge() {
+    let m = Market::open().await;
+    let own_url = format!("{}/form", m.upstream.url.replace("http:", "https:"));
+    for (sales, method, status, to, signs_again) in [
+        (1, Method::POST, 303, "/result", false),
+        (2, Method::PUT, 302, "/result", false),
+        (3, Method::DELETE, 302, "/result", true),
+        (4, Method::POST, 303, &own_url, false),
+    ] {
+        let payment = m.buyer.sign(&m.url).await.edited(|payment| drop(payment["resource"].take()));
+        // httpx sends this header again with the GET.
+        let send = |method, url: &str, payment: &Payment| {
+            let request = m.buyer.api.at(method, url).header("payment-signature", payment.header());
+            request.header("content-type", "multipart/form-data; boundary=b")
+        };
+        let upload = send(method, &m.at("/form"), &payment).body("--b\r\n\r\n1\r\n--b--");
+        let first = upload.header("x-status", status).header("x-set-location", to).answer().await;
+        let payment = if signs_again { payment.another(&m.buyer.signer) } else { payment };
+        send(Method::GET, first.header("location").unwrap(), &payment).answer().await.paid();
+        m.has_sold(sales).await;
+    }
 }
 
 #[tokio::test]

@@ -39,6 +39,7 @@ pub async fn forward(
     withhold(&mut head.headers, route);
     vouch(&mut head.headers, &route.upstream, paid.as_ref())?;
 
+    let method = head.method.clone();
     let mut response = outbound.send(Request::from_parts(head, body)).await?;
     if response.status().is_informational() {
         return Err(ApiError::new(
@@ -56,7 +57,7 @@ pub async fn forward(
             || name.starts_with("access-control-")
             || identity::is_identity_header(name)
     });
-    relocate(outbound, route, &url, &mut response).await?;
+    relocate(outbound, route, (method, &url), &mut response).await?;
     confine(response.headers_mut(), route);
     Ok(response)
 }

@@ -2,7 +2,7 @@
 //! refuses to send a buyer to a private address.
 
 use axum::{
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderValue, Method, StatusCode, header},
     response::Response,
 };
 use farebox_kit::{
@@ -13,11 +13,11 @@ use url::{Position, Url};
 
 use crate::{Route, target};
 
-/// `asked` is the upstream's URL that gave this answer.
+/// `method` and `asked` are the request that the upstream has answered.
 pub async fn relocate(
     outbound: &Outbound,
     route: &Route,
-    asked: &str,
+    (method, asked): (Method, &str),
     response: &mut Response,
 ) -> Result<(), ApiError> {
     let location = response.headers().get(header::LOCATION);
@@ -32,7 +32,10 @@ pub async fn relocate(
         return Ok(());
     };
     let redirects = response.status().is_redirection();
-    if redirects && to != asked && to[Position::BeforeHost..] == asked[Position::BeforeHost..] {
+    // After a 302 or a 303 the work may be done, and the buyer comes back with a GET.
+    let repeats =
+        redirects && (method == Method::GET || !matches!(response.status().as_u16(), 302 | 303));
+    if repeats && to != asked && to[Position::BeforeHost..] == asked[Position::BeforeHost..] {
         let message = format!("the upstream wants {}://, and is listed without it", to.scheme());
         return Err(ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", message));
     }

@@ -24,7 +24,7 @@ const MAX_URL_BYTES: usize = 16 * 1024;
 const MAX_QUOTED_URL_BYTES: usize = 1536;
 const KEY_BYTES: std::ops::RangeInclusive<usize> = 16..=255;
 
-static EMPTY_DIGEST: LazyLock<[u8; 32]> = LazyLock::new(|| Sha256::digest([]).into());
+pub static EMPTY_DIGEST: LazyLock<[u8; 32]> = LazyLock::new(|| Sha256::digest([]).into());
 
 pub struct Ask {
     pub principal: Option<Principal>,

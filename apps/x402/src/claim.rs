@@ -67,7 +67,7 @@ pub struct Frozen {
 impl Claim {
     /// Whether its answer redirects to the request that `payment` came with.
     pub(crate) fn redirects_to(&self, payment: &Presented) -> bool {
-        self.progress.course.target == Some(payment.as_target)
+        self.progress.course.leads_to(payment.as_target)
     }
 
     pub(crate) fn is_top_up(&self) -> bool {

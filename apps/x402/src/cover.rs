@@ -92,7 +92,7 @@ impl Flow {
         let spend = Change { insert: Some(spent), ..Change::default() };
         if earlier.redirects_to(payment) {
             return match new.amount <= earlier.amount {
-                true => self.follow(ask, earlier, new.amount, spend).await.map(Some),
+                true => self.follow(ask, payment, earlier, new.amount, spend).await.map(Some),
                 false => Ok(None),
             };
         }

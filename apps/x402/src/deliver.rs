@@ -7,7 +7,7 @@ use farebox_plane::{
 use prost::Message;
 
 use crate::{
-    ask::{Ask, as_target},
+    ask::{Ask, EMPTY_DIGEST, as_target},
     claim::Claim,
     dialect::{self, Credential},
     flow::{Flow, MAX_RACES},
@@ -125,9 +125,11 @@ impl Flow {
     async fn renew(&self, claim: Claim, report: &CompleteRequest) -> Result<Option<Claim>, Stop> {
         let attempt = report.attempt;
         let event = match report.redirect.as_ref().filter(|redirect| !redirect.url.is_empty()) {
-            Some(Redirect { method, url, digest, repeats }) => {
+            Some(Redirect { method, url, digest, repeats, or_get }) => {
                 let target = as_target(&claim.listing, method, url, digest);
-                Event::Point { attempt, target, repeats: *repeats }
+                let get_target =
+                    or_get.then(|| as_target(&claim.listing, "GET", url, &*EMPTY_DIGEST));
+                Event::Point { attempt, target, get_target, repeats: *repeats }
             }
             None => Event::Extend { attempt },
         };

@@ -47,7 +47,7 @@ impl Flow {
         let (shown, is_own_request) = (claim.id, payment.is_for(claim.fingerprint));
         let root = self.root(claim).await?;
         if same_buyer && root.redirects_to(payment) {
-            return self.follow_with_same_payment(ask, root).await;
+            return self.follow_with_same_payment(ask, payment, root).await;
         }
         let root = self.resolve(self.await_lease(root).await?).await?;
         let course = root.progress.course;
@@ -112,10 +112,15 @@ impl Flow {
     }
 
     /// A stock client sends its payment again when it follows a redirect.
-    async fn follow_with_same_payment(&self, ask: &Ask, claim: Claim) -> Result<Outcome, Stop> {
+    async fn follow_with_same_payment(
+        &self,
+        ask: &Ask,
+        payment: &Presented,
+        claim: Claim,
+    ) -> Result<Outcome, Stop> {
         let price = self.quote(ask).await?.map(|quote| quote.amount);
         if let Some(price) = price.filter(|price| *price <= claim.amount) {
-            return self.follow(ask, claim, price, Change::default()).await;
+            return self.follow(ask, payment, claim, price, Change::default()).await;
         }
         let claim = self.advance(claim, Event::Conclude).await?;
         // Reconcile closes it if this fails.
@@ -132,11 +137,13 @@ impl Flow {
     pub async fn follow(
         &self,
         ask: &Ask,
+        payment: &Presented,
         claim: Claim,
         price: Usd,
         also: Change,
     ) -> Result<Outcome, Stop> {
-        let event = Event::Follow { server: ask.server.clone(), is_cheaper: price < claim.amount };
+        let (server, request) = (ask.server.clone(), payment.as_target);
+        let event = Event::Follow { server, request, is_cheaper: price < claim.amount };
         let also = Change { forget: Some(claim.id), ..also };
         Ok(self.grant(ask, self.advance_with(claim, event, also).await?).await)
     }

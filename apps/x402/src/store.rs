@@ -60,8 +60,7 @@ impl Need {
                 && (earlier.bill.is_none() && new.bill.is_none())
                 && (&earlier.listing, earlier.amount) == (&new.listing, new.amount)
         };
-        progress.course.target == Some(self.as_target)
-            || is_idle && (same_request() || same_price())
+        progress.course.leads_to(self.as_target) || is_idle && (same_request() || same_price())
     }
 }
 

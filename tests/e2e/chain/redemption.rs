@@ -90,3 +90,17 @@ async fn a_payment_whose_target_failed_is_redeemed_from_the_start_of_the_redirec
     anvil.has_sold(&m, 1).await;
     m.at_rest().await;
 }
+
+#[tokio::test]
+async fn a_payment_whose_target_failed_is_redeemed_at_the_target_too() {
+    let (anvil, m) = market().await;
+    m.upstream.redirect("/a", "307", "/b");
+    let payment = m.buyer.sign(&m.at("/a")).await;
+    for (path, status) in [("/a", 307), ("/b", 500), ("/b", 500), ("/b", 200), ("/b", 200)] {
+        let request = m.buyer.paying(&m.at(path), &payment).header("x-status", status);
+        let answer = request.header("idempotency-key", "a-key-of-sixteen-bytes").answer().await;
+        assert_eq!(answer.status, status, "{answer:?}");
+    }
+    assert_eq!(m.upstream.count(), 4);
+    anvil.has_sold(&m, 1).await;
+}

@@ -133,7 +133,7 @@ pub async fn resolve_doubts(world: &World) {
             }
             () => continue,
         };
-        let (routes, death) = (world.routes.lock().clone(), world.rail.lock().1.clone());
+        let (routes, death) = (world.rail_routes(), world.rail.lock().1.clone());
         let path = format!("/v1/x402/doubts/{id}/resolution");
         death.run_until_cancelled(office::post(routes, OPERATOR, &path, finding)).await;
     }

@@ -20,6 +20,9 @@ use std::{collections::BTreeMap, ops::Range, thread};
 
 use farebox_audit::Report;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// What one seed did, and what the auditor made of it.
 #[derive(Debug, PartialEq)]
 struct Run {

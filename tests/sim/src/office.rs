@@ -79,7 +79,7 @@ async fn refund(world: &World, number: u64) {
     let micros = if chaos.chance(0.3) { 10_000 } else { chaos.pick(1..7_000) };
     world.office.refunds.lock().insert((id, number), (micros, false));
     let send = async || {
-        let (routes, death) = (world.routes.lock().clone(), world.rail.lock().1.clone());
+        let (routes, death) = (world.rail_routes(), world.rail.lock().1.clone());
         let (path, body) = (
             format!("/v1/x402/settlements/{id}/refunds"),
             json!({"amount": Usd::from_micros(micros), "ref": number.to_string()}),

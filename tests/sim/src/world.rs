@@ -46,8 +46,8 @@ pub struct World {
     pub meters: Db,
     pub chain: Chain,
     pub rail: Mutex<(Arc<dyn Rail>, CancellationToken)>,
-    /// The operations of the rail that is running.
-    pub routes: Mutex<Router>,
+    /// The same rail, for its operations.
+    service: Mutex<Option<Arc<RailService>>>,
     pub office: Office,
     pub gateway: Mutex<Option<(Settle, Life)>>,
     pub metering: Mutex<Option<(Router, Life)>>,
@@ -63,7 +63,7 @@ fn context(chaos: &Arc<Chaos>, host_run: u32) -> Context {
     config.x402.handler_timeout_ms = Millis(3_000);
     config.x402.lease_ms = Millis(60_000);
     config.x402.refund_window_ms = Millis(90_000);
-    config.x402.reconcile_interval_ms = Millis(4_000);
+    config.x402.reconcile_interval_ms = Millis(10_000);
     let mut context =
         Context::new("".into(), config, "http://sim".into(), format!("run {host_run}"));
     context.clock = chaos.clock();
@@ -88,7 +88,7 @@ pub async fn simulate(seed: u64) -> Run {
     tokio::join!(biased; buyers::shop(&world), office::work(&world));
     chaos.calm_down();
     // Late messages land, and then whatever is still open must end by itself.
-    sleep(Duration::from_secs(140)).await;
+    sleep(Duration::from_secs(20)).await;
     for _ in 0..60 {
         let unfinished = [
             (&world.store.db, "settlements WHERE open"),
@@ -119,7 +119,7 @@ impl World {
             chaos,
             ledger,
             chain: Chain::default(),
-            routes: Mutex::default(),
+            service: Mutex::default(),
             office: Office::default(),
             gateway: Mutex::default(),
             metering: Mutex::default(),
@@ -134,7 +134,7 @@ impl World {
     pub fn stop(&self, host: JoinHandle<()>) {
         host.abort();
         // These hold the world, which would otherwise never be freed.
-        (self.rail.lock().0, *self.routes.lock()) = (Arc::new(Absent), Router::new());
+        (self.rail.lock().0, *self.service.lock()) = (Arc::new(Absent), None);
         (*self.gateway.lock(), *self.metering.lock()) = (None, None);
     }
 
@@ -183,8 +183,9 @@ impl World {
             let ledger = Arc::new(LedgerBackend::new(&context.peers));
             match RailService::start(link.clone(), vec![ledger, chain.unwrap()], &context).await {
                 Ok(rail) => {
-                    *link.world.routes.lock() = rail.routes();
-                    *link.world.rail.lock() = (Arc::new(rail), link.life.death.clone());
+                    let rail = Arc::new(rail);
+                    *link.world.service.lock() = Some(rail.clone());
+                    *link.world.rail.lock() = (rail, link.life.death.clone());
                 }
                 Err(_) => link.life.death.cancel(),
             }
@@ -206,6 +207,11 @@ impl World {
             let started = MeteringApp::start_on(world.meters.clone(), upstreams, &context).await;
             *world.metering.lock() = Some((started.unwrap().routes, life));
         });
+    }
+
+    /// The operations of the rail that is running. They are slow to build, and seldom needed.
+    pub fn rail_routes(&self) -> Router {
+        self.service.lock().as_ref().map(|rail| rail.routes()).unwrap_or_default()
     }
 
     pub async fn fund(&self, org: &str, cents: u64) {

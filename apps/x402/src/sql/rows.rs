@@ -13,13 +13,14 @@ use crate::{
 
 pub const INSERT: &str =
     "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 pub const UPDATE: &str = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5,
     holder = ?6, lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
     call = ?12, served_key = ?13, on_credit = ?14, response = ?15, open = ?16,
     delivery_ms = ?18, closed_ms = ?19,
-    request = ?20, handler_id = ?21, target = ?22, hops = ?23, follows = ?24, earned = ?25,
+    request = ?20, handler_id = ?21, target = ?22, get_target = ?23,
+    hops = ?24, follows = ?25, earned = ?26,
     evidence = CASE WHEN ?16 THEN evidence END WHERE seq = ?1 AND version = ?17";
 
 #[rustfmt::skip]
@@ -35,7 +36,7 @@ pub fn inserted(seq: i64, c: &Claim) -> impl AsRef<[Value<'_>]> {
         c.quote.as_ref(), c.bill.as_ref(), shares::stored(&c.shares),
         p.refunded, p.delivery_ms, p.closed_ms,
         p.course.request.as_ref(), p.course.handler_id.as_ref(), p.course.target.as_ref(),
-        p.course.hops, p.course.follows, p.course.earned,
+        p.course.get_target.as_ref(), p.course.hops, p.course.follows, p.course.earned,
     ]
 }
 
@@ -46,7 +47,7 @@ pub fn updated(seq: i64, was: u32, p: &Progress) -> impl AsRef<[Value<'_>]> {
         p.refund_at_ms, p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call,
         p.served_key.as_ref(), p.on_credit, p.response.as_ref(), p.is_open(), was, p.delivery_ms, p.closed_ms,
         p.course.request.as_ref(), p.course.handler_id.as_ref(), p.course.target.as_ref(),
-        p.course.hops, p.course.follows, p.course.earned,
+        p.course.get_target.as_ref(), p.course.hops, p.course.follows, p.course.earned,
     ]
 }
 
@@ -105,9 +106,10 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
                 request: row.get(42)?,
                 handler_id: row.get::<Option<_>>(43)?.map(SettlementId),
                 target: row.get(44)?,
-                hops: row.get(45)?,
-                follows: row.get(46)?,
-                earned: row.get(47)?,
+                get_target: row.get(45)?,
+                hops: row.get(46)?,
+                follows: row.get(47)?,
+                earned: row.get(48)?,
             },
         },
     })

@@ -40,6 +40,7 @@ impl Shared {
 /// [`Need::may_be_met_by`] in SQL. Nearly every answer is "none", so one query finds who has any.
 fn able_to_cover(db: Conn<'_>, needs: &[Need]) -> SqlResult<Vec<Vec<Claim>>> {
     const FROM: &str = "FROM settlements WHERE open AND signer = ?1 AND (target = ?2
+        OR target IS NOT NULL AND get_target = ?2
         OR delivery != 'delivered' AND delivery != 'redirected'
         AND (delivery != 'leased' OR lease_until_ms <= ?3)
         AND (fingerprint = ?4 OR request = ?2

@@ -88,11 +88,19 @@ pub struct Course {
     pub handler_id: Option<SettlementId>,
     /// The fingerprint of the request that the answer redirects to.
     pub target: Option<[u8; 32]>,
+    /// That of a GET of the same URL, where some clients would send one. It needs a `target`.
+    pub get_target: Option<[u8; 32]>,
     /// The redirects followed in a row, and in all.
     pub hops: u32,
     pub follows: u32,
     /// A redirect was itself worth the price, so a failure at its target does not undo the sale.
     pub earned: bool,
+}
+
+impl Course {
+    pub fn leads_to(&self, request: [u8; 32]) -> bool {
+        self.target.is_some() && [self.target, self.get_target].contains(&Some(request))
+    }
 }
 
 /// What the two states and the time add up to.
@@ -162,10 +170,11 @@ pub enum Event {
     Extend {
         attempt: u32,
     },
-    /// The holder is about to send a redirect. `repeats` says that it points to the same request.
+    /// The holder is about to send a redirect. `repeats` says that no work was done before it.
     Point {
         attempt: u32,
         target: [u8; 32],
+        get_target: Option<[u8; 32]>,
         repeats: bool,
     },
     /// The holder has sent it.
@@ -175,6 +184,7 @@ pub enum Event {
     /// The buyer asks for the target.
     Follow {
         server: Server,
+        request: [u8; 32],
         is_cheaper: bool,
     },
     /// The payment goes no further than the redirect.
@@ -363,26 +373,37 @@ impl Progress {
             (Event::Redeem { server, request, handler_id }, P::Settled, _)
                 if standing == Standing::Redeemable =>
             {
-                let course =
-                    Course { request, handler_id, follows: course.follows, ..Course::default() };
+                // A retry of the last request is still that many hops from the first.
+                let hops = if request == course.request { course.hops } else { 0 };
+                let course = Course {
+                    request,
+                    handler_id,
+                    hops,
+                    follows: course.follows,
+                    ..Course::default()
+                };
                 Self { course, ..to(P::Settled, D::Waiting) }.served_by(server, now)
             }
             (Event::Extend { attempt }, payment, _) if holds(attempt) || lent && attempt == 1 => {
                 to(payment, D::Leased).leased(now)
             }
 
-            (Event::Point { attempt, target, repeats }, ..) if holds(attempt) => {
+            (Event::Point { attempt, target, get_target, repeats }, ..) if holds(attempt) => {
                 let target = Some(target).filter(|_| course.hops < MAX_HOPS);
-                let course = Course { target, earned: course.earned || !repeats, ..course };
+                let course =
+                    Course { target, get_target, earned: course.earned || !repeats, ..course };
                 Self { course, ..to(P::Settled, D::Leased).leased(now) }
             }
             (Event::Redirect { attempt }, ..) if holds(attempt) => {
                 to(P::Settled, D::Waiting).redirected_to(course.target, now)
             }
-            (Event::Follow { server, is_cheaper }, P::Settled, _) if course.target.is_some() => {
+            (Event::Follow { server, request, is_cheaper }, P::Settled, _)
+                if course.leads_to(request) =>
+            {
                 let course = Course {
-                    request: course.target,
+                    request: Some(request),
                     target: None,
+                    get_target: None,
                     hops: course.hops + 1,
                     follows: course.follows + 1,
                     earned: course.earned || is_cheaper,

@@ -31,9 +31,9 @@ fn any_event(rng: &mut StdRng) -> Event {
         17 => Event::Deliver { attempt: 1 },
         18 => Event::Record { key: None },
         19 => Event::Extend { attempt },
-        20..=22 => Event::Point { attempt, target: [1; 32], repeats: !yes },
+        20..=22 => Event::Point { attempt, target: [1; 32], get_target: None, repeats: !yes },
         23 => Event::Redirect { attempt },
-        24 | 25 => Event::Follow { server, is_cheaper: yes },
+        24 | 25 => Event::Follow { server, request: [1; 32], is_cheaper: yes },
         26 if yes => Event::Conclude,
         _ => Event::Close,
     }

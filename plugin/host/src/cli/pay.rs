@@ -12,6 +12,7 @@ use reqwest::{
     Method, Request, Response, StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER},
 };
+use sha2::{Digest, Sha256};
 
 use super::{
     client::{self, Client, Connection},
@@ -148,9 +149,11 @@ impl Pay {
 
 /// The signer for a buyer who has given none.
 fn stand_in(client: &Client, network: Option<&str>, key_is_withheld: bool) -> Result<Signer> {
-    // On the ledger the API key says who pays, so any signer will do.
-    if client.api_key.is_some() && network == Some(LEDGER_NETWORK) {
-        return signer::throwaway();
+    // On the ledger the API key says who pays. The signer is the same on each run, since an
+    // idempotency key and an unserved payment both belong to one signer.
+    if let Some(api_key) = client.api_key.as_ref().filter(|_| network == Some(LEDGER_NETWORK)) {
+        let secret = Sha256::new_with_prefix("farebox pay signer:").chain_update(api_key);
+        return Ok(Signer::from_secret(secret.finalize().into())?);
     }
     if !key_is_withheld {
         return Err(signer::no_key().into());

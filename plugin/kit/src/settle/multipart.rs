@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 /// A digest of what lies between the boundaries, if the body is multipart.
 pub fn content_digest(headers: &HeaderMap, body: &[u8]) -> Option<Vec<u8>> {
-    let named = headers.get(header::CONTENT_TYPE)?.to_str().ok()?;
+    // Some clients keep this header when a redirect turns their upload into a GET.
+    let named = headers.get(header::CONTENT_TYPE).filter(|_| !body.is_empty())?.to_str().ok()?;
     // Most requests are spared the parse.
     named.get(..10).filter(|start| start.eq_ignore_ascii_case("multipart/"))?;
     let delimiter = format!("--{}", named.parse::<Mime>().ok()?.get_param(mime::BOUNDARY)?);

@@ -30,12 +30,16 @@ impl Origin {
         let mut to =
             from.join(str::from_utf8(headers.get(header::LOCATION)?.as_bytes()).ok()?).ok()?;
         to.set_fragment(None);
-        let repeats = !becomes_get || self.method == "GET";
+        // Python's and Go's clients turn any method into GET.
+        let or_get = status.as_u16() <= 302 && !becomes_get && self.method != "GET";
+        // Only these two can follow work that is done. The others say that it is done elsewhere.
+        let repeats = self.method == "GET" || !matches!(status.as_u16(), 302 | 303);
         let (method, digest) = match becomes_get {
             true => ("GET".into(), Sha256::digest([]).to_vec()),
             false => (self.method, self.digest),
         };
-        (to.host() == from.host()).then(|| Redirect { method, url: to.into(), digest, repeats })
+        let is_within = to.host() == from.host();
+        is_within.then(|| Redirect { method, url: to.into(), digest, repeats, or_get })
     }
 }
 
@@ -48,7 +52,8 @@ mod tests {
         let origin = Origin { method: method.into(), url, digest: vec![1] };
         let headers = HeaderMap::from_iter([(header::LOCATION, location.parse().unwrap())]);
         let next = origin.redirect(StatusCode::from_u16(status).unwrap(), &headers)?;
-        assert_eq!(next.digest == [1], next.repeats && status != 303);
+        assert_eq!(next.digest == [1], next.method == method && status != 303);
+        assert_eq!(next.or_get, method == "PUT");
         Some((next.method, next.url, next.repeats))
     }
 
@@ -61,10 +66,10 @@ mod tests {
             assert_eq!(follow("POST", status, "items/?a=1#top"), next("POST", true));
         }
         for status in [301, 302, 303] {
-            assert_eq!(follow("POST", status, "/r/x/items/?a=1"), next("GET", false));
+            assert_eq!(follow("POST", status, "/r/x/items/?a=1"), next("GET", status == 301));
             assert_eq!(follow("GET", status, "items/?a=1"), next("GET", true));
         }
-        assert_eq!(follow("PUT", 302, "items/?a=1"), next("PUT", true));
+        assert_eq!(follow("PUT", 302, "items/?a=1"), next("PUT", false));
         assert_eq!(follow("GET", 302, "https://files.example/items"), None);
         assert_eq!(follow("POST", 201, "items/1"), None);
     }
