@@ -1,6 +1,10 @@
 //! The processes and their stores, and the verdict.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use axum::Router;
 use farebox_kit::{
@@ -46,8 +50,8 @@ pub struct World {
     pub meters: Db,
     pub chain: Chain,
     pub rail: Mutex<(Arc<dyn Rail>, CancellationToken)>,
-    /// The same rail, for its operations.
-    service: Mutex<Option<Arc<RailService>>>,
+    /// The same rail, and its operations once they have been needed.
+    service: Mutex<Option<(Arc<RailService>, OnceLock<Router>)>>,
     pub office: Office,
     pub gateway: Mutex<Option<(Settle, Life)>>,
     pub metering: Mutex<Option<(Router, Life)>>,
@@ -184,7 +188,7 @@ impl World {
             match RailService::start(link.clone(), vec![ledger, chain.unwrap()], &context).await {
                 Ok(rail) => {
                     let rail = Arc::new(rail);
-                    *link.world.service.lock() = Some(rail.clone());
+                    *link.world.service.lock() = Some((rail.clone(), OnceLock::new()));
                     *link.world.rail.lock() = (rail, link.life.death.clone());
                 }
                 Err(_) => link.life.death.cancel(),
@@ -211,7 +215,9 @@ impl World {
 
     /// The operations of the rail that is running. They are slow to build, and seldom needed.
     pub fn rail_routes(&self) -> Router {
-        self.service.lock().as_ref().map(|rail| rail.routes()).unwrap_or_default()
+        let service = self.service.lock();
+        let routes = service.as_ref().map(|(rail, routes)| routes.get_or_init(|| rail.routes()));
+        routes.cloned().unwrap_or_default()
     }
 
     pub async fn fund(&self, org: &str, cents: u64) {
