@@ -3,6 +3,8 @@
 //! Start reading at `flow.rs`; every change of state is in `state`. The rail calls
 //! `marketplace` for the price, `wallets` for the payee, `iam` for a key that the edge has not
 //! resolved, and its backends to move money.
+//!
+//! Its public modules are internal: they are for the host, the simulation and the benchmarks.
 
 mod ask;
 pub mod backend;

@@ -3,6 +3,8 @@
 //!
 //! It reads SQL and shares no code with the apps, so that it cannot share their mistakes. It never
 //! writes to a store, and is sound while the server runs.
+//!
+//! All of it is internal to Farebox. Others use `farebox verify`.
 
 mod books;
 mod deliveries;

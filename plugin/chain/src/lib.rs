@@ -1,5 +1,8 @@
 //! What the rail and the facilitator both ask of a chain: is it the right one, and what became of
-//! a payment. It calls the kit, and no app.
+//! a payment. It also holds the client for someone else's facilitator.
+//! It calls the kit, and no app.
+//!
+//! All of it is internal to Farebox.
 
 pub mod abi;
 pub mod evm;

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::{
     Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified,
     facilitator::{Facilitator, Told},
-    reasons::{Meaning, meaning, usual},
+    reasons::{Meaning, may_be_too_early, meaning, usual},
 };
 use crate::{claim::Claim, refund::Refund};
 
@@ -191,12 +191,7 @@ impl ChainBackend {
                     None
                 }
             };
-            let may_pass = |reason: &str| {
-                reason.contains("valid_after")
-                    || reason.contains("simulation")
-                    || reason.contains("early")
-            };
-            if !(is_early && !self.facilitator.is_own && reason.is_some_and(may_pass)) {
+            if !(is_early && !self.facilitator.is_own && reason.is_some_and(may_be_too_early)) {
                 return verdict;
             }
             sleep(AWAIT_BLOCK).await;
@@ -248,14 +243,13 @@ impl ChainBackend {
         response: Option<String>,
     ) -> Movement {
         *case.named.lock() = Some(named.clone());
-        while !self.facilitator.is_own {
-            match self.fate(case).await {
-                Some(Fate::Paid { transaction }) if transaction.eq_ignore_ascii_case(&named) => {
-                    break;
-                }
-                Some(Fate::Unspent | Fate::Unconfirmed) => sleep(POLL).await,
-                Some(decided) => return movement(decided),
-                None => break,
+        // Our own facilitator has read the chain already.
+        let read = async || if self.facilitator.is_own { None } else { self.fate(case).await };
+        while let Some(fate) = read().await {
+            match fate {
+                Fate::Paid { transaction } if transaction.eq_ignore_ascii_case(&named) => break,
+                Fate::Unspent | Fate::Unconfirmed => sleep(POLL).await,
+                decided => return movement(decided),
             }
         }
         Movement::Settled { tx_hash: Some(named), response }

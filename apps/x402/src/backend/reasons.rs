@@ -93,3 +93,8 @@ pub fn usual(reason: &str) -> &str {
         _ => reason,
     }
 }
+
+/// Whether a facilitator can give this reason for a payment that is not valid yet.
+pub fn may_be_too_early(reason: &str) -> bool {
+    ["valid_after", "payment_early", "simulation"].iter().any(|words| reason.contains(words))
+}
