@@ -155,7 +155,7 @@ async fn a_claim_is_redeemed_despite_expiry_repricing_and_deletion() {
 }
 
 #[tokio::test]
-async fn only_the_buyer_can_redeem_and_only_for_the_same_request() {
+async fn only_the_buyer_can_redeem_and_another_request_takes_a_new_signature() {
     let (m, payment) = crashed_at(Step::Serving, "").await;
     let (stranger, id) = (Org::create(&m.farebox.admin, "1").await, payment.id());
     stranger.pay(&m.url, &payment).await.is_spent(&id);
@@ -175,8 +175,24 @@ async fn only_the_buyer_can_redeem_and_only_for_the_same_request() {
     assert_eq!(m.upstream.count(), 1);
 
     assert_ne!(stranger.buy(&m.url).await.paid(), id);
-    assert_ne!(m.buyer.buy(&m.at("/other")).await.paid(), id);
-    assert_eq!(m.buyer.pay(&m.url, &payment).await.paid(), id);
+    assert_eq!(m.buyer.buy(&m.at("/other")).await.paid(), id);
+    m.buyer.pay(&m.url, &payment).await.is_spent(&id);
+}
+
+#[tokio::test]
+async fn after_a_crash_a_payment_with_an_idempotency_key_is_kept_for_its_own_retry() {
+    let mut m = Market::open().await;
+    let payment = m.buyer.sign(&m.url).await;
+    let keyed = m.buyer.paying(&m.url, &payment).header("idempotency-key", payment.id());
+    m.upstream.hold();
+    tokio::spawn(keyed.try_clone().unwrap().try_answer());
+    m.upstream.called(1).await;
+    m.farebox.kill().await;
+    m.upstream.release();
+    m.farebox.restart().await;
+    assert_ne!(m.buyer.buy(&m.at("/other")).await.paid(), payment.id());
+    assert_eq!(keyed.answer().await.paid(), payment.id());
+    m.has_sold(2).await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use crate::{
     ask::{Ask, Presented},
     claim::{Claim, Frozen},
     flow::Flow,
-    state::{Event, Progress, Standing},
+    state::{Delivery, Event, Progress, Standing},
     stop::Stop,
     store::{Change, Need},
 };
@@ -31,7 +31,10 @@ impl Flow {
         let (as_target, steady_ms) = (payment.as_target, self.now().steady_ms);
         let need = Need { new: new.frozen.clone(), as_target, steady_ms };
         let mut able = self.store.able_to_cover(need).await?;
-        able.retain(|earlier| same_payer(earlier, new));
+        able.retain(|earlier| {
+            let is_for_this = earlier.redirects_to(payment) || payment.is_for(earlier.fingerprint);
+            same_payer(earlier, new) && (is_for_this || !self.is_reserved(earlier))
+        });
         // Payments that arrive together start at different claims, so that few of them race.
         let start = usize::from(new.id.0[0]) % able.len().max(1);
         able.rotate_left(start);
@@ -44,6 +47,19 @@ impl Flow {
             }
         }
         Ok(None)
+    }
+
+    /// A buyer who sent an idempotency key and heard no outcome will send that payment again. For
+    /// the time of a lease, their other requests must not use it up.
+    fn is_reserved(&self, claim: &Claim) -> bool {
+        let (progress, now) = (&claim.progress, self.now());
+        let idle_since_ms = progress.delivery_ms.max(progress.settled_ms).unwrap_or(0);
+        claim.idempotency_key.is_some()
+            && match progress.delivery {
+                Delivery::Failed => false,
+                Delivery::Leased => true,
+                _ => now.wall_ms < idle_since_ms + now.timers.lease_ms.0 as i64,
+            }
     }
 
     async fn serve_by_key(

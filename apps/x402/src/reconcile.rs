@@ -93,6 +93,11 @@ impl Flow {
             (claim.progress.payment, claim.progress.version, self.now().steady_ms);
         let overdue = now_ms >= claim.progress.refund_at_ms;
         let claim = match claim.progress.standing(now_ms) {
+            // The operator's queue leaves out what is leased.
+            Standing::InDoubt if claim.progress.delivery == Delivery::Leased => {
+                let lapsed = self.advance(claim, Event::Lapse).await?;
+                self.resolve_doubt(lapsed, Asker::Reconcile).await?
+            }
             Standing::InDoubt => self.resolve_doubt(claim, Asker::Reconcile).await?,
             Standing::Unsent if claim.progress.delivery == Delivery::Leased => {
                 self.advance(claim, Event::Lapse).await?

@@ -80,7 +80,7 @@ impl Load {
         .await;
         let (served, mut refunded) = (BTreeSet::from_iter(self.receipts.take()), 0);
         for id in served.union(&m.upstream.settlements().into_iter().collect()) {
-            let receipt = self.buyer.receipt(id).await.ok();
+            let receipt = m.seller.receipt(id).await.ok();
             refunded += usize::from(served.contains(id) && receipt["status"] != "settled");
         }
         let cents = report["payments"]["delivered"].as_u64().unwrap();

@@ -41,11 +41,12 @@ async fn the_others_finish_a_killed_replicas_claims_and_outlast_a_crash_of_the_d
     let (m, [mut killed, other]) = three(&cluster.database(), TIMERS).await;
     let (load, urls) = (Load::new(&m).await, [at(&m, &killed), at(&m, &other)]);
     let url = urls[0].clone() + "/abandoned";
-    let abandoned = load.buyer.sign(&url).await;
+    // Not by the buyer of the load, whose next request it would pay for.
+    let abandoned = m.buyer.sign(&url).await;
     let faults = async {
         load.gets(50, 200).await;
         m.upstream.hold();
-        let request = tokio::spawn(load.buyer.paying(&url, &abandoned).try_answer());
+        let request = tokio::spawn(m.buyer.paying(&url, &abandoned).try_answer());
         until("the call", || m.upstream.settlements().contains(&abandoned.id())).await;
         killed.kill().await;
         m.upstream.release();
@@ -59,7 +60,7 @@ async fn the_others_finish_a_killed_replicas_claims_and_outlast_a_crash_of_the_d
     };
     load.during(&[&urls[0], &urls[1], &m.url], faults).await;
     load.reckon(&m, &mut m.farebox.verify()).await;
-    assert_eq!(load.buyer.receipt(&abandoned.id()).await.ok()["status"], "refunded");
+    assert_eq!(m.buyer.receipt(&abandoned.id()).await.ok()["status"], "refunded");
 }
 
 #[tokio::test]

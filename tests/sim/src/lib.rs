@@ -123,6 +123,11 @@ fn no_seed_breaks_a_rule_of_money() {
 }
 
 #[test]
+fn a_doubt_whose_lease_ran_out_unrecorded_reaches_the_operator() {
+    assert_eq!(run_all([3347, 4893].into_iter()).1, [""; 0]);
+}
+
+#[test]
 fn a_seed_runs_the_same_way_every_time() {
     for seed in 0..10 {
         assert_eq!(run(seed), run(seed), "seed {seed}");

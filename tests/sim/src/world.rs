@@ -266,10 +266,13 @@ impl World {
             self.violation(*id, "it was refused with a new challenge, and is charged");
         }
         self.violations.lock().drain(..).for_each(|violation| report.mismatch(violation));
-        if let Some(open) =
-            report.payments.get("open").or(report.payments.get("redeemable")).copied()
-        {
-            report.mismatch(format!("{open} payments never ended"));
+        let sql = "SELECT id, payment || ', ' || delivery || ', ' || backend || ', ' || coalesce(bill, 'no bill')
+            FROM settlements WHERE open";
+        let open = self.store.db.read_here(|db| {
+            db.all(sql, [], |row| Ok((SettlementId(row.get(0)?), row.get::<String>(1)?)))
+        });
+        for (id, state) in open.unwrap() {
+            report.mismatch(format!("{id}: it never ended ({state})"));
         }
         let mut counts = self.chaos.counts.lock().clone();
         counts.insert("unrecorded deliveries", unrecorded);

@@ -11,7 +11,7 @@ use axum::{
     response::Response,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use farebox_plane::rail::Receipt;
+use farebox_plane::{rail::Receipt, trace};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use prost::Message;
@@ -169,10 +169,10 @@ impl Settle {
         // The rail has its target already.
         lease.redirect = is_redirect.then(Box::default);
         let (probe, watcher) = probe::pair();
-        self.tasks.spawn(async move {
+        self.tasks.spawn(trace::step("deliver", async move {
             let ending = lease.await_ending(watcher).await;
             lease.conclude(ending).await;
-        });
+        }));
         probe.watch(response)
     }
 }
