@@ -1,5 +1,9 @@
 //! `Enforce` and `Settle` on a service's own routes, through the example.
 
+use std::{net::SocketAddr, sync::Arc};
+
+use farebox_enforce::{Enforce, Remote, Settle};
+
 use crate::harness::*;
 
 /// Buys from the example service at `service`, through the layer and then through the body.
@@ -45,4 +49,36 @@ async fn a_program_that_embeds_farebox_sells_its_own_routes() {
         .await
         .unwrap();
     sells(&m, &service.url).await;
+}
+
+#[tokio::test]
+async fn a_service_limits_bad_payments_for_each_buyers_address() {
+    let m = Market::with("[x402]\nbad_payments_per_second = 1").await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let rail = Remote::unix(&m.farebox.data_dir().join("run/plane.sock")).unwrap();
+    let settle = Settle::new(Arc::new(rail), &url).trusted_proxies(|hop| hop.is_loopback());
+    let app = axum::Router::new().fallback("goods").layer(Enforce::new(settle, m.listing_id()));
+    let app = app.into_make_service_with_connect_info::<SocketAddr>();
+    tokio::spawn(axum::serve(listener, app).into_future());
+
+    let good = m.buyer.sign(&url).await;
+    let forged = good.another(&m.buyer.signer).resigned(&new_signer(), |_| {});
+    let from = |address, payment| m.buyer.paying(&url, payment).header("x-forwarded-for", address);
+    eventually(async || {
+        let answer = from("203.0.113.1", &forged).answer().await;
+        (answer.status == 429).then_some(()).ok_or(answer.body)
+    })
+    .await;
+    from("203.0.113.2", &forged).answer().await.challenge();
+    from("203.0.113.2", &good).answer().await.paid();
+}
+
+#[tokio::test]
+async fn a_header_that_only_looks_like_a_credential_is_no_payment() {
+    let m = Market::open().await;
+    let asked = m.buyer.api.at(Method::GET, &m.url).header("x-preferred-payment", "cash");
+    asked.try_clone().unwrap().answer().await.fails(402, "payment_required");
+    m.edit(json!({"price": "0"})).await.ok();
+    assert_eq!(asked.answer().await.status, 200);
 }

@@ -34,7 +34,7 @@ impl App for FacilitatorApp {
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Arc::new(sql::Sql(context.open(sql::SCHEMA).await?));
-        store.0.retire(context, sql::RETIRE);
+        context.retire(&store.0, sql::RETIRE);
         let mut networks = Vec::<Arc<dyn Network>>::new();
         for config in &context.config.networks {
             let Some(settings) = config.relayer.clone() else { continue };

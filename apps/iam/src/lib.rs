@@ -49,7 +49,7 @@ impl App for IamApp {
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let db = context.open(sql::SCHEMA).await?;
-        db.retire(context, sql::RETIRE);
+        context.retire(&db, sql::RETIRE);
         let store = Box::new(sql::Sql(db, Default::default()));
         let tokens = sign_in::Tokens::new(&store.token_seed(rand::random()).await?, context);
         let directory = Arc::new(Directory { store, clock: context.clock.clone(), tokens });

@@ -64,7 +64,7 @@ impl App for LedgerApp {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let db = context.open(SCHEMA).await?;
         let books = Arc::new(Books::open(db.clone(), context).await?);
-        db.retire(context, sql::RETIRE);
+        context.retire(&db, sql::RETIRE);
         Ok(Started::new(books.routes(), Some(Provides::Ledger(books))))
     }
 }

@@ -59,7 +59,7 @@ impl App for MarketplaceApp {
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let db = context.open(sql::SCHEMA).await?;
-        db.retire(context, sql::RETIRE);
+        context.retire(&db, sql::RETIRE);
         let store = Box::new(sql::Sql(db, Default::default(), Default::default()));
         let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
         let catalogue = Arc::new(Catalogue {

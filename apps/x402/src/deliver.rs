@@ -2,7 +2,7 @@
 
 use farebox_plane::{
     Unavailable,
-    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Redirect, Stage},
+    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Stage},
 };
 use prost::Message;
 
@@ -12,6 +12,7 @@ use crate::{
     dialect::{self, Credential},
     flow::{Flow, MAX_RACES},
     measure,
+    redirect::{NextRequest, next_request},
     state::{Delivery, Event, Payment},
     stop::Stop,
     store::Change,
@@ -49,6 +50,10 @@ impl Flow {
 
     /// Records a report. Once that is durable the call succeeds, even if the backend is down.
     pub async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+        let announced = report.redirect.as_ref().filter(|it| report.renew && !it.url.is_empty());
+        if announced.is_some_and(|redirect| next_request(redirect).is_none()) {
+            return Ok(CompleteReply { leads_away: true, ..CompleteReply::default() });
+        }
         for _ in 0..MAX_RACES {
             let claim = match self.record_report(&report).await {
                 Ok(Some(claim)) => claim,
@@ -58,11 +63,11 @@ impl Flow {
             };
             if report.renew {
                 let lease_ms = self.context.config.x402.lease_ms.0;
-                return Ok(CompleteReply { lease_ms, voided: false });
+                return Ok(CompleteReply { lease_ms, ..CompleteReply::default() });
             }
             let closed = self.close(claim).await;
             let voided = closed.is_ok_and(|claim| claim.progress.payment == Payment::Voided);
-            return Ok(CompleteReply { voided, lease_ms: 0 });
+            return Ok(CompleteReply { voided, ..CompleteReply::default() });
         }
         Err(Unavailable::new("x402", "the claim keeps changing"))
     }
@@ -124,15 +129,16 @@ impl Flow {
     /// None if the reporter has lost its lease.
     async fn renew(&self, claim: Claim, report: &CompleteRequest) -> Result<Option<Claim>, Stop> {
         let attempt = report.attempt;
-        let event = match report.redirect.as_ref().filter(|redirect| !redirect.url.is_empty()) {
-            Some(Redirect { method, url, digest, repeats, or_get }) => {
-                let target = as_target(&claim.listing, method, url, digest);
-                let get_target =
-                    or_get.then(|| as_target(&claim.listing, "GET", url, &*EMPTY_DIGEST));
-                Event::Point { attempt, target, get_target, repeats: *repeats }
-            }
-            None => Event::Extend { attempt },
-        };
+        let event =
+            match report.redirect.as_ref().and_then(|it| Some((next_request(it)?, it.repeats()))) {
+                Some((NextRequest { method, url, digest, or_get }, repeats)) => {
+                    let target = as_target(&claim.listing, method, &url, digest);
+                    let get_target =
+                        or_get.then(|| as_target(&claim.listing, "GET", &url, &*EMPTY_DIGEST));
+                    Event::Point { attempt, target, get_target, repeats }
+                }
+                None => Event::Extend { attempt },
+            };
         if claim.bill.is_some() || claim.progress.after(event.clone(), self.now()).is_none() {
             return Ok(None);
         }

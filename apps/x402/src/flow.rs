@@ -87,6 +87,8 @@ impl Flow {
         request: SettleRequest,
         gone: Option<CancellationToken>,
     ) -> Outcome {
+        let mut request = request;
+        request.payment.take_if(|_| !request.payment_header.is_empty());
         let (mut backend, arrived) = ("none", request.payment.is_some().then(Instant::now));
         let dialect = request.dialect();
         let outcome = async {

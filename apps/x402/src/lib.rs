@@ -28,6 +28,7 @@ mod pace;
 mod quote;
 mod receipts;
 mod reconcile;
+mod redirect;
 pub mod refund;
 mod resume;
 mod service;
@@ -95,7 +96,7 @@ impl App for X402App {
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?).await?);
-        store.db.retire(context, sql::RETIRE);
+        context.retire(&store.db, sql::RETIRE);
         let mut backends: Vec<Arc<dyn Backend>> =
             vec![Arc::new(LedgerBackend::new(&context.peers))];
         for network in &context.config.networks {

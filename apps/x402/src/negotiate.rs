@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     ask::Ask,
-    dialect::{card, crawler, x402},
+    dialect::{card, crawler, page, x402},
     flow::Flow,
     quote::Quote,
     stop::{Invalid, Stop},
@@ -127,6 +127,9 @@ impl Flow {
         };
         let mut rendering = body.unwrap_or_default();
         rendering.headers.extend(draft.headers);
+        if ask.payment.is_none() && page::suits(ask, rendering.body.is_some()) {
+            page::render(&mut rendering, quote, !draft.payment_required.is_empty());
+        }
         Ok((draft.payment_required, Some(rendering)))
     }
 

@@ -1,11 +1,6 @@
 //! The one door: it resolves who is calling, drops what a caller could forge, and picks the app.
 
-use std::{
-    fmt::Write,
-    net::{IpAddr, Ipv6Addr},
-    pin::pin,
-    sync::Arc,
-};
+use std::{fmt::Write, net::IpAddr, pin::pin, sync::Arc};
 
 use axum::{
     Router,
@@ -13,6 +8,7 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, Uri, header},
     response::{IntoResponse, Response},
 };
+use farebox_enforce::internal::client_address;
 use farebox_kit::{
     ApiError, Config, Context, Settle, cors, identity, outbound::remove_hop_headers,
 };
@@ -153,15 +149,7 @@ impl Edge {
         let peer = peer.to_canonical();
         let mut hops = before.fold(String::with_capacity(64), |all, hops| all + hops + ", ");
         let _ = write!(hops, "{peer}");
-        // A proxy vouches for the hop before it, and for no earlier one.
-        let mut addresses = hops.rsplit(',').map_while(|hop| hop.trim().parse().ok());
-        let client = trusted.then(|| addresses.find(|hop| !self.is_trusted(*hop))).flatten();
-        let client = match client.unwrap_or(peer) {
-            // One subscriber has a whole /64.
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).to_string(),
-            _ if !trusted => hops.clone(),
-            address => address.to_string(),
-        };
+        let client = client_address(peer, headers, &|hop| self.is_trusted(hop));
         for (name, value) in [(FORWARDED_FOR, hops), (identity::CLIENT, client)] {
             if let Ok(value) = HeaderValue::try_from(value) {
                 headers.insert(name, value);

@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use axum::{Router, extract::Request, response::Response};
+use farebox_enforce::internal::Hosting;
 use farebox_plane::{Facilitator, Iam, Ledger, Marketplace, Peers, Rail, Remote, Wallets, rail};
 use futures_util::future::BoxFuture;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -79,6 +80,20 @@ impl Context {
         self.stopping.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+    }
+}
+
+impl From<&Context> for Hosting {
+    fn from(context: &Context) -> Self {
+        Self {
+            rail: context.peers.rail.clone(),
+            public_url: context.public_url.clone(),
+            host_run: context.host_run.clone(),
+            token_header: context.config.crawlers.header.clone(),
+            max_body_bytes: context.config.max_body_bytes,
+            tasks: context.tasks.clone(),
+            is_child: context.is_child,
+        }
     }
 }
 

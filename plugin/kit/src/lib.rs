@@ -1,33 +1,40 @@
-//! What an app is written against: [`App`], [`Principal`], [`Enforce`], [`Settle`], operations and
-//! store plumbing.
+//! What an app is written against: [`App`], the config, operations, and calls to upstreams.
 //!
-//! The kit calls the plane and the wire crates, and no app.
+//! It re-exports `farebox-enforce`, which is all that a service outside Farebox needs, and
+//! `farebox-store`. It calls no app.
 
 mod app;
 pub mod clock;
 pub mod config;
-pub mod cors;
-pub mod db;
-mod error;
 pub mod finish;
-pub mod identity;
 pub mod ids;
 pub mod operation;
 pub mod outbound;
 pub mod page;
 mod replica;
+mod retention;
 pub mod secret_file;
 pub mod server;
-pub mod settle;
 pub mod text;
 pub mod tls;
 
+pub use farebox_enforce::{
+    ApiError, Enforce, ErrorBody, Paid, Settle, cors, identity, internal::OVERLOADED,
+};
 pub use farebox_plane::Principal;
+#[doc(hidden)]
+pub use farebox_store::{self as db, params, stored_enum};
 
 pub use self::{
     app::{App, Context, Direct, Provides, StartError, Started},
     clock::Clock,
     config::Config,
-    error::{ApiError, ErrorBody, OVERLOADED},
-    settle::{Enforce, Paid, Settle},
 };
+
+/// Selling a request: the items of `farebox-enforce`.
+pub mod settle {
+    pub use farebox_enforce::{
+        Admission, Enforce, Enforced, HandOver, Lease, Paid, Purchase, Settle, mark_paid,
+        turned_away,
+    };
+}

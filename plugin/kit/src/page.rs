@@ -1,5 +1,6 @@
 //! Paging through a list, newest first.
 
+pub use farebox_store::Page;
 use serde::Deserialize;
 
 use crate::ApiError;
@@ -18,14 +19,6 @@ pub struct PageQuery {
     pub cursor: Option<String>,
 }
 
-/// One page of rows, in descending order of their sequence numbers.
-#[derive(Clone, Copy, Debug)]
-pub struct Page {
-    /// Read rows whose sequence number is below this.
-    pub before: i64,
-    limit: u32,
-}
-
 impl PageQuery {
     pub fn page(&self) -> Result<Page, ApiError> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
@@ -35,22 +28,7 @@ impl PageQuery {
         let before = self.cursor.as_deref().map_or(Ok(i64::MAX), |cursor| cursor.trim().parse());
         let before =
             before.map_err(|_| ApiError::invalid("cursor: must be the `next` of a page"))?;
-        Ok(Page { before, limit })
-    }
-}
-
-impl Page {
-    /// How many rows to read: one more than the page holds, to learn whether another follows.
-    pub fn rows(self) -> u32 {
-        self.limit + 1
-    }
-
-    /// Cuts numbered rows down to the page, and gives the cursor of the next one.
-    pub fn finish<T, U: From<T>>(self, mut rows: Vec<(i64, T)>) -> (Vec<U>, Option<String>) {
-        let more = rows.len() > self.limit as usize;
-        rows.truncate(self.limit as usize);
-        let next = rows.last().filter(|_| more).map(|(seq, _)| seq.to_string());
-        (rows.into_iter().map(|(_, row)| row.into()).collect(), next)
+        Ok(Page::new(before, limit))
     }
 }
 

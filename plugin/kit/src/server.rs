@@ -2,14 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{
-    body::{Body, Bytes, HttpBody},
-    extract::Request,
-    http::{HeaderName, StatusCode},
-    response::Response,
-    serve::Listener,
-};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use axum::{body::Body, extract::Request, http::StatusCode, response::Response, serve::Listener};
+use farebox_enforce::internal::REST;
+pub use farebox_enforce::internal::read_body;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -22,18 +17,13 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::ApiError;
-
 const MAX_CONNECTIONS: usize = 10_000;
 /// Room for a 64 KiB payment beside the other headers.
 pub const MAX_HEAD_BYTES: u32 = 128 * 1024;
 /// Also how long an idle connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Marks a refusal for overload. Its connection's next request waits out the `Retry-After`, so
-/// that buyers who retry at once take no time from those being served.
-pub(crate) const REST: HeaderName = HeaderName::from_static("x-farebox-rest");
+/// How long a connection waits after a refusal for overload.
 const REST_FOR: Duration = Duration::from_secs(1);
 /// The largest flow-control window of HTTP/2.
 pub const MAX_WINDOW_BYTES: u32 = i32::MAX as u32;
@@ -104,30 +94,4 @@ pub async fn serve<L, H, F>(
     }
     drop(listener);
     open.shutdown().await;
-}
-
-/// Reads a whole request body of at most `max_bytes`.
-pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
-    let too_large = || {
-        let message = format!("the body is over the limit of {max_bytes} bytes");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
-    };
-    if body.is_end_stream() {
-        return Ok(Bytes::new());
-    }
-    if body.size_hint().lower() > max_bytes as u64 {
-        return Err(too_large());
-    }
-    match Box::pin(tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, max_bytes).collect()))
-        .await
-    {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(ApiError::invalid("the body was cut short")),
-        Err(_) => Err(ApiError::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "timeout",
-            "the body took too long to arrive",
-        )),
-    }
 }

@@ -1,6 +1,6 @@
 //! The messages and traits of `peers.proto`.
 
-include!(concat!(env!("OUT_DIR"), "/farebox.rs"));
+include!("generated/farebox.rs");
 
 impl Principal {
     /// What credits and debts are kept under: the signed-in wallet, or else the key's own org.

@@ -10,7 +10,7 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 pub use self::settle_reply::Outcome;
 use crate::{Absent, Principal, Remote, Unavailable, serve::unary};
 
-include!(concat!(env!("OUT_DIR"), "/x402.rs"));
+include!("generated/x402.rs");
 
 /// The largest body that is kept for an idempotent retry.
 pub const MAX_ANSWER_BYTES: usize = 1024 * 1024;
@@ -21,6 +21,14 @@ pub const BILL_PAID: &str = "bill_paid";
 impl Header {
     pub fn new(name: &str, value: impl Into<Vec<u8>>) -> Self {
         Self { name: name.to_owned(), value: value.into() }
+    }
+}
+
+impl Redirect {
+    /// Whether the work is still to be done at the target, so that the redirect alone gave the buyer
+    /// nothing. Only a 302 or a 303 can follow work that is done.
+    pub fn repeats(&self) -> bool {
+        self.method == "GET" || !matches!(self.status, 302 | 303)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::Unavailable;
 /// The metadata that carries the plane's token over TCP.
 pub const TOKEN: &str = "farebox-plane-token";
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+const DESCRIPTORS: &[u8] = include_bytes!("generated/descriptors.bin");
 
 pub(crate) fn unary<S, In, Out, F>(
     service: &Arc<S>,

@@ -1,26 +1,43 @@
 //! Pure types and codecs: money, EVM and Solana payments, and the x402 version 2 messages.
 //!
-//! Nothing here does I/O or reads a clock, and it calls no other Farebox crate.
+//! Nothing here does I/O or reads a clock, and it calls no other Farebox crate. Without its
+//! default features it has only amounts, header names and messages.
 
 pub mod accept_payment;
+#[cfg(feature = "signatures")]
 pub mod bot_auth;
+#[cfg(feature = "signatures")]
 pub mod eip1559;
+#[cfg(feature = "signatures")]
 pub mod eip3009;
+#[cfg(feature = "signatures")]
 pub mod evm;
+pub mod headers;
 pub mod json;
 pub mod money;
+#[cfg(feature = "signatures")]
 pub mod networks;
+#[cfg(feature = "signatures")]
 pub mod payment_auth;
+pub mod problem;
+#[cfg(feature = "signatures")]
 pub mod quote_token;
+#[cfg(feature = "signatures")]
 pub mod settlement_id;
+#[cfg(feature = "signatures")]
 pub mod shares;
+#[cfg(feature = "signatures")]
 pub mod sign_in;
+#[cfg(feature = "signatures")]
 pub mod solana;
+#[cfg(feature = "signatures")]
 pub mod transfer;
 pub mod x402;
 
+#[cfg(feature = "signatures")]
 pub use alloy_primitives::{Address, B256, U256};
 pub use money::Usd;
+#[cfg(feature = "signatures")]
 pub use settlement_id::SettlementId;
 
 /// The CAIP-2 id of the built-in ledger.

@@ -8,8 +8,9 @@ const DECIMALS: usize = 6;
 const MICROS_PER_USD: u64 = 1_000_000;
 
 /// An exact, non-negative amount. In JSON it is a decimal string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
-#[schema(value_type = String, example = "0.01")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", schema(value_type = String, example = "0.01"))]
 pub struct Usd(u64);
 
 /// Why some text is not an amount.

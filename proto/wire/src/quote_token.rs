@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::accept_payment::Rail;
+pub use crate::headers::PAYMENT_QUOTE;
 
-/// The request header that carries a quote beside a credential, or as one.
-pub const PAYMENT_QUOTE: &str = "payment-quote";
 /// The x402 extension that carries one.
 pub const EXTENSION: &str = "sbproxy-requirement";
 pub const JWKS_PATH: &str = "/.well-known/sbproxy/quote-keys.json";

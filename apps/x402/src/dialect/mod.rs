@@ -2,6 +2,7 @@
 
 pub mod card;
 pub mod crawler;
+pub mod page;
 mod signed_quote;
 pub mod x402;
 

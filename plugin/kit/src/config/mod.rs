@@ -29,7 +29,7 @@ pub use self::{
 pub const TEMPLATE: &str = include_str!("farebox.toml");
 
 /// The default of [`Config::max_body_bytes`].
-pub const DEFAULT_MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
+pub use farebox_enforce::internal::DEFAULT_MAX_BODY_BYTES;
 
 const MAX_MS: u64 = 30 * 24 * 60 * 60 * 1000;
 

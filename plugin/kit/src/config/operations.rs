@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
 use super::{Config, Secret, networks::api_root};
-use crate::db::Postgres;
+use crate::{db::Postgres, tls};
 
 /// The edge's certificate chain and key, in PEM.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -41,7 +41,7 @@ impl Config {
     /// The PostgreSQL server that it names, if any.
     pub fn postgres(&self) -> Result<Option<Postgres>, String> {
         let url = self.database.as_ref().or(self.database_env.as_ref().map(|variable| &variable.0));
-        let server = url.map(|url| Postgres::parse(&url.read()?)).transpose();
+        let server = url.map(|url| Postgres::parse(&url.read()?, tls::client_trusting)).transpose();
         server.map_err(|problem| format!("database: {problem}"))
     }
 }

@@ -78,7 +78,7 @@ pub struct CrawlerConfig {
 
 impl Default for CrawlerConfig {
     fn default() -> Self {
-        Self { header: "crawler-payment".into() }
+        Self { header: farebox_wire::headers::CRAWLER_PAYMENT.into() }
     }
 }
 

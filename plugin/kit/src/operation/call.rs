@@ -92,8 +92,9 @@ impl Operations {
         let body = body.map_err(|_| down("its answer was cut short"))?;
         let answer = match status.is_success() {
             true => serde_json::from_slice(&body).map(Ok),
-            false => serde_json::from_slice(&body)
-                .map(|body| Err(ApiError { status, body, retry_after_secs: None })),
+            false => {
+                serde_json::from_slice(&body).map(|body| Err(ApiError::with_body(status, body)))
+            }
         };
         answer.map_err(|_| down("its answer is not JSON"))?
     }

@@ -12,6 +12,7 @@ use axum::{
     http::{HeaderMap, StatusCode, Version, header},
     response::Response,
 };
+pub use farebox_enforce::internal::{failed, timed_out};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -158,20 +159,6 @@ fn check_head(headers: &mut HeaderMap) -> Result<(), ApiError> {
     }
     let message = format!("the upstream's headers are over {MAX_ANSWER_HEAD_BYTES} bytes");
     Err(ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", message))
-}
-
-/// The answer when an upstream took too long.
-pub fn timed_out() -> ApiError {
-    ApiError::new(
-        StatusCode::GATEWAY_TIMEOUT,
-        "upstream_timeout",
-        "the upstream did not answer in time",
-    )
-}
-
-/// The answer when an upstream gave none.
-pub fn failed() -> ApiError {
-    ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", "the upstream gave no usable answer")
 }
 
 /// The innermost reason for a failed request.

@@ -9,12 +9,6 @@ const MAX_TOKEN_BYTES: usize = 16 * 1024;
 const MAX_SPT_BYTES: usize = 4 * 1024;
 const MAX_EXTERNAL_ID_BYTES: usize = 255;
 
-/// What follows the scheme, if the scheme is `Payment`.
-pub fn token_in(field: &str) -> Option<&str> {
-    let (scheme, token) = field.split_once(' ').unwrap_or((field, ""));
-    scheme.eq_ignore_ascii_case("payment").then(|| token.trim_start_matches(' '))
-}
-
 /// It has no `Debug`, so that its token cannot reach a log.
 #[derive(Clone)]
 pub struct Credential {

@@ -1,7 +1,6 @@
 //! Payment HTTP Authentication, for the one pair `stripe` and `charge`.
 
 mod credential;
-mod problem;
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::Sha256;
 
-pub use self::{
-    credential::{Charge, Credential, token_in},
+pub use self::credential::{Charge, Credential};
+pub use crate::{
+    headers::token_in,
     problem::{PROBLEM_JSON, Problem},
 };
 

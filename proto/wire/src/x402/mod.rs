@@ -46,14 +46,15 @@ pub struct Resource {
 }
 
 /// One way to pay: an entry of `accepts`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
-#[schema(example = json!({
+#[cfg_attr(feature = "openapi", schema(example = json!({
     "scheme": "exact", "network": "eip155:84532", "amount": "10000",
     "asset": "0x036CbD53842c5426634e7929541eC2318f3dCF7e",
     "payTo": "0x209693Bc6afc0C5328bA36FaF03C514EF312287C",
     "maxTimeoutSeconds": 300, "extra": {"name": "USDC", "version": "2"},
-}))]
+})))]
 pub struct Requirements {
     pub scheme: String,
     pub network: String,
@@ -62,7 +63,7 @@ pub struct Requirements {
     pub pay_to: String,
     pub max_timeout_seconds: u64,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
-    #[schema(value_type = Object)]
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub extra: Map<String, Value>,
 }
 

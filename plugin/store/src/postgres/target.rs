@@ -1,11 +1,14 @@
 //! Where a PostgreSQL server is, and how it is trusted.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
+use rustls::ClientConfig;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
-
-use crate::tls;
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -17,11 +20,14 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Reads a `postgres://` URL. An error does not quote it.
-    pub fn parse(url: &str) -> Result<Self, String> {
+    /// Reads a `postgres://` URL. An error does not quote it. `trusting` gets its `sslrootcert`.
+    pub fn parse<E: Display>(
+        url: &str,
+        trusting: fn(Option<&Path>) -> Result<ClientConfig, E>,
+    ) -> Result<Self, String> {
         let (config, authority) = read(url)?;
-        let tls = tls::client_trusting(authority.as_deref())
-            .map_err(|error| format!("sslrootcert: {error}"))?;
+        let tls =
+            trusting(authority.as_deref()).map_err(|error| format!("sslrootcert: {error}"))?;
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
 

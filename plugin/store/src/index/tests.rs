@@ -1,7 +1,7 @@
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::{db::Index, page::PageQuery};
+use crate::{Index, Page};
 
 const SCHEMA: Schema = Schema {
     app: "test",
@@ -64,9 +64,7 @@ async fn it_agrees_with_the_table_through_merges_restarts_restores_and_undone_wr
             rows.first().is_some_and(|(_, id, _)| *id == step.to_string())
         );
 
-        let page = PageQuery { limit: Some(5), cursor: Some(rng.random_range(1..300).to_string()) }
-            .page()
-            .unwrap();
+        let page = Page::new(rng.random_range(1..300), 5);
 
         let paged = index.page((1, "1".into()), "seq % 3", page, |_| Ok(())).await.unwrap();
         let wanted = rows.iter().filter(|(seq, _, owner)| {

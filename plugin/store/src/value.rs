@@ -27,7 +27,7 @@ pub trait Param<'a> {
 /// The parameters of a statement.
 #[macro_export]
 macro_rules! params {
-    ($($param:expr),* $(,)?) => { [$($crate::db::Param::value($param)),*] };
+    ($($param:expr),* $(,)?) => { [$($crate::Param::value($param)),*] };
 }
 
 macro_rules! param {
@@ -160,19 +160,19 @@ macro_rules! stored_enum {
             }
         }
 
-        impl<'a> $crate::db::Param<'a> for $name {
-            const NULL: $crate::db::Value<'static> = $crate::db::Value::Text(None);
+        impl<'a> $crate::Param<'a> for $name {
+            const NULL: $crate::Value<'static> = $crate::Value::Text(None);
 
-            fn value(self) -> $crate::db::Value<'a> {
-                $crate::db::Param::value(self.as_str())
+            fn value(self) -> $crate::Value<'a> {
+                $crate::Param::value(self.as_str())
             }
         }
 
-        impl $crate::db::types::FromSql for $name {
-            fn column_result(value: $crate::db::types::ValueRef<'_>) -> $crate::db::types::FromSqlResult<Self> {
+        impl $crate::types::FromSql for $name {
+            fn column_result(value: $crate::types::ValueRef<'_>) -> $crate::types::FromSqlResult<Self> {
                 match value.as_str()? {
                     $($word => Ok(Self::$variant),)*
-                    _ => Err($crate::db::types::FromSqlError::InvalidType),
+                    _ => Err($crate::types::FromSqlError::InvalidType),
                 }
             }
         }

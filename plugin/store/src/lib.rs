@@ -1,4 +1,6 @@
-//! Store plumbing. An app has one [`Db`], on SQLite or on PostgreSQL, and writes its SQL once.
+//! Connections, the group writer and migrations. An app has one [`Db`], on SQLite or on PostgreSQL.
+//!
+//! It knows no app's tables. All of it is internal to Farebox, and can change in any release.
 
 mod batch;
 mod checkpoint;
@@ -7,8 +9,8 @@ mod dialect;
 mod index;
 mod memo;
 mod migrate;
+mod page;
 mod postgres;
-mod retention;
 mod sqlite;
 mod value;
 mod writer;
@@ -22,6 +24,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use farebox_enforce::ApiError;
 use farebox_plane::Unavailable;
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -33,11 +36,11 @@ pub use self::{
     conn::{Conn, SqlError, SqlResult},
     index::{Index, Indexed},
     memo::Memo,
+    page::Page,
     postgres::{Postgres, Session},
     value::{Param, Row, Value},
 };
 use self::{sqlite::Files, writer::Writer};
-use crate::{page::Page, params};
 
 /// How many long reads of a file run at once; the rest wait their turn.
 const MAX_SCANS: usize = 4;
@@ -55,6 +58,12 @@ pub struct StoreError {
 impl From<StoreError> for Unavailable {
     fn from(error: StoreError) -> Self {
         Self::new(error.app, error.cause)
+    }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        Unavailable::from(error).into()
     }
 }
 

@@ -7,7 +7,7 @@ use std::{ops::Range, sync::Arc};
 
 use self::merged::Merged;
 use super::{Conn, Db, Row, SqlResult, StoreError, Value};
-use crate::{page::Page, params};
+use crate::{Page, params};
 
 /// A table whose rows have a growing `seq`, and its columns to index, which never change. The first
 /// is `id`, which is unique and never null.

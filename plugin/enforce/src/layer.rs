@@ -14,8 +14,7 @@ use axum::{
 use futures_util::future::BoxFuture;
 use tower::{Layer, Service, ServiceExt};
 
-use super::Settle;
-use crate::ApiError;
+use crate::{ApiError, Settle};
 
 type NameListing = dyn Fn(&Parts) -> Option<String> + Send + Sync;
 
@@ -79,7 +78,7 @@ where
                 Ok(purchase) => purchase,
                 Err(error) => return Ok(error.into_response()),
             };
-            Ok(match listing(&purchase.head) {
+            Ok(match listing(purchase.head()) {
                 Some(listing) => {
                     settle.serve(&listing, purchase, |request| inner.oneshot(request)).await
                 }

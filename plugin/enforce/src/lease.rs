@@ -13,54 +13,57 @@ use farebox_wire::Usd;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Admission, Settle};
-use crate::{ApiError, outbound};
+use crate::{Admission, ApiError, Settle, error};
 
 /// A report that the rail missed is sent again this often, for a day.
-pub(super) const RETRY_EVERY: Duration = Duration::from_millis(500);
+pub(crate) const RETRY_EVERY: Duration = Duration::from_millis(500);
 const MAX_RETRIES: u32 = 2 * 24 * 60 * 60;
 
 /// The payment behind a request. Handlers read it with `Extension<Paid>`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Paid {
+    /// The id of the receipt. It is also a good key for making the handler idempotent.
     pub settlement_id: String,
     /// The org that paid.
     pub payer: Option<String>,
     /// The address that signed.
     pub from: String,
+    /// What was paid.
     pub amount: Usd,
 }
 
 /// One attempt to deliver. If it is dropped it lapses, and the payment can be redeemed.
 pub struct Lease {
-    pub(super) settle: Settle,
+    pub(crate) settle: Settle,
     /// The call that took the lease, while its money is still to be collected.
     call: Option<Box<(Caller, SettleRequest)>>,
-    receipt: Receipt,
+    receipt: Box<Receipt>,
     /// After this, another request may be serving the same payment.
-    pub(super) ends: Instant,
+    pub(crate) ends: Instant,
     /// Set if the answer is a redirect that the payment may follow.
-    pub(super) redirect: Option<Box<Redirect>>,
+    pub(crate) redirect: Option<Box<Redirect>>,
 }
 
 impl Lease {
-    pub(super) fn new(
+    pub(crate) fn new(
         settle: &Settle,
         receipt: Receipt,
         asked: Instant,
         call: Option<Box<(Caller, SettleRequest)>>,
     ) -> Self {
         let (ends, call) = (ends(asked, receipt.lease_ms), call.filter(|_| receipt.collect));
-        Self { settle: settle.clone(), call, receipt, ends, redirect: None }
+        Self { settle: settle.clone(), call, receipt: receipt.into(), ends, redirect: None }
     }
 
+    /// What the rail said when it granted the lease.
     pub fn receipt(&self) -> &Receipt {
         &self.receipt
     }
 
+    /// What the handler may know of the payment.
     pub fn paid(&self) -> Paid {
-        let Receipt { settlement_id, handler_id, .. } = &self.receipt;
+        let Receipt { settlement_id, handler_id, .. } = self.receipt();
         Paid {
             settlement_id: handler_id.as_ref().unwrap_or(settlement_id).clone(),
             payer: self.receipt.payer.clone(),
@@ -73,7 +76,7 @@ impl Lease {
     pub async fn run<T>(&self, handler: impl Future<Output = T>) -> Result<T, ApiError> {
         let in_time = || Instant::now() < self.ends;
         if !in_time() {
-            return Err(outbound::timed_out());
+            return Err(error::timed_out());
         }
         let limit = self.ends.min(Instant::now() + Duration::from_millis(self.receipt.timeout_ms));
         match timeout_at(limit, AssertUnwindSafe(handler).catch_unwind()).await {
@@ -84,7 +87,7 @@ impl Lease {
                 "upstream_failed",
                 "the handler panicked",
             )),
-            _ => Err(outbound::timed_out()),
+            _ => Err(error::timed_out()),
         }
     }
 
@@ -107,12 +110,22 @@ impl Lease {
         self.report(false, None).await;
     }
 
-    /// Asks for a whole lease again, and says whether it was granted.
-    pub(super) async fn renew(&mut self) -> Result<bool, Unavailable> {
+    /// Asks for a whole lease again. The reply's `lease_ms` is 0 if none was granted.
+    pub(crate) async fn renew(&mut self) -> Result<CompleteReply, Unavailable> {
         let (asked, report) = (Instant::now(), CompleteRequest { renew: true, ..self.draft(true) });
-        let lease_ms = self.settle.rail.complete(report).await?.lease_ms;
-        self.ends = self.ends.max(ends(asked, lease_ms));
-        Ok(lease_ms > 0)
+        let reply = self.settle.rail.complete(report).await?;
+        self.ends = self.ends.max(ends(asked, reply.lease_ms));
+        Ok(reply)
+    }
+
+    /// Tells the rail of a redirect before the buyer, who follows it at once. False means that it
+    /// must not be sent: the buyer would pay for it, and again at its target.
+    pub(crate) async fn announce(&mut self, redirect: Redirect) -> bool {
+        let is_worth_the_price = !redirect.repeats();
+        self.redirect = Some(redirect.into());
+        let reply = self.renew().await.unwrap_or_default();
+        self.redirect.take_if(|_| reply.lease_ms == 0);
+        reply.lease_ms > 0 || reply.leads_away || is_worth_the_price
     }
 
     fn draft(&self, delivered: bool) -> CompleteRequest {
@@ -127,7 +140,7 @@ impl Lease {
     }
 
     /// None if the rail has yet to hear it.
-    pub(super) async fn report(
+    pub(crate) async fn report(
         &self,
         delivered: bool,
         answer: Option<Answer>,

@@ -1,5 +1,7 @@
 //! Compiles the .proto files into message types and, for each peer service, a trait with its gRPC
-//! client and routes.
+//! client and routes. The result is kept in `src/generated`, so that a user builds no compiler.
+//!
+//! After changing a .proto file, run this test with `FAREBOX_GENERATE=1`.
 
 use std::{env, error::Error, fs, path::Path};
 
@@ -49,11 +51,11 @@ impl ServiceGenerator for Traits {
     }
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo:rerun-if-changed=proto");
+fn generate(folder: &Path) -> Result<(), Box<dyn Error>> {
     let files = protox::compile(["peers.proto", "x402.proto"], ["proto"])?;
-    fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
+    fs::write(folder.join("descriptors.bin"), files.encode_to_vec())?;
     Config::new()
+        .out_dir(folder)
         .service_generator(Box::new(Traits))
         .default_package_filename("x402")
         .skip_debug([
@@ -68,4 +70,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         ])
         .compile_fds(files)?;
     Ok(())
+}
+
+#[test]
+fn the_generated_code_is_that_of_the_proto_files() {
+    let (kept, fresh) = (Path::new("src/generated"), Path::new(env!("CARGO_TARGET_TMPDIR")));
+    if env::var_os("FAREBOX_GENERATE").is_some() {
+        generate(kept).unwrap();
+    }
+    generate(fresh).unwrap();
+    for name in ["descriptors.bin", "farebox.rs", "x402.rs"] {
+        let [kept, fresh] = [kept, fresh].map(|folder| fs::read(folder.join(name)).unwrap());
+        assert!(kept == fresh, "{name} is out of date; run this test with FAREBOX_GENERATE=1");
+    }
 }

@@ -18,7 +18,7 @@ use prost::Message;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{
+use crate::{
     Lease, Settle,
     lease::RETRY_EVERY,
     probe::{self, Ending, Probe, Watcher},
@@ -43,7 +43,7 @@ struct Link {
 }
 
 /// What an answer carries so that its delivery gets reported.
-pub(super) struct Duty {
+pub(crate) struct Duty {
     probe: Probe,
     for_host: Option<HeaderValue>,
 }
@@ -70,7 +70,7 @@ impl HandOver {
 }
 
 impl Duty {
-    pub(super) fn attach(self, mut response: Response) -> Response {
+    pub(crate) fn attach(self, mut response: Response) -> Response {
         response.headers_mut().extend(self.for_host.map(|lease| (LEASE, lease)));
         self.probe.watch(response)
     }
@@ -88,7 +88,7 @@ impl Lease {
     }
 
     /// The same, for a caller that has the answer in hand.
-    pub(super) async fn see_out(mut self, send: impl FnOnce(Duty)) {
+    pub(crate) async fn see_out(mut self, send: impl FnOnce(Duty)) {
         let (probe, mut watcher) = probe::pair();
         if !self.settle.is_child {
             send(Duty { probe, for_host: None });
@@ -105,7 +105,7 @@ impl Lease {
 
     /// Waits for a body to end, for as long as the lease lasts. A body that is silent by then may
     /// yet break, so the lease is renewed until its next frame.
-    pub(super) async fn await_ending(&mut self, mut watcher: Watcher) -> Ending {
+    pub(crate) async fn await_ending(&mut self, mut watcher: Watcher) -> Ending {
         let mut renewals = 0;
         loop {
             if let Ok(ending) = timeout_at(self.ends, watcher.ending()).await {
@@ -114,7 +114,7 @@ impl Lease {
             if renewals == MAX_RENEWALS || !watcher.await_next_frame() {
                 return Ending::Flowing;
             }
-            match self.renew().await {
+            match self.renew().await.map(|reply| reply.lease_ms > 0) {
                 Ok(true) => renewals += 1,
                 Ok(false) => return watcher.ending().await,
                 Err(_) => self.ends = Instant::now() + RETRY_EVERY,
@@ -122,7 +122,7 @@ impl Lease {
         }
     }
 
-    pub(super) async fn conclude(&self, ending: Ending) {
+    pub(crate) async fn conclude(&self, ending: Ending) {
         match ending {
             Ending::Over { .. } | Ending::Flowing => self.delivered(None).await,
             Ending::Broken(_held) => drop(self.report(false, None).await),

@@ -10,7 +10,7 @@ use tokio_postgres::{
 };
 
 use super::Postgres;
-use crate::db::{SqlError, SqlResult, Value, dialect};
+use crate::{SqlError, SqlResult, Value, dialect};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Longer than the wait for a lock, so that the server's reason is heard.
@@ -82,12 +82,12 @@ impl Session {
         within(self.runtime.as_ref().ok_or_else(|| SqlError("closed".into()))?, self.limit, call)
     }
 
-    pub(in crate::db) fn script(&self, sql: &str) -> SqlResult<()> {
+    pub(crate) fn script(&self, sql: &str) -> SqlResult<()> {
         self.call(self.client.batch_execute(sql))
     }
 
     /// The rows, and how many were changed. Unless it is `bulk`, there is one set of parameters.
-    pub(in crate::db) fn query<'v>(
+    pub(crate) fn query<'v>(
         &self,
         sql: &str,
         sets: &[impl AsRef<[Value<'v>]>],

@@ -6,15 +6,24 @@ use axum::{
 };
 use farebox_plane::rail::{Dialect, Header};
 use farebox_wire::{
-    payment_auth::{self, PROBLEM_JSON, Problem},
-    quote_token::PAYMENT_QUOTE,
+    headers::{CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE, PAYMENT_QUOTE, token_in},
+    problem::{PROBLEM_JSON, Problem},
     x402::{self, Reason},
 };
 
 use crate::ApiError;
 
-const PRICES: [&str; 2] = ["crawler-exact-price", "crawler-max-price"];
+const ACCEPT_PAYMENT: &str = "accept-payment";
+const PRICES: [&str; 2] = [CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE];
 const SIGNATURE: [&str; 2] = ["signature-input", "signature"];
+
+/// A credential, and how it was sent.
+pub struct Found {
+    pub dialect: Dialect,
+    /// Empty unless `dialect` has no name for it.
+    pub header: String,
+    pub text: String,
+}
 
 /// Why a request's headers cannot be read.
 pub enum Unreadable {
@@ -59,15 +68,12 @@ fn text(bytes: &[u8]) -> String {
 }
 
 /// `token_header` is where crawlers put their tokens.
-pub fn find(head: &Parts, token_header: &str) -> Result<Option<(Dialect, String)>, Unreadable> {
+pub fn find(head: &Parts, token_header: &str) -> Result<Option<Found>, Unreadable> {
     let headers = &head.headers;
     let schemes = headers.get_all(header::AUTHORIZATION).iter();
     let mut found: Vec<_> = schemes
         .filter_map(|field| {
-            Some((
-                Dialect::PaymentAuth,
-                payment_auth::token_in(&text(field.as_bytes()))?.to_owned(),
-            ))
+            Some((Dialect::PaymentAuth, token_in(&text(field.as_bytes()))?.to_owned()))
         })
         .collect();
     found.extend(single(headers, x402::PAYMENT_SIGNATURE)?.map(|payment| (Dialect::X402, payment)));
@@ -85,15 +91,27 @@ pub fn find(head: &Parts, token_header: &str) -> Result<Option<(Dialect, String)
     } else if found.is_empty() {
         found.extend(single(headers, PAYMENT_QUOTE)?.map(|quote| (Dialect::StripeIntent, quote)));
     }
+    let named = found.pop().map(|(dialect, text)| Found { dialect, header: String::new(), text });
     // An answer to HEAD has no body, so it is never worth a payment.
-    Ok(found.pop().filter(|_| head.method != Method::HEAD))
+    Ok(named.or_else(|| unnamed(headers)).filter(|_| head.method != Method::HEAD))
+}
+
+/// A credential in a dialect that only the rail may know.
+fn unnamed(headers: &HeaderMap) -> Option<Found> {
+    let is_credential = |name: &str| name.ends_with("-payment") && name != ACCEPT_PAYMENT;
+    let (name, value) = headers.iter().find(|(name, _)| is_credential(name.as_str()))?;
+    let (header, text) = (name.to_string(), text(value.as_bytes()));
+    Some(Found { dialect: Dialect::default(), header, text })
 }
 
 /// The headers that the rail reads. A crawler's signature can cover any.
 pub fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
     let all = matches!(dialect, Dialect::CrawlerToken | Dialect::CrawlerSignature);
+    let wants_page =
+        headers.get(header::ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/html"));
     let wanted = |name: &str, value: &[u8]| match name {
-        "accept-payment" | "signature-input" | PAYMENT_QUOTE => true,
+        "accept" | "sec-fetch-dest" | "user-agent" if wants_page => true,
+        ACCEPT_PAYMENT | "signature-input" | PAYMENT_QUOTE => true,
         "accept" => value.contains(&b'+'),
         name => all && name != "authorization",
     };

@@ -1,5 +1,7 @@
 //! Runs statements on either engine. They are written once, with `?` or `?1` for parameters.
 
+use std::error::Error;
+
 use rusqlite::{Connection, params_from_iter};
 
 use super::{Row, Value, postgres::Session};
@@ -21,7 +23,7 @@ impl From<tokio_postgres::Error> for SqlError {
     fn from(error: tokio_postgres::Error) -> Self {
         Self(match error.as_db_error() {
             Some(error) => error.message().to_owned(),
-            None => crate::outbound::root_cause(&error).to_string(),
+            None => error.source().map_or(error.to_string(), ToString::to_string),
         })
     }
 }

@@ -2,21 +2,19 @@
 
 use std::time::Duration;
 
-use super::Db;
-use crate::{Context, clock::DAY_MS, params};
+use crate::{Context, clock::DAY_MS, db::Db, params};
 
 const EVERY: Duration = Duration::from_secs(60 * 60);
 
 const STEP: u32 = 1000;
 
-impl Db {
+impl Context {
     /// Runs `sql` soon and then each hour, until it changes no more rows. It gets the time before which
     /// records go as `?1`, and the most rows to change at once as `?2`.
-    pub fn retire(&self, context: &Context, sql: &'static str) {
-        let (db, clock, days) =
-            (self.clone(), context.clock.clone(), context.config.retention_days);
+    pub fn retire(&self, db: &Db, sql: &'static str) {
+        let (db, clock, days) = (db.clone(), self.clock.clone(), self.config.retention_days);
         // Reconcile goes first, since after a long stop it may need an old record.
-        let pause = context.config.x402.reconcile_interval_ms.duration() * 12;
+        let pause = self.config.x402.reconcile_interval_ms.duration() * 12;
         let tidy = async move {
             tokio::time::sleep(pause).await;
             loop {
@@ -33,6 +31,6 @@ impl Db {
                 tokio::time::sleep(EVERY).await;
             }
         };
-        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(tidy));
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(tidy));
     }
 }

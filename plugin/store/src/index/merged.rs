@@ -20,10 +20,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::Indexed;
-use crate::{
-    db::{Conn, Db, Engine, Files, Row, Schema, SqlError, SqlResult, StoreError},
-    params,
-};
+use crate::{Conn, Db, Engine, Files, Row, Schema, SqlError, SqlResult, StoreError, params};
 
 const TABLES: &str = "
     CREATE TABLE keys (key INTEGER, seq INTEGER, PRIMARY KEY (key, seq)) STRICT, WITHOUT ROWID;

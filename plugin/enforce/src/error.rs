@@ -3,24 +3,26 @@
 use std::borrow::Cow;
 
 use axum::{
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use farebox_plane::{Unavailable, rail::Refusal};
 use serde::{Deserialize, Serialize};
 
-use crate::{db::StoreError, server};
-
 /// The code of a refusal for want of room.
 pub const OVERLOADED: &str = "overloaded";
+/// Marks a refusal for overload. Its connection's next request waits out the `Retry-After`, so
+/// that buyers who retry at once take no time from those being served.
+pub const REST: HeaderName = HeaderName::from_static("x-farebox-rest");
 
 /// Why a request failed.
-#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
-#[schema(example = json!({"error": "invalid_request", "message": "price: an amount cannot be negative"}))]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", schema(example = json!({"error": "invalid_request", "message": "price: an amount cannot be negative"})))]
 #[non_exhaustive]
 pub struct ErrorBody {
     /// A stable code for programs.
-    #[schema(value_type = String)]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub error: Cow<'static, str>,
     /// The cause, for people.
     pub message: String,
@@ -37,43 +39,56 @@ pub struct ErrorBody {
 #[error("{}", body.message)]
 #[non_exhaustive]
 pub struct ApiError {
+    /// The HTTP status.
     pub status: StatusCode,
+    /// What is sent as JSON.
     pub body: ErrorBody,
+    /// The value of `Retry-After`.
     pub retry_after_secs: Option<u32>,
 }
 
 impl ApiError {
+    /// An error with any status and code.
     pub fn new(
         status: StatusCode,
         code: impl Into<Cow<'static, str>>,
         message: impl Into<String>,
     ) -> Self {
         let (error, message) = (code.into(), message.into());
-        let body = ErrorBody { error, message, settlement: None, tx_hash: None };
+        Self::with_body(status, ErrorBody { error, message, settlement: None, tx_hash: None })
+    }
+
+    /// An error that was read from an answer.
+    pub fn with_body(status: StatusCode, body: ErrorBody) -> Self {
         Self { status, body, retry_after_secs: None }
     }
 
+    /// 400.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
 
+    /// 401.
     pub fn unauthorized(message: impl Into<String>) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
     }
 
+    /// 403.
     pub fn forbidden(message: impl Into<String>) -> Self {
         Self::new(StatusCode::FORBIDDEN, "forbidden", message)
     }
 
-    /// Also the answer for what belongs to someone else, so that its existence stays private.
+    /// 404. It is also the answer for what belongs to someone else, so that its existence stays private.
     pub fn not_found(thing: &str) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", format!("no such {thing}"))
     }
 
+    /// 409.
     pub fn conflict(message: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, "conflict", message)
     }
 
+    /// 503, to be retried after a second.
     pub fn unavailable(message: impl Into<String>) -> Self {
         let error = Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message);
         Self { retry_after_secs: Some(1), ..error }
@@ -103,10 +118,18 @@ pub(crate) fn status_of(code: u32) -> StatusCode {
     status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
 }
 
-impl From<StoreError> for ApiError {
-    fn from(error: StoreError) -> Self {
-        Unavailable::from(error).into()
-    }
+/// The answer when an upstream took too long.
+pub fn timed_out() -> ApiError {
+    ApiError::new(
+        StatusCode::GATEWAY_TIMEOUT,
+        "upstream_timeout",
+        "the upstream did not answer in time",
+    )
+}
+
+/// The answer when an upstream gave none.
+pub fn failed() -> ApiError {
+    ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", "the upstream gave no usable answer")
 }
 
 impl IntoResponse for ApiError {
@@ -118,7 +141,7 @@ impl IntoResponse for ApiError {
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if self.body.error == OVERLOADED {
-            headers.insert(server::REST, HeaderValue::from_static("1"));
+            headers.insert(REST, HeaderValue::from_static("1"));
         }
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if let Some(seconds) = self.retry_after_secs {

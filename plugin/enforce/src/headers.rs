@@ -10,13 +10,13 @@ use farebox_plane::{
 };
 use farebox_wire::x402::{self, encode_header};
 
-use super::Admission;
-use crate::{ApiError, Principal, error::status_of, identity};
+use crate::{Admission, ApiError, Principal, error::status_of, identity};
 
 const PAYMENT_REQUIRED: HeaderName = HeaderName::from_static(x402::PAYMENT_REQUIRED);
 const PAYMENT_RESPONSE: HeaderName = HeaderName::from_static(x402::PAYMENT_RESPONSE);
 const REPLAYED: HeaderName = HeaderName::from_static("x-farebox-replayed");
 
+/// Who is asking, as far as this service knows.
 pub fn caller(head: &Parts) -> Result<Caller, ApiError> {
     if let Some(principal) = head.extensions.get::<Principal>() {
         return Ok(Caller::Known(principal.clone()));

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use axum::{
     body::{Body, Bytes},
-    http::response::Parts,
+    http::{header, response::Parts},
     response::{IntoResponse, Response},
 };
-use farebox_plane::rail::{Answer, Header, MAX_ANSWER_BYTES};
+use farebox_plane::rail::{Answer, Header, MAX_ANSWER_BYTES, Redirect};
 use futures_util::future::BoxFuture;
 use http_body::Body as _;
 use http_body_util::{
@@ -16,12 +16,10 @@ use http_body_util::{
 };
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{
-    Admission, Lease, headers,
+use crate::{
+    Admission, ApiError, Lease, error, headers,
     probe::{self, Ending},
-    redirect::Origin,
 };
-use crate::{ApiError, outbound};
 
 /// How long a stream is read for keeping after its buyer has gone.
 const ABANDONED_STREAM_LIMIT: Duration = Duration::from_secs(60);
@@ -40,9 +38,10 @@ enum Content {
     Stream(Body),
 }
 
+/// `asked` describes the request, in case its answer is a redirect.
 pub async fn once(
     lease: Lease,
-    origin: Origin,
+    asked: Redirect,
     handler: BoxFuture<'_, Response>,
     buyer: oneshot::Sender<Response>,
 ) {
@@ -60,11 +59,8 @@ pub async fn once(
         Ok(Admission::Paid(lease)) => lease,
         withheld => return drop(buyer.send(headers::turned_away(withheld))),
     };
-    // A client follows at once, so the target must be on record before it hears of it.
-    lease.redirect = origin.redirect(head.status, &head.headers).map(Box::new);
-    if lease.redirect.is_some()
-        && !Box::pin(lease.renew()).await.unwrap_or(false)
-        && lease.redirect.take().is_some_and(|redirect| redirect.repeats)
+    if let Some(redirect) = redirect(asked, &head)
+        && !Box::pin(lease.announce(redirect)).await
     {
         let failure = ApiError::unavailable("the payment cannot follow a redirect now; try again");
         return drop(buyer.send(fail(lease, failure.into_response()).await));
@@ -94,6 +90,12 @@ pub async fn once(
     }
 }
 
+fn redirect(asked: Redirect, answer: &Parts) -> Option<Redirect> {
+    let status @ (301..=303 | 307 | 308) = answer.status.as_u16().into() else { return None };
+    let location = String::from_utf8_lossy(answer.headers.get(header::LOCATION)?.as_bytes());
+    Some(Redirect { status, location: location.into_owned(), ..asked })
+}
+
 /// The error is the answer for a delivery that failed.
 async fn sort(response: Response, keep: bool) -> Result<Served, Response> {
     if response.status().as_u16() >= 400 {
@@ -103,7 +105,7 @@ async fn sort(response: Response, keep: bool) -> Result<Served, Response> {
     if !keep || body.size_hint().upper().is_none_or(|size| size > MAX_ANSWER_BYTES as u64) {
         return Ok(Served { head, body: Content::Stream(body) });
     }
-    let body = body.collect().await.map_err(|_| outbound::failed().into_response())?;
+    let body = body.collect().await.map_err(|_| error::failed().into_response())?;
     Ok(Served { head, body: Content::Whole(body.to_bytes()) })
 }
 

@@ -1,33 +1,26 @@
-//! The callers of the payment flow: [`Enforce`] for a route group, and [`Settle`] for a resource
-//! that the request's body names.
+//! Asks the rail about a request, and runs its handler if the answer allows that.
 
-mod credentials;
-mod deliver;
-mod enforce;
-mod hand_over;
-mod headers;
-mod lease;
-mod multipart;
-mod page;
-mod probe;
-mod redirect;
-
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     body::Bytes,
-    extract::{OriginalUri, Request},
+    extract::{ConnectInfo, OriginalUri, Request},
     http::request::Parts,
     response::{IntoResponse, Response},
 };
 use farebox_plane::{
     Rail, Unavailable,
     rail::{
-        Bill, Caller, Challenge, CompleteRequest, Dialect, Http, Outcome, Refusal, Replay,
-        SettleRequest, Stage, Unheard,
+        Bill, Caller, Challenge, CompleteRequest, Dialect, Http, Outcome, Redirect, Refusal,
+        Replay, SettleRequest, Stage, Unheard,
     },
     trace,
 };
+use farebox_wire::headers::CRAWLER_PAYMENT;
 use sha2::{Digest, Sha256};
 use tokio::{
     sync::{Semaphore, oneshot},
@@ -35,17 +28,11 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 
-pub use self::{
-    enforce::{Enforce, Enforced},
-    hand_over::HandOver,
-    headers::{mark_paid, turned_away},
-    lease::{Lease, Paid},
-};
 use crate::{
-    ApiError, Context,
-    config::{CrawlerConfig, DEFAULT_MAX_BODY_BYTES},
-    identity,
-    server::read_body,
+    ApiError, Lease, Paid,
+    body::{DEFAULT_MAX_BODY_BYTES, read_body},
+    client::client_address,
+    credentials, deliver, error, headers, identity, multipart,
 };
 
 /// The first calls of an outage are the ones that can hold a lease. Any other ends by itself.
@@ -60,10 +47,12 @@ pub struct Purchase {
 }
 
 impl Purchase {
+    /// The method, the URL and the headers.
     pub fn head(&self) -> &Parts {
         &self.head
     }
 
+    /// The whole body.
     pub fn body(&self) -> &Bytes {
         &self.body
     }
@@ -80,25 +69,42 @@ impl Purchase {
 /// What the rail says about a request.
 #[non_exhaustive]
 pub enum Admission {
+    /// The listing costs nothing, so serve.
     Free,
     /// Run the handler once, call [`Lease::collect`] if it succeeds, and then end the lease.
     Paid(Lease),
+    /// It was served before, under the same idempotency key. Send that answer again.
     Replay(Replay),
+    /// Answer 402 with these terms.
     Challenge(Challenge),
+    /// Do not serve.
     Refused(Refusal),
 }
 
 /// Takes payment for a request, serves it once and reports the delivery.
 #[derive(Clone)]
 pub struct Settle {
-    rail: Arc<dyn Rail>,
+    pub(crate) rail: Arc<dyn Rail>,
     public_url: Arc<str>,
     host_run: Arc<str>,
     token_header: Arc<str>,
     max_body_bytes: usize,
-    tasks: TaskTracker,
+    is_proxy: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
+    pub(crate) tasks: TaskTracker,
     releases: Arc<Semaphore>,
-    is_child: bool,
+    pub(crate) is_child: bool,
+}
+
+/// What the host knows of one of its apps.
+#[doc(hidden)]
+pub struct Hosting {
+    pub rail: Arc<dyn Rail>,
+    pub public_url: String,
+    pub host_run: String,
+    pub token_header: String,
+    pub max_body_bytes: usize,
+    pub tasks: TaskTracker,
+    pub is_child: bool,
 }
 
 impl Settle {
@@ -108,24 +114,40 @@ impl Settle {
             rail,
             public_url: public_url.trim_end_matches('/').into(),
             host_run: "".into(),
-            token_header: CrawlerConfig::default().header.into(),
+            token_header: CRAWLER_PAYMENT.into(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            is_proxy: Arc::new(|_| false),
             tasks: TaskTracker::new(),
             releases: Arc::new(Semaphore::new(MAX_RELEASES)),
             is_child: false,
         }
     }
 
-    /// For an app inside the host.
-    pub fn for_app(context: &Context) -> Self {
+    /// For an app inside the host, which passes its `&Context`.
+    pub fn for_app(context: impl Into<Hosting>) -> Self {
+        let Hosting { rail, public_url, host_run, token_header, max_body_bytes, tasks, is_child } =
+            context.into();
+        let (host_run, token_header) = (host_run.into(), token_header.into());
         Self {
-            host_run: context.host_run.as_str().into(),
-            token_header: context.config.crawlers.header.as_str().into(),
-            max_body_bytes: context.config.max_body_bytes,
-            tasks: context.tasks.clone(),
-            is_child: context.is_child,
-            ..Self::new(context.peers.rail.clone(), &context.public_url)
+            host_run,
+            token_header,
+            max_body_bytes,
+            tasks,
+            is_child,
+            ..Self::new(rail, &public_url)
         }
+    }
+
+    /// Says which addresses are your own proxies. Bad payments are limited for each buyer's address,
+    /// which is then read from their `X-Forwarded-For`.
+    ///
+    /// Serve with `into_make_service_with_connect_info::<SocketAddr>()`, or no address is known and
+    /// no limit applies.
+    pub fn trusted_proxies(
+        self,
+        is_proxy: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { is_proxy: Arc::new(is_proxy), ..self }
     }
 
     /// Changes the limit on request bodies from 8 MiB.
@@ -152,8 +174,11 @@ impl Settle {
         caller: Caller,
         request: SettleRequest,
     ) -> Result<Admission, Unavailable> {
-        let (call_id, host_run, stage) =
-            (rand::random(), self.host_run.to_string(), Stage::MayCollect.into());
+        let call_id = match request.payment {
+            Some(_) => getrandom::u64().map_err(|error| Unavailable::new("x402", error))? as i64,
+            None => 0,
+        };
+        let (host_run, stage) = (self.host_run.to_string(), Stage::MayCollect.into());
         self.ask(caller, SettleRequest { will_complete: true, host_run, call_id, stage, ..request })
             .await
     }
@@ -177,7 +202,11 @@ impl Settle {
         admission.map_err(|outage| ApiError::from(outage).into_response().into())
     }
 
-    async fn ask(&self, caller: Caller, request: SettleRequest) -> Result<Admission, Unavailable> {
+    pub(crate) async fn ask(
+        &self,
+        caller: Caller,
+        request: SettleRequest,
+    ) -> Result<Admission, Unavailable> {
         let call = request.payment.is_some().then(|| Box::new((caller.clone(), request.clone())));
         let asked = Instant::now();
         let outcome = self.rail.settle(caller, request).await;
@@ -190,6 +219,7 @@ impl Settle {
                 payment: request.payment.clone().unwrap_or_default(),
                 call_id: request.call_id,
                 dialect: request.dialect,
+                payment_header: request.payment_header.clone(),
             });
         }
         Ok(match outcome? {
@@ -229,11 +259,6 @@ impl Settle {
         credentials::withhold(&mut purchase.head.headers, &self.token_header);
         if request.payment.is_none() {
             return match self.admit(caller, request).await {
-                Ok(Admission::Challenge(challenge))
-                    if page::suits(&purchase.head.headers, &challenge) =>
-                {
-                    page::render(challenge)
-                }
                 Ok(Admission::Free) => {
                     Box::pin(handler(purchase.into_request(None))).await.into_response()
                 }
@@ -246,7 +271,7 @@ impl Settle {
         let (buyer, answer) = oneshot::channel();
         let sale = Box::pin(self.clone().sell(caller, request, purchase, handler, buyer));
         self.tasks.spawn(trace::step("sale", sale));
-        answer.await.unwrap_or_else(|_| crate::outbound::failed().into_response())
+        answer.await.unwrap_or_else(|_| error::failed().into_response())
     }
 
     fn describe(
@@ -266,8 +291,9 @@ impl Settle {
             Some(site) => [site.to_str().unwrap_or_default(), below].concat(),
             None => [&self.public_url, target].concat(),
         };
-        let (dialect, payment) = credentials::find(head, &self.token_header)?.unzip();
-        let dialect = dialect.unwrap_or_default();
+        let (dialect, payment_header, payment) = credentials::find(head, &self.token_header)?
+            .map(|found| (found.dialect, found.header, Some(found.text)))
+            .unwrap_or_default();
         let http = Http {
             headers: credentials::relevant(&head.headers, dialect),
             secure: if behind_edge {
@@ -283,18 +309,27 @@ impl Settle {
             url,
             body_digest: Sha256::digest(&purchase.body).to_vec(),
             content_digest: multipart::content_digest(&head.headers, &purchase.body),
-            client: identity::client(&head.headers, behind_edge),
+            client: self.client(head, behind_edge),
             idempotency_key: if payment.is_some() {
                 credentials::single(&head.headers, "idempotency-key")?
             } else {
                 None
             },
             payment,
+            payment_header,
             dialect: dialect.into(),
             http: Some(http),
             ..SettleRequest::default()
         };
         Ok((headers::caller(head)?, request))
+    }
+
+    /// The buyer's network address, or nothing if it is not known.
+    fn client(&self, head: &Parts, behind_edge: bool) -> String {
+        match head.extensions.get::<ConnectInfo<SocketAddr>>() {
+            Some(peer) if !behind_edge => client_address(peer.ip(), &head.headers, &*self.is_proxy),
+            _ => identity::client(&head.headers, behind_edge),
+        }
     }
 
     async fn sell<F: Future<Output: IntoResponse + Send> + Send>(
@@ -305,13 +340,18 @@ impl Settle {
         handler: impl FnOnce(Request) -> F + Send,
         buyer: oneshot::Sender<Response>,
     ) {
-        let origin = redirect::Origin::of(&request);
+        let asked = Redirect {
+            method: request.method.clone(),
+            url: request.url.clone(),
+            digest: request.content_digest.as_ref().unwrap_or(&request.body_digest).clone(),
+            ..Redirect::default()
+        };
         let response = match self.admit(caller, request).await {
             Ok(Admission::Paid(lease)) => {
                 let request = purchase.into_request(Some(lease.paid()));
                 let handler = async move { handler(request).await.into_response() };
                 let handler = Box::pin(trace::step("handler", handler));
-                return Box::pin(deliver::once(lease, origin, handler, buyer)).await;
+                return Box::pin(deliver::once(lease, asked, handler, buyer)).await;
             }
             Ok(Admission::Free) => {
                 Box::pin(handler(purchase.into_request(None))).await.into_response()
