@@ -19,7 +19,7 @@ use farebox_kit::{App, Context, Provides, StartError, Started, db::Schema};
 use farebox_wire::networks::Family;
 
 use self::{
-    network::{Network, Site},
+    network::{Network, NetworkSetup},
     service::Service,
 };
 
@@ -39,7 +39,8 @@ impl App for FacilitatorApp {
         for config in &context.config.networks {
             let Some(settings) = config.relayer.clone() else { continue };
             let chain = Chain::connect(config).await?.ok_or("a relayer needs an RPC")?;
-            let site = Site { chain, settings, store: store.clone(), context: context.clone() };
+            let site =
+                NetworkSetup { chain, settings, store: store.clone(), context: context.clone() };
             networks.push(match config.family {
                 Family::Solana => solana::Solana::start(site).await?,
                 _ => evm::Evm::start(site).await?,

@@ -76,14 +76,14 @@ unavailable!(RpcError, StoreError, Unavailable);
 
 /// A transfer that matches its terms, which name a configured asset.
 #[derive(Clone)]
-pub struct Order {
+pub struct Submission {
     pub transfer: Transfer,
     pub terms: Requirements,
 }
 
 #[async_trait]
 pub trait Network: Send + Sync {
-    fn site(&self) -> &Site;
+    fn site(&self) -> &NetworkSetup;
 
     /// The address that pays the fees.
     fn relayer(&self) -> String;
@@ -92,11 +92,11 @@ pub trait Network: Send + Sync {
     async fn gas(&self) -> Result<f64, RpcError>;
 
     /// Says whether the order would settle now. It writes and sends nothing.
-    async fn verify(&self, order: &Order) -> Result<(), Refusal>;
+    async fn verify(&self, order: &Submission) -> Result<(), Refusal>;
 
     /// Sends the order unless it has been sent, and waits for the outcome. The work goes on if
     /// this is dropped.
-    async fn settle(self: Arc<Self>, order: Order) -> Verdict;
+    async fn settle(self: Arc<Self>, order: Submission) -> Verdict;
 }
 
 /// Keeps the gauge of a relayer's funds up to date. It is NaN while the node does not answer.
@@ -109,14 +109,14 @@ pub async fn report_gas(network: Arc<dyn Network>) {
 }
 
 /// One network's node, settings and records.
-pub struct Site {
+pub struct NetworkSetup {
     pub chain: Chain,
     pub settings: Relayer,
     pub store: Arc<dyn Store>,
     pub context: Context,
 }
 
-impl Site {
+impl NetworkSetup {
     pub fn id(&self) -> &str {
         &self.chain.config.id
     }

@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::network::{Network, Order, Refusal, Verdict};
+use crate::network::{Network, Refusal, Submission, Verdict};
 
 /// How many requests are worked on at once for each kind of asker.
 const MAX_AT_ONCE: usize = 1024;
@@ -60,7 +60,7 @@ impl Service {
     }
 
     pub async fn verify(&self, asker: Asker, body: &[u8]) -> Reply {
-        let verify = |network: Arc<dyn Network>, order: Order| async move {
+        let verify = |network: Arc<dyn Network>, order: Submission| async move {
             if network.site().payment(order.transfer.settlement_id()).await?.is_some() {
                 return Err(Refusal::duplicate());
             }
@@ -84,7 +84,7 @@ impl Service {
     }
 
     pub async fn settle(&self, asker: Asker, body: &[u8]) -> Reply {
-        let settle = |network: Arc<dyn Network>, order: Order| async move {
+        let settle = |network: Arc<dyn Network>, order: Submission| async move {
             let (id, deadline) =
                 (order.transfer.settlement_id(), self.context.config.x402.chain_deadline());
             if let Ok(verdict) = timeout(deadline, decide(&network, order)).await {
@@ -115,7 +115,7 @@ impl Service {
         asker: Asker,
         body: &[u8],
         message_field: &str,
-        work: impl FnOnce(Arc<dyn Network>, Order) -> F,
+        work: impl FnOnce(Arc<dyn Network>, Submission) -> F,
     ) -> (StatusCode, Value, Verdict) {
         let read = FacilitatorRequest::from_json(body)
             .and_then(|request| Ok((Transfer::read(&request.payment_payload)?, request)));
@@ -160,7 +160,7 @@ impl Service {
         asker: Asker,
         request: FacilitatorRequest,
         transfer: Option<Transfer>,
-    ) -> Result<(Arc<dyn Network>, Order), Refusal> {
+    ) -> Result<(Arc<dyn Network>, Submission), Refusal> {
         let (terms, echo) = (request.payment_requirements, request.payment_payload.accepted);
         if terms.scheme != x402::EXACT || echo.scheme != x402::EXACT {
             return Err(Refusal::invalid("unsupported_scheme"));
@@ -187,17 +187,17 @@ impl Service {
                 return Err(Refusal::invalid(UNKNOWN_PAYEE));
             }
         }
-        Ok((network.clone(), Order { transfer, terms }))
+        Ok((network.clone(), Submission { transfer, terms }))
     }
 }
 
-fn is_awaiting_block(network: &dyn Network, order: &Order) -> bool {
+fn is_awaiting_block(network: &dyn Network, order: &Submission) -> bool {
     let site = network.site();
     site.chain.config.is_awaiting_block(&order.transfer, site.context.clock.wall_ms())
 }
 
 /// Verifies an order. One that is valid from just now has to wait for a block that is newer.
-async fn verify_in_time(network: &dyn Network, order: &Order) -> Result<(), Refusal> {
+async fn verify_in_time(network: &dyn Network, order: &Submission) -> Result<(), Refusal> {
     loop {
         let may_wait = is_awaiting_block(network, order);
         let verdict = match network.site().check_time(&order.transfer) {
@@ -216,7 +216,7 @@ async fn verify_in_time(network: &dyn Network, order: &Order) -> Result<(), Refu
 }
 
 /// Sends an order, or waits for whichever replica has sent it.
-async fn decide(network: &Arc<dyn Network>, order: Order) -> Verdict {
+async fn decide(network: &Arc<dyn Network>, order: Submission) -> Verdict {
     let (id, digest) = (order.transfer.settlement_id(), order.transfer.digest());
     if is_awaiting_block(network.as_ref(), &order) {
         // Only the wait matters. It may have been sent already, so the verdict is left to the loop.

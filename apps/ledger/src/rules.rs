@@ -109,7 +109,7 @@ pub struct Movement {
 }
 
 #[derive(Debug)]
-pub enum Order {
+pub enum TransferStep {
     Hold(Transfer),
     Post(SettlementId),
     Void(SettlementId, i64),
@@ -122,7 +122,7 @@ pub struct Posting {
     pub movements: Vec<Movement>,
 }
 
-impl Order {
+impl TransferStep {
     pub fn id(&self) -> SettlementId {
         match self {
             Self::Hold(Transfer { id, .. }) | Self::Post(id) | Self::Void(id, _) => *id,

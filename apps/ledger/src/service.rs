@@ -12,7 +12,7 @@ use farebox_wire::{SettlementId, Usd, shares::Share};
 use crate::{
     Books,
     refunds::Refund,
-    rules::{AuditRecord, Deposit, Funding, Order, State, Transfer},
+    rules::{AuditRecord, Deposit, Funding, State, Transfer, TransferStep},
 };
 
 impl Books {
@@ -48,7 +48,7 @@ impl Books {
             .await?)
     }
 
-    async fn execute(&self, order: Order) -> Result<TransferReply, Unavailable> {
+    async fn execute(&self, order: TransferStep) -> Result<TransferReply, Unavailable> {
         let state = match self.store.execute(order).await? {
             None => TransferState::Unknown,
             Some(State::Pending) => TransferState::Pending,
@@ -93,7 +93,7 @@ impl Ledger for Books {
         }
         let (amount, created_ms) = (Usd::from_micros(amount_micros), self.context.clock.wall_ms());
         let state = State::Pending;
-        self.execute(Order::Hold(Transfer {
+        self.execute(TransferStep::Hold(Transfer {
             id: id(&settlement_id)?,
             state,
             payer,
@@ -151,11 +151,12 @@ impl Ledger for Books {
     }
 
     async fn post(&self, request: TransferRequest) -> Result<TransferReply, Unavailable> {
-        self.execute(Order::Post(id(&request.settlement_id)?)).await
+        self.execute(TransferStep::Post(id(&request.settlement_id)?)).await
     }
 
     async fn void(&self, request: TransferRequest) -> Result<TransferReply, Unavailable> {
-        self.execute(Order::Void(id(&request.settlement_id)?, self.context.clock.wall_ms())).await
+        self.execute(TransferStep::Void(id(&request.settlement_id)?, self.context.clock.wall_ms()))
+            .await
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use farebox_wire::{SettlementId, Usd};
 
 use crate::rules::{
-    Account, AuditRecord, Balance, Funding, Movement, Order, State, Token, Transfer,
+    Account, AuditRecord, Balance, Funding, Movement, State, Token, Transfer, TransferStep,
 };
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ pub struct OutOfRange;
 
 impl Sheet {
     /// The orgs whose balances `orders` can change, once their transfers are on the sheet.
-    pub fn parties<'a>(&'a self, orders: &'a [Order]) -> BTreeSet<&'a str> {
+    pub fn parties<'a>(&'a self, orders: &'a [TransferStep]) -> BTreeSet<&'a str> {
         let mut parties = BTreeSet::new();
         for order in orders {
             parties.extend(order.parties(self.transfers.get(&order.id()).map(|(_, known)| known)));
@@ -40,12 +40,12 @@ impl Sheet {
     }
 
     /// Returns the transfer's state, if it has one.
-    pub fn execute(&mut self, order: Order) -> Result<Option<State>, OutOfRange> {
+    pub fn execute(&mut self, order: TransferStep) -> Result<Option<State>, OutOfRange> {
         let id = order.id();
         let (seq, known) = self.transfers.get(&id).cloned().unzip();
         let before = known.as_ref().map(|known| known.state);
         let available = match &order {
-            Order::Hold(new) if known.is_none() => self.funds_for(new)?,
+            TransferStep::Hold(new) if known.is_none() => self.funds_for(new)?,
             _ => Usd::ZERO,
         };
         let Some(posting) = order.decide(known, available) else { return Ok(before) };

@@ -7,7 +7,7 @@ use farebox_wire::{SettlementId, Usd};
 use crate::{
     payouts::{Payout, PayoutState},
     refunds::Refund,
-    rules::{AuditRecord, Balance, Deposit, Order, State, Token, Transfer},
+    rules::{AuditRecord, Balance, Deposit, State, Token, Transfer, TransferStep},
 };
 
 /// Tokens to be bought, all or none.
@@ -37,7 +37,7 @@ pub trait Store: Send + Sync {
     /// The deployment's asset address, which becomes `fresh` if there is none yet.
     async fn asset(&self, fresh: String) -> Result<String, StoreError>;
     /// Decides and applies an order atomically. Returns the transfer's state, if it has one.
-    async fn execute(&self, order: Order) -> Result<Option<State>, StoreError>;
+    async fn execute(&self, order: TransferStep) -> Result<Option<State>, StoreError>;
     /// Applies a deposit unless its ref is known. Returns the org and amount that the ref has.
     async fn deposit(&self, deposit: Deposit) -> Result<(String, Usd), StoreError>;
     async fn buy_tokens(&self, purchase: Purchase) -> Result<Bought, StoreError>;

@@ -13,7 +13,7 @@ use farebox_wire::{STRIPE, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Meter, Order, Refused, unlisted};
+use crate::{Meter, MeteredRequest, Refused, unlisted};
 
 /// How often a request looks again for what is due, after another has paid that.
 const MAX_LOOKS: usize = 3;
@@ -75,7 +75,7 @@ impl Meter {
         &self,
         kind: &str,
         account: &str,
-        order: &Order,
+        order: &MeteredRequest,
         due: impl Fn(&Metered) -> Due,
     ) -> Result<Payment, Refused> {
         let listing = match self.find(kind, &order.name).await {
@@ -90,7 +90,7 @@ impl Meter {
     pub async fn collect<F>(
         &self,
         account: &str,
-        order: &Order,
+        order: &MeteredRequest,
         find: impl Fn() -> F,
     ) -> Result<Option<Payment>, Refused>
     where

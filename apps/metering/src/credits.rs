@@ -12,16 +12,16 @@ use farebox_wire::Usd;
 use serde_json::json;
 
 use crate::{
-    Meter, Order, Refused,
+    Meter, MeteredRequest, Refused,
     bills::{Due, Record},
 };
 
-pub async fn purchase(meter: Arc<Meter>, mut order: Order) {
+pub async fn purchase(meter: Arc<Meter>, mut order: MeteredRequest) {
     let answer = buy(&meter, &order).await;
     order.answer(answer);
 }
 
-async fn buy(meter: &Meter, order: &Order) -> Result<Response, Refused> {
+async fn buy(meter: &Meter, order: &MeteredRequest) -> Result<Response, Refused> {
     let account = order.account().unwrap_or_default();
     let due = |bundle: &Metered| Due {
         listing: bundle.listing.clone(),

@@ -22,12 +22,12 @@ use axum::{
     Router,
     body::Body,
     extract::{Path, Request},
-    http::{HeaderMap, HeaderValue, Method, header, request::Parts},
+    http::{HeaderMap, HeaderValue, Method, header},
     response::{IntoResponse, Response},
     routing::{MethodRouter, post},
 };
 use farebox_kit::{
-    ApiError, App, Context, Principal, Settle, StartError, Started,
+    ApiError, App, Context, Settle, StartError, Started,
     db::{Db, Schema},
     identity,
     operation::{self, Spec},
@@ -106,7 +106,7 @@ impl MeteringApp {
 }
 
 /// A request to one of the metered routes.
-struct Order {
+struct MeteredRequest {
     /// The bundle, node or model that its path names, in lower case.
     name: String,
     purchase: Purchase,
@@ -118,7 +118,7 @@ struct Refused(Box<Response>);
 
 /// Runs each request in a task of its own, so that hanging up neither strands a payment nor makes
 /// the upstream's work free.
-fn route<F>(meter: &Arc<Meter>, handler: fn(Arc<Meter>, Order) -> F) -> MethodRouter
+fn route<F>(meter: &Arc<Meter>, handler: fn(Arc<Meter>, MeteredRequest) -> F) -> MethodRouter
 where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -130,17 +130,16 @@ where
         meter
             .context
             .tasks
-            .spawn(handler(meter.clone(), Order { name, purchase, buyer: Some(buyer) }));
+            .spawn(handler(meter.clone(), MeteredRequest { name, purchase, buyer: Some(buyer) }));
         answer.await.map_err(|_| outbound::failed())
     })
 }
 
-impl Order {
+impl MeteredRequest {
     /// Whose credits and debts it is about, if the caller has signed in or sent a key.
     fn account(&self) -> Result<String, ApiError> {
-        let Parts { extensions, headers, .. } = self.purchase.head();
-        let caller = extensions.get::<Principal>().cloned().or_else(|| identity::wallet(headers));
-        caller.map(|caller| caller.account().to_owned()).ok_or_else(|| {
+        let caller = identity::account_holder(self.purchase.head());
+        caller.map(|caller| caller.account().to_owned()).map_err(|_| {
             ApiError::unauthorized("send an API key, or a wallet's access token from POST /v1/iam/sessions, as `Authorization: Bearer`")
         })
     }
@@ -195,7 +194,7 @@ impl Meter {
         &self,
         listing: &Metered,
         below: &str,
-        order: &Order,
+        order: &MeteredRequest,
         json: Body,
     ) -> Result<Response, ApiError> {
         let upstream = listing.upstream.clone().unwrap_or_default();

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::{Meter, Order, Refused, recover::GRACE_MS, store::Hold};
+use crate::{Meter, MeteredRequest, Refused, recover::GRACE_MS, store::Hold};
 
 const MAX_BATCH: usize = 1000;
 const MAX_ANSWER_BYTES: usize = 32 * 1024 * 1024;
@@ -39,13 +39,13 @@ struct Reply {
     error: Value,
 }
 
-pub async fn call(meter: Arc<Meter>, mut order: Order) {
+pub async fn call(meter: Arc<Meter>, mut order: MeteredRequest) {
     if let Err(refused) = serve(&meter, &mut order).await {
         order.answer(refused);
     }
 }
 
-async fn serve(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
+async fn serve(meter: &Meter, order: &mut MeteredRequest) -> Result<(), Refused> {
     let (account, node) = (order.account()?, meter.find("rpc", &order.name).await?);
     let weighed = weigh(order.purchase.body(), &node.weights)?;
     let limit = meter.context.config.x402.handler_timeout_ms;
@@ -83,7 +83,7 @@ async fn serve(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
 async fn ask(
     meter: &Meter,
     node: &Metered,
-    order: &Order,
+    order: &MeteredRequest,
 ) -> Result<(StatusCode, Bytes), ApiError> {
     let (head, body) =
         meter.post(node, "", order, order.purchase.body().clone().into()).await?.into_parts();

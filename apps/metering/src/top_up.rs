@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    Meter, Order, Refused,
+    Meter, MeteredRequest, Refused,
     bills::{Due, Record},
 };
 
@@ -23,12 +23,12 @@ struct Query {
     amount: Usd,
 }
 
-pub async fn serve(meter: Arc<Meter>, mut order: Order) {
+pub async fn serve(meter: Arc<Meter>, mut order: MeteredRequest) {
     let answer = top_up(&meter, &order).await;
     order.answer(answer);
 }
 
-async fn top_up(meter: &Meter, order: &Order) -> Result<Response, Refused> {
+async fn top_up(meter: &Meter, order: &MeteredRequest) -> Result<Response, Refused> {
     let head = order.purchase.head();
     let org = &head.extensions.get::<Principal>().ok_or_else(identity::no_key)?.org;
     let Query { amount } = operation::read_query(head.uri.query().unwrap_or_default())?;

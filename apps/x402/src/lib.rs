@@ -1,45 +1,21 @@
 //! The rail: quote, verify, claim, settle, deliver and reconcile, and the receipts.
 //!
-//! Start reading at `flow.rs`; every change of state is in `state`. The rail calls
-//! `marketplace` for the price, `wallets` for the payee, `iam` for a key that the edge has not
-//! resolved, and its backends to move money.
+//! Start reading at `flow/sell.rs`; every change of state is in `claim/state`. Each folder uses only
+//! those before it: `claim`, `store`, then `dialect`, `scheme` and `backend`, which do not use each
+//! other, then `flow` and `api`.
+//!
+//! The rail calls `marketplace` for the price, `wallets` for the payee, `iam` for a key that the edge
+//! has not resolved, and its backends to move money.
 //!
 //! Its public modules are internal: they are for the host, the simulation and the benchmarks.
 
-mod ask;
+mod api;
 pub mod backend;
-mod bills;
-pub mod budget;
-mod budgets;
 pub mod claim;
-mod cover;
-mod credit;
-mod deliver;
-mod dialect;
-mod discovery;
-mod doubts;
+pub mod dialect;
 mod flow;
-mod keys;
-mod limits;
-mod measure;
-mod money;
-mod negotiate;
-mod pace;
-mod quote;
-mod receipts;
-mod reconcile;
-mod redirect;
-pub mod refund;
-mod resume;
-mod service;
-pub mod sql;
-pub mod state;
-pub mod statement;
-mod stop;
+pub mod scheme;
 pub mod store;
-mod timeline;
-mod totals;
-mod verify;
 
 use std::sync::Arc;
 
@@ -47,47 +23,73 @@ use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
     db::Schema,
-    operation::{self, Operation, Spec},
+    operation::{self, Spec},
 };
 
-pub use self::service::RailService;
+pub use self::flow::{RailService, WaysToPay};
 use self::{
-    backend::{Backend, ChainBackend, LedgerBackend, StripeBackend},
-    keys::Keyring,
-    sql::Sql,
+    backend::{ChainBackend, LedgerBackend, StripeBackend},
+    dialect::{Crawler, Dialects, Intent, OpenIntent, PaymentAuth, QuoteTokens},
+    scheme::{Card, CrawlerProof, Exact},
+    store::{
+        Quotes,
+        sql::{self, Sql},
+    },
 };
 
 /// The `x402` app.
 pub struct X402App;
 
-fn operations() -> Vec<Operation<flow::Flow>> {
-    receipts::operations()
-        .into_iter()
-        .chain(doubts::operations())
-        .chain(budgets::operations())
-        .chain([
-            refund::operation(),
-            timeline::operation(),
-            totals::operation(),
-            discovery::operation(),
-            keys::operation(),
-        ])
-        .collect()
+impl WaysToPay {
+    /// x402's `exact` scheme on the ledger, and nothing else.
+    pub fn basic(quotes: Arc<dyn Quotes>, context: &Context) -> Self {
+        Self {
+            dialects: Dialects::new(QuoteTokens::new(quotes, context)),
+            schemes: vec![Arc::new(Exact { clock: context.clock.clone() })],
+            backends: vec![Arc::new(LedgerBackend::new(&context.peers))],
+        }
+    }
+}
+
+/// Every way to pay. A new one is registered here.
+async fn register(store: &Arc<Sql>, context: &Context) -> Result<WaysToPay, StartError> {
+    let mut ways = WaysToPay::basic(store.clone(), context);
+    let tokens = ways.dialects.tokens.clone();
+    tokens.keys.ensure_key().await?;
+    for network in &context.config.networks {
+        ways.backends.push(ChainBackend::start(network, context).await?);
+    }
+
+    let stripe = StripeBackend::start(store.clone(), context)?;
+    ways.backends.extend(stripe.clone().map(|stripe| stripe as _));
+    let token_field = context.config.stripe.as_ref().map(|stripe| stripe.token_field);
+    ways.schemes.push(Arc::new(Card { token_field: token_field.unwrap_or_default() }));
+    ways.dialects.add(PaymentAuth::new(&tokens, context));
+    ways.dialects.add(Intent::new(&tokens, stripe.map(intents_by), context));
+
+    ways.schemes.push(Arc::new(CrawlerProof { context: context.clone() }));
+    ways.dialects.add(Crawler::new(&tokens, context));
+    Ok(ways)
+}
+
+fn intents_by(stripe: Arc<StripeBackend>) -> OpenIntent {
+    Box::new(move |settlement, cents, expires_ms| {
+        let stripe = stripe.clone();
+        Box::pin(async move { stripe.open_intent(settlement, cents, expires_ms).await })
+    })
 }
 
 impl RailService {
     /// The routes of the rail's operations.
     pub fn routes(&self) -> axum::Router {
-        operation::routes(&self.flow, operations())
-            .merge(keys::routes(&self.flow))
-            .merge(statement::routes(&self.flow))
+        api::routes(&self.flow)
     }
 }
 
 #[async_trait]
 impl App for X402App {
     fn operations(&self) -> Vec<Spec> {
-        operation::specs(operations())
+        operation::specs(api::operations())
     }
 
     fn schema(&self) -> Option<Schema> {
@@ -97,19 +99,10 @@ impl App for X402App {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?).await?);
         context.retire(&store.db, sql::RETIRE);
-        let mut backends: Vec<Arc<dyn Backend>> =
-            vec![Arc::new(LedgerBackend::new(&context.peers))];
-        for network in &context.config.networks {
-            backends.push(ChainBackend::start(network, context).await?);
-        }
-        let stripe = StripeBackend::start(context)?;
-        backends.extend(stripe.clone().map(|stripe| stripe as _));
-        let keys = Keyring::open(store.clone(), context).await?;
-        let rail = RailService::start_with(store, backends, Some(keys), stripe, context).await?;
-        context.tasks.spawn(
-            context.stopping.clone().run_until_cancelled_owned(totals::keep_up(rail.flow.clone())),
-        );
-        let routes = rail.routes();
-        Ok(Started::new(routes, Some(Provides::Rail(Arc::new(rail)))))
+        let ways = register(&store, context).await?;
+        let rail = RailService::start(store, ways, context).await?;
+        let totals = api::keep_up(rail.flow.clone());
+        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(totals));
+        Ok(Started::new(rail.routes(), Some(Provides::Rail(Arc::new(rail)))))
     }
 }

@@ -36,13 +36,13 @@ pub struct Log {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Receipt {
+pub struct TxReceipt {
     pub transaction_hash: B256,
     pub block_number: U64,
     logs: Vec<Log>,
 }
 
-impl Receipt {
+impl TxReceipt {
     /// How much of `token` its transfers took from one address to another.
     pub(crate) fn moved(&self, token: Address, from: Address, to: Address) -> u128 {
         let topics = [abi::Transfer::SIGNATURE_HASH, from.into_word(), to.into_word()];
@@ -85,7 +85,7 @@ impl Rpc {
         self.call("eth_getBlockByNumber", json!([which, false])).await
     }
 
-    pub async fn receipt(&self, hash: B256) -> Result<Option<Receipt>, RpcError> {
+    pub async fn receipt(&self, hash: B256) -> Result<Option<TxReceipt>, RpcError> {
         self.call("eth_getTransactionReceipt", json!([hash])).await
     }
 

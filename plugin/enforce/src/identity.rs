@@ -1,6 +1,6 @@
 //! The headers that say who is calling.
 
-use axum::http::{HeaderMap, HeaderName, header};
+use axum::http::{HeaderMap, HeaderName, header, request::Parts};
 
 use crate::{ApiError, Principal};
 
@@ -54,6 +54,12 @@ pub fn client(headers: &HeaderMap, behind_edge: bool) -> String {
 pub fn wallet(headers: &HeaderMap) -> Option<Principal> {
     let wallet = headers.get(WALLET)?.to_str().ok()?.to_owned();
     Some(Principal { wallet: Some(wallet), ..Principal::default() })
+}
+
+/// The org of the request's API key, or else its signed-in wallet.
+pub fn account_holder(head: &Parts) -> Result<Principal, ApiError> {
+    let keyed = head.extensions.get::<Principal>().cloned();
+    keyed.or_else(|| wallet(&head.headers)).ok_or_else(no_key)
 }
 
 pub fn no_key() -> ApiError {

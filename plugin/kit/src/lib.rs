@@ -11,6 +11,7 @@ pub mod ids;
 pub mod operation;
 pub mod outbound;
 pub mod page;
+pub mod rate;
 mod replica;
 mod retention;
 pub mod secret_file;

@@ -42,6 +42,11 @@ impl Context {
         }
     }
 
+    /// Whether other hosts may be writing the same stores.
+    pub fn has_replicas(&self) -> bool {
+        self.database.is_some()
+    }
+
     /// Whether `run` is this run of the host or one that it has replaced. Any other may be a live
     /// replica's, whose work can be taken over only when its lease ends.
     pub fn succeeds(&self, run: &str) -> bool {

@@ -8,10 +8,10 @@ const MAX_ENTRIES: usize = 32;
 /// The media type of the body that lists the rails.
 pub const MULTI_RAIL: &str = "application/sbproxy-multi-rail+json";
 
-/// A way to pay.
+/// A way to pay, as a client can ask for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Rail {
+pub enum PaymentMethod {
     X402,
     /// Payment authentication, for `stripe` and `charge`.
     Mpp,
@@ -19,6 +19,9 @@ pub enum Rail {
     Stripe,
     Crawler,
 }
+
+/// Another name for [`PaymentMethod`].
+pub use PaymentMethod as Rail;
 
 /// One entry of `Accept-Payment`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,15 +76,15 @@ fn quality(text: &str) -> Option<u16> {
 }
 
 impl Preference {
-    fn names(&self, rail: Rail) -> bool {
+    fn names(&self, rail: PaymentMethod) -> bool {
         let intent =
             |wanted| self.intent.as_deref().is_none_or(|intent| intent == wanted || intent == "*");
         match (rail, self.method.as_str()) {
-            (Rail::X402, "x402") | (Rail::Crawler, "crawler") => true,
+            (PaymentMethod::X402, "x402") | (PaymentMethod::Crawler, "crawler") => true,
             // Clients of Payment authentication that can sign for x402 call that `evm`.
-            (Rail::X402, "evm" | "*") => self.slashed && intent("charge"),
-            (Rail::Mpp, "mpp" | "stripe" | "*") => intent("charge"),
-            (Rail::Stripe, "stripe") => !self.slashed && intent("payment_intent"),
+            (PaymentMethod::X402, "evm" | "*") => self.slashed && intent("charge"),
+            (PaymentMethod::Mpp, "mpp" | "stripe" | "*") => intent("charge"),
+            (PaymentMethod::Stripe, "stripe") => !self.slashed && intent("payment_intent"),
             _ => false,
         }
     }
@@ -94,14 +97,14 @@ pub enum Choice {
     Default,
     /// The acceptable rails, best first. With `first_only`, only that one's challenge is sent.
     Listed {
-        rails: Vec<Rail>,
+        rails: Vec<PaymentMethod>,
         first_only: bool,
     },
     NoOverlap,
 }
 
 /// Chooses among `offered`, whose order breaks ties.
-pub fn choose(accept_payment: &str, accept: &str, offered: &[Rail]) -> Choice {
+pub fn choose(accept_payment: &str, accept: &str, offered: &[PaymentMethod]) -> Choice {
     let accepts = |wanted: &str| {
         accept.split(',').any(|range| {
             let mut parts = range.split(';').map(str::trim);
@@ -121,7 +124,7 @@ pub fn choose(accept_payment: &str, accept: &str, offered: &[Rail]) -> Choice {
                 .filter_map(entry),
         );
     }
-    let quality = |rail: Rail| {
+    let quality = |rail: PaymentMethod| {
         let naming = wanted.iter().filter(|entry| entry.names(rail));
         // An entry that names the method outweighs a wildcard.
         naming
@@ -139,7 +142,7 @@ pub fn choose(accept_payment: &str, accept: &str, offered: &[Rail]) -> Choice {
 
 #[cfg(test)]
 mod tests {
-    use super::{Rail::*, *};
+    use super::{PaymentMethod::*, *};
 
     fn read(header: &str) -> Vec<String> {
         parse(header)
@@ -189,8 +192,10 @@ mod tests {
 
     #[test]
     fn the_client_ranks_and_the_listing_breaks_ties() {
-        let listed =
-            |rails: &[Rail], first_only| Choice::Listed { rails: rails.to_vec(), first_only };
+        let listed = |rails: &[PaymentMethod], first_only| Choice::Listed {
+            rails: rails.to_vec(),
+            first_only,
+        };
         for (header, accept, choice) in [
             ("", "*/*", Choice::Default),
             (";;;", "", Choice::Default),

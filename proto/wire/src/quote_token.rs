@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::accept_payment::Rail;
+use crate::accept_payment::PaymentMethod;
 pub use crate::headers::PAYMENT_QUOTE;
 
 /// The x402 extension that carries one.
@@ -22,7 +22,7 @@ pub struct Claims {
     pub jti: String,
     pub iat: i64,
     pub exp: i64,
-    pub rail: Rail,
+    pub rail: PaymentMethod,
     pub amount_micros: u64,
     pub currency: String,
     pub listing: String,

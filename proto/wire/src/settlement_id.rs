@@ -25,6 +25,11 @@ impl SettlementId {
         Self(keccak256([keccak256(kind), keccak256(unique)].concat()).0)
     }
 
+    /// The id of the payment by a PaymentIntent, from the nonce of its quote.
+    pub fn of_intent(nonce: &str) -> Self {
+        Self::of_kind("stripe intent", nonce.as_bytes())
+    }
+
     pub fn of_crawler_token(token: &str) -> Self {
         Self::of_kind("crawler token", token.as_bytes())
     }

@@ -117,7 +117,7 @@ async fn each_fault_of_a_credential_has_its_problem_and_never_reaches_stripe() {
 async fn an_expired_challenge_is_not_renewed() {
     let shop = Shop::with("[quotes]\nlife_ms = 1").await;
     let challenge = shop.challenge().await;
-    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    the_next_second().await;
     is_problem(&shop.charging(&challenge, "spt_a").answer().await, 402, "payment-expired");
 }
 

@@ -100,7 +100,7 @@ async fn a_quote_cannot_cross_rails_or_routes_or_be_changed() {
 async fn a_quote_cannot_outlive_its_expiry() {
     let shop = Shop::with("[quotes]\nlife_ms = 1").await;
     let (payment, intent) = (shop.m.buyer.sign(&shop.m.url).await, shop.confirmed().await);
-    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    the_next_second().await;
     for request in [shop.m.buyer.paying(&shop.m.url, &payment), intent] {
         assert!(request.answer().await.fails(402, "invalid_quote").contains("expired"));
     }

@@ -232,3 +232,10 @@ pub async fn eventually<T>(mut check: impl AsyncFnMut() -> Result<T, String>) ->
 pub async fn until(what: &str, holds: impl Fn() -> bool) {
     eventually(async || holds().then_some(()).ok_or(format!("never happened: {what}"))).await;
 }
+
+/// Waits out the shortest life that a quote can have, since expiries are in whole seconds.
+pub async fn the_next_second() {
+    let second = || farebox_kit::Clock::system().wall_ms() / 1000;
+    let now = second();
+    until("the next second", || second() > now).await;
+}

@@ -78,7 +78,9 @@ impl Farebox {
         let mut command = std::process::Command::new("sh");
         match &self.database {
             Some(database) => {
-                command.args(["-c", "pg_dump --data-only $0 | grep -v 'restrict '", &database.url])
+                // A sweep that finds nothing to delete still counts itself in `format`.
+                let script = "pg_dump --data-only -T '*.format' $0 | grep -v 'restrict '";
+                command.args(["-c", script, &database.url])
             }
             None => command.args(["-c", "cat *.db *.db-wal"]).current_dir(self.data_dir()),
         };

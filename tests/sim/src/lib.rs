@@ -13,6 +13,7 @@ mod links;
 mod meters;
 mod office;
 mod replies;
+mod toy;
 mod witness;
 mod world;
 

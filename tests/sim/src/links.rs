@@ -13,11 +13,12 @@ use farebox_plane::{
 };
 use farebox_wire::SettlementId;
 use farebox_x402::{
-    budget::{Budget, Subject},
-    claim::Claim,
-    refund::Refund,
-    statement::{Filter, Sums},
-    store::{Budgets, Change, Need, Opened, Refunds, Role, Statements, Store, Unpaid},
+    claim::{
+        Claim,
+        budget::{Budget, Subject},
+        refund::{Refund, RefundAdmission},
+    },
+    store::{Budgets, Change, CoverSearch, Filter, Refunds, Role, Statements, Store, Sums, Unpaid},
 };
 
 use crate::{
@@ -111,7 +112,7 @@ store_through_faults! {
         get(id: SettlementId) -> Option<Claim>;
         key_holder(signer: &str, key: [u8; 32]) -> Option<Claim>;
         bill_holder(record: &str) -> Option<Claim>;
-        able_to_cover(need: Need) -> Vec<Claim>;
+        able_to_cover(need: CoverSearch) -> Vec<Claim>;
         open(after: Option<Claim>, limit: u32) -> Vec<Claim>;
         unpaid(signer: &str, since_ms: i64) -> Unpaid;
         doubts(page: Page) -> Vec<(i64, Claim)>;
@@ -126,7 +127,7 @@ store_through_faults! {
     }
     Refunds {
         refunds(settlement: SettlementId) -> Vec<Refund>;
-        open_refund(claim: Claim, refund: Refund) -> Opened;
+        open_refund(claim: Claim, refund: Refund) -> RefundAdmission;
         lease_refund(id: String, steady_ms: i64, until_ms: i64) -> bool;
         end_refund(claim: Claim, refund: Refund) -> ();
         idle_refunds(steady_ms: i64, limit: u32) -> Vec<Refund>;

@@ -6,7 +6,7 @@ use axum::{Router, body::Body, extract::Request};
 use farebox_kit::{Principal, params};
 use farebox_wire::{SettlementId, Usd};
 use farebox_x402::{
-    budget::Budget,
+    claim::budget::Budget,
     store::{Budgets, Role, Statements},
 };
 use parking_lot::Mutex;

@@ -18,9 +18,9 @@ use farebox_metering::{MeteringApp, Upstreams};
 use farebox_plane::{Absent, Rail};
 use farebox_wire::{Address, SettlementId, Usd};
 use farebox_x402::{
-    RailService,
-    backend::{ChainBackend, LedgerBackend},
-    sql::Sql,
+    RailService, WaysToPay,
+    backend::ChainBackend,
+    store::sql::{self, Sql},
 };
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -44,7 +44,7 @@ pub const PAYEE: Address = Address::repeat_byte(0x11);
 
 pub struct World {
     pub chaos: Arc<Chaos>,
-    pub store: Sql,
+    pub store: Arc<Sql>,
     pub ledger: Db,
     pub books: Arc<Books>,
     pub meters: Db,
@@ -116,7 +116,7 @@ impl World {
     pub async fn start(chaos: Arc<Chaos>) -> (Arc<Self>, JoinHandle<()>) {
         let ledger = Db::in_memory(farebox_ledger::SCHEMA).unwrap();
         let world = Arc::new(Self {
-            store: Sql::open(Db::in_memory(farebox_x402::sql::SCHEMA).unwrap()).await.unwrap(),
+            store: Sql::open(Db::in_memory(sql::SCHEMA).unwrap()).await.unwrap().into(),
             books: Arc::new(Books::open(ledger.clone(), &context(&chaos, 0)).await.unwrap()),
             meters: Db::in_memory(MeteringApp.schema().unwrap()).unwrap(),
             rail: Mutex::new((Arc::new(Absent), CancellationToken::new())),
@@ -184,8 +184,9 @@ impl World {
             let chain =
                 ChainBackend::simulated(link.clone(), &network.unwrap().networks[0], &context)
                     .await;
-            let ledger = Arc::new(LedgerBackend::new(&context.peers));
-            match RailService::start(link.clone(), vec![ledger, chain.unwrap()], &context).await {
+            let mut ways = WaysToPay::basic(link.world.store.clone(), &context);
+            ways.backends.push(chain.unwrap());
+            match RailService::start(link.clone(), ways, &context).await {
                 Ok(rail) => {
                     let rail = Arc::new(rail);
                     *link.world.service.lock() = Some((rail.clone(), OnceLock::new()));

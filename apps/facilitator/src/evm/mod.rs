@@ -21,20 +21,20 @@ use self::{
     job::Job,
     relayer::{Relayer, Ticket},
 };
-use crate::network::{Network, Order, Refusal, Site, Verdict};
+use crate::network::{Network, NetworkSetup, Refusal, Submission, Verdict};
 
 const SIMULATION_FAILED: &str = "invalid_exact_evm_transaction_simulation_failed";
 /// The most that one payment may burn, with the deployment of its wallet.
 const MAX_GAS: u64 = 1_500_000;
 
 pub struct Evm {
-    site: Arc<Site>,
+    site: Arc<NetworkSetup>,
     address: Address,
     relayer: mpsc::Sender<Ticket>,
 }
 
 impl Evm {
-    pub async fn start(site: Site) -> Result<Arc<Self>, StartError> {
+    pub async fn start(site: NetworkSetup) -> Result<Arc<Self>, StartError> {
         let (signer, site): (Signer, _) = (site.key()?, Arc::new(site));
         let address = signer.address();
         Ok(Arc::new(Self { relayer: Relayer::start(site.clone(), signer).await?, address, site }))
@@ -88,7 +88,7 @@ impl Evm {
     }
 }
 
-fn signed(order: &Order) -> Result<&SignedTransfer, Refusal> {
+fn signed(order: &Submission) -> Result<&SignedTransfer, Refusal> {
     match &order.transfer {
         Transfer::Evm(transfer) => Ok(transfer),
         Transfer::Solana(_) => Err(Reason::InvalidNetwork.into()),
@@ -97,7 +97,7 @@ fn signed(order: &Order) -> Result<&SignedTransfer, Refusal> {
 
 #[async_trait]
 impl Network for Evm {
-    fn site(&self) -> &Site {
+    fn site(&self) -> &NetworkSetup {
         &self.site
     }
 
@@ -116,11 +116,11 @@ impl Network for Evm {
         Ok(f64::from(wei) / 1e18)
     }
 
-    async fn verify(&self, order: &Order) -> Result<(), Refusal> {
+    async fn verify(&self, order: &Submission) -> Result<(), Refusal> {
         self.simulate(&self.plan(signed(order)?).await?).await
     }
 
-    async fn settle(self: Arc<Self>, order: Order) -> Verdict {
+    async fn settle(self: Arc<Self>, order: Submission) -> Verdict {
         let mut job = self.plan(signed(&order)?).await?;
         let from = job.transfer.authorization.from;
         // A contract could burn the gas of the payments beside it.

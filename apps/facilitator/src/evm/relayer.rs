@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{flight::Flight, job::Job};
-use crate::network::{ADOPT_EVERY, Refusal, Site, Verdict};
+use crate::network::{ADOPT_EVERY, NetworkSetup, Refusal, Verdict};
 
 pub const MAX_BATCH: usize = 64;
 const MAX_QUEUED: usize = 4096;
@@ -35,7 +35,7 @@ pub struct Ticket {
 }
 
 pub struct Relayer {
-    pub site: Arc<Site>,
+    pub site: Arc<NetworkSetup>,
     pub signer: Signer,
     pub queue: VecDeque<Job>,
     /// In the order of their nonces.
@@ -53,7 +53,7 @@ pub struct Relayer {
 
 impl Relayer {
     pub async fn start(
-        site: Arc<Site>,
+        site: Arc<NetworkSetup>,
         signer: Signer,
     ) -> Result<mpsc::Sender<Ticket>, StartError> {
         let mut flights: Vec<Flight> = site.adopt().await?;

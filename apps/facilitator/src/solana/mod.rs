@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::{
-    network::{Network, Order, Refusal, Site, Verdict},
+    network::{Network, NetworkSetup, Refusal, Submission, Verdict},
     store::{Change, State},
 };
 
@@ -30,7 +30,7 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const NO_ACCOUNT: &str = "invalid_exact_svm_payload_recipient_account_missing";
 
 pub struct Solana {
-    site: Site,
+    site: NetworkSetup,
     keypair: Keypair,
     /// A day, and how many token accounts this process has set out to create in it.
     created: Mutex<(i64, u32)>,
@@ -38,7 +38,7 @@ pub struct Solana {
 }
 
 impl Solana {
-    pub async fn start(site: Site) -> Result<Arc<Self>, StartError> {
+    pub async fn start(site: NetworkSetup) -> Result<Arc<Self>, StartError> {
         let solana = Arc::new(Self {
             keypair: site.key()?,
             created: Mutex::default(),
@@ -55,7 +55,7 @@ impl Solana {
 
     /// Checks the fee and both accounts. False means that the payee's is missing, and that we would
     /// create it.
-    async fn check_accounts(&self, order: &Order) -> Result<bool, Refusal> {
+    async fn check_accounts(&self, order: &Submission) -> Result<bool, Refusal> {
         let (payment, transfer) = parts(order)?;
         if payment.priority_lamports() > self.site.settings.max_priority_lamports.into() {
             return Err(Refusal::invalid(
@@ -115,7 +115,7 @@ impl Solana {
         (created.1 <= MAX_CREATED_A_DAY).then_some(()).ok_or_else(too_many)
     }
 
-    async fn create_account(self: &Arc<Self>, order: &Order) -> Result<(), Refusal> {
+    async fn create_account(self: &Arc<Self>, order: &Submission) -> Result<(), Refusal> {
         let (solana, (_, transfer)) = (self.clone(), parts(order)?);
         let (id, owner) = (
             creation_id(&transfer),
@@ -157,7 +157,7 @@ impl Solana {
     }
 }
 
-fn parts(order: &Order) -> Result<(&Payment, TokenTransfer), Refusal> {
+fn parts(order: &Submission) -> Result<(&Payment, TokenTransfer), Refusal> {
     match &order.transfer {
         Transfer::Solana(payment) => {
             Ok((payment, payment.transfer().ok_or(Reason::InvalidPayload)?))
@@ -173,7 +173,7 @@ fn creation_id(transfer: &TokenTransfer) -> SettlementId {
 
 #[async_trait]
 impl Network for Solana {
-    fn site(&self) -> &Site {
+    fn site(&self) -> &NetworkSetup {
         &self.site
     }
 
@@ -187,14 +187,14 @@ impl Network for Solana {
         Ok(lamports.value as f64 / 1e9)
     }
 
-    async fn verify(&self, order: &Order) -> Result<(), Refusal> {
+    async fn verify(&self, order: &Submission) -> Result<(), Refusal> {
         match self.check_accounts(order).await? {
             true => self.simulate(parts(order)?.0).await,
             false => Ok(()),
         }
     }
 
-    async fn settle(self: Arc<Self>, order: Order) -> Verdict {
+    async fn settle(self: Arc<Self>, order: Submission) -> Verdict {
         let (solana, id, digest) =
             (self.clone(), order.transfer.settlement_id(), order.transfer.digest());
         let prepare = async move {

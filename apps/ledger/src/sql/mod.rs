@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use crate::{
     payouts::{Payout, PayoutState},
     refunds::Refund,
-    rules::{AuditRecord, Balance, Deposit, Funding, Order, State, Token, Transfer},
+    rules::{AuditRecord, Balance, Deposit, Funding, State, Token, Transfer, TransferStep},
     sheet::{OutOfRange, Sheet},
     store::{Bought, Purchase, Requested, Store},
 };
@@ -46,7 +46,7 @@ pub const RETIRE: &str = "DELETE FROM transfers WHERE seq IN (SELECT seq FROM tr
 pub struct Sql {
     db: Db,
     shared: Arc<Shared>,
-    orders: Batcher<Order, Option<State>>,
+    orders: Batcher<TransferStep, Option<State>>,
 }
 
 struct Shared {
@@ -69,11 +69,11 @@ impl Shared {
     async fn execute(
         self: Arc<Self>,
         db: Db,
-        orders: Vec<Order>,
+        orders: Vec<TransferStep>,
     ) -> Result<Vec<Option<State>>, StoreError> {
         let index = self.index.clone();
         let execute = move |db: Conn<'_>| {
-            let ids: Vec<_> = orders.iter().map(Order::id).collect();
+            let ids: Vec<_> = orders.iter().map(TransferStep::id).collect();
             let known = index.find(db, ids.iter().map(|id| &id.0[..]), |row| {
                 Ok((row.get(0)?, transfer(row)?))
             })?;
@@ -82,9 +82,9 @@ impl Shared {
             let stored = INDEXED.newest(db)?;
             let mut sheet = Sheet { transfers, newest: stored, ..Sheet::default() };
             sheet.balances = balances(db, sheet.parties(&orders))?;
-            let by_token = orders
-                .iter()
-                .filter(|order| matches!(order, Order::Hold(new) if new.funding == Funding::Token));
+            let by_token = orders.iter().filter(
+                |order| matches!(order, TransferStep::Hold(new) if new.funding == Funding::Token),
+            );
             sheet.tokens = db
                 .each(
                     TOKEN,
@@ -236,7 +236,7 @@ impl Store for Sql {
         self.db.write(choose).await
     }
 
-    async fn execute(&self, order: Order) -> Result<Option<State>, StoreError> {
+    async fn execute(&self, order: TransferStep) -> Result<Option<State>, StoreError> {
         self.orders.call(order).await
     }
 

@@ -17,7 +17,7 @@ use super::{
     COMPLETIONS, marked,
     prompt::{Prompt, reported, written},
 };
-use crate::{Meter, Order, Refused, bills::Payment, call::Call};
+use crate::{Meter, MeteredRequest, Refused, bills::Payment, call::Call};
 
 pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 const JSON: &str = "application/json";
@@ -33,7 +33,7 @@ pub struct Running<'a> {
 }
 
 impl Running<'_> {
-    pub async fn answer(mut self, model: &Metered, order: &mut Order) {
+    pub async fn answer(mut self, model: &Metered, order: &mut MeteredRequest) {
         let deadline =
             Instant::now() + self.meter.context.config.metering.call_timeout_ms.duration();
         let Err(failure) = self.forward(model, order, deadline).await else { return };
@@ -49,7 +49,7 @@ impl Running<'_> {
     async fn forward(
         &mut self,
         model: &Metered,
-        order: &mut Order,
+        order: &mut MeteredRequest,
         deadline: Instant,
     ) -> Result<(), Refused> {
         let mut answer =

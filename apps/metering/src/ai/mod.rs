@@ -24,7 +24,7 @@ use sha2::{Digest, Sha256};
 
 use self::{answer::Running, prompt::Prompt};
 use crate::{
-    Meter, Order, Refused,
+    Meter, MeteredRequest, Refused,
     api::Debt,
     bills::{Due, Payment, Record},
     call::{Call, Exposure, Prices, State, Usage},
@@ -37,13 +37,13 @@ const COMPLETIONS: &str = "/chat/completions";
 /// How long an unpaid debt counts against the caps that payers share.
 const NEWCOMER_MS: i64 = 24 * 60 * 60 * 1000;
 
-pub async fn serve(meter: Arc<Meter>, mut order: Order) {
+pub async fn serve(meter: Arc<Meter>, mut order: MeteredRequest) {
     if let Err(refused) = run(&meter, &mut order).await {
         order.answer(refused);
     }
 }
 
-async fn run(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
+async fn run(meter: &Meter, order: &mut MeteredRequest) -> Result<(), Refused> {
     let account = order.account()?;
     let mut prompt = Prompt::read(order.purchase.body())?;
     // With `/ai` as a client's base URL, the body names the model.
@@ -91,7 +91,7 @@ async fn run(meter: &Meter, order: &mut Order) -> Result<(), Refused> {
 }
 
 /// `POST /v1/metering/debts/payment`: pays the oldest debt, and makes no call.
-pub async fn pay_debt(meter: Arc<Meter>, mut order: Order) {
+pub async fn pay_debt(meter: Arc<Meter>, mut order: MeteredRequest) {
     let answer = async {
         let account = order.account()?;
         let payment = meter.collect_debt(&account, &order).await?;
@@ -116,7 +116,7 @@ fn marked(payment: Option<&Payment>, response: Response) -> Response {
 
 /// If another request has paid the debt, this one's payment is not taken, and the rail forgets it.
 /// Its idempotency key must still start one call at most.
-fn unspent_key(account: &str, order: &Order) -> Option<String> {
+fn unspent_key(account: &str, order: &MeteredRequest) -> Option<String> {
     let key = order.purchase.head().headers.get("idempotency-key")?;
     Some(format!("{account} {}", B256::new(Sha256::digest(key).into())))
 }
@@ -140,7 +140,11 @@ fn repeated(earlier: &Call) -> Refused {
 }
 
 impl Meter {
-    async fn collect_debt(&self, account: &str, order: &Order) -> Result<Option<Payment>, Refused> {
+    async fn collect_debt(
+        &self,
+        account: &str,
+        order: &MeteredRequest,
+    ) -> Result<Option<Payment>, Refused> {
         let due = async || {
             let debt = self.store.oldest_debt(account).await?;
             Ok(debt.map(|call| Due {

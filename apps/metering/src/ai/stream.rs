@@ -18,7 +18,7 @@ use super::{
     events::{Event, Splitter},
     prompt::{reported, written},
 };
-use crate::{Order, call::Usage};
+use crate::{MeteredRequest, call::Usage};
 
 const EVENTS: &str = "text/event-stream";
 const DONE: &str = "[DONE]";
@@ -118,7 +118,7 @@ impl Running<'_> {
     pub async fn relay(
         &mut self,
         source: Body,
-        order: &mut Order,
+        order: &mut MeteredRequest,
         deadline: Instant,
     ) -> Result<(), ApiError> {
         let (sink, body) = Channel::new(16);
@@ -149,7 +149,7 @@ impl Running<'_> {
     async fn pass_on(
         &mut self,
         source: Body,
-        order: &mut Order,
+        order: &mut MeteredRequest,
         outlet: &mut Outlet,
         progress: &mut Progress,
     ) -> End {

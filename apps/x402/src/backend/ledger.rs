@@ -9,17 +9,15 @@ use farebox_plane::{
     Share, TransferReply, TransferRequest, TransferState, Unavailable, Wallet, Wallets,
 };
 use farebox_wire::{
-    Address, LEDGER_NETWORK, STRIPE, Usd, solana,
-    x402::{self, Reason, Requirements},
+    Address, CRAWLER, LEDGER_NETWORK, STRIPE, solana,
+    x402::{self, Reason},
 };
 
-use super::{Backend, Movement, Offered, SIGNATURE_LIFE_SECS, Stop, Verified};
-use crate::{claim::Claim, refund::Refund};
-
-const EXTRA: [(&str, &str); 2] = [("name", "Farebox USD"), ("version", "1")];
-
-/// The evidence of a claim that a crawler's token pays.
-pub const BY_TOKEN: &str = "token";
+use super::{Abilities, Backend, MoneyOutcome};
+use crate::claim::{
+    Claim, credential::Authorization, error::FlowError, evidence::BY_TOKEN, quote::Destination,
+    refund::Refund, request::NewPayment,
+};
 
 pub struct LedgerBackend {
     ledger: Arc<dyn Ledger>,
@@ -29,6 +27,22 @@ pub struct LedgerBackend {
 impl LedgerBackend {
     pub fn new(peers: &Peers) -> Self {
         Self { ledger: peers.ledger.clone(), wallets: peers.wallets.clone() }
+    }
+
+    /// The org of the API key or, with no key, the org that linked the signing address.
+    async fn payer(&self, payment: &NewPayment<'_>, signer: &str) -> Result<String, FlowError> {
+        let linked = self.wallets.find_link(FindLinkRequest { address: signer.into() }).await?.org;
+        match (payment.request.principal.as_ref().map(|caller| caller.org.clone()), linked) {
+            (Some(keyed), Some(linked)) if keyed != linked => Err(FlowError::invalid(
+                Reason::InvalidPayload,
+                "the API key and the signing address belong to different orgs",
+            )),
+            (Some(org), _) | (None, Some(org)) => Ok(org),
+            (None, None) => Err(FlowError::invalid(
+                Reason::InsufficientFunds,
+                "the signing address has no balance here; send an API key, or link the address to an org",
+            )),
+        }
     }
 
     pub(super) async fn undo_refund(&self, refund: &Refund) -> Result<(), Unavailable> {
@@ -46,50 +60,45 @@ impl Backend for LedgerBackend {
         LEDGER_NETWORK
     }
 
-    async fn terms(
-        &self,
-        amount: Usd,
-        payee: &Wallet,
-    ) -> Result<Option<Requirements>, Unavailable> {
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            schemes: &[x402::EXACT, CRAWLER],
+            can_void: true,
+            can_split: true,
+            is_local: true,
+            inquiries_per_second: None,
+        }
+    }
+
+    async fn destination(&self, payee: &Wallet) -> Result<Option<Destination>, Unavailable> {
         // The org is credited whatever its address. Clients only need one that they can sign.
         let pay_to = match payee.address.parse::<solana::Key>() {
             Ok(key) => Address::from_word(key.0.into()).to_string(),
             Err(_) => payee.address.clone(),
         };
-        // With room for the flow's own entry.
-        let mut extra = serde_json::Map::with_capacity(EXTRA.len() + 1);
-        extra.extend(EXTRA.map(|(key, value)| (key.into(), value.into())));
-        Ok(Some(Requirements {
-            scheme: x402::EXACT.into(),
-            network: LEDGER_NETWORK.into(),
-            amount: amount.micros().to_string(),
+        Ok(Some(Destination {
             // Asked each time, so that nobody signs for a ledger that is down.
             asset: self.ledger.asset(Empty {}).await?.address,
             pay_to,
-            max_timeout_seconds: SIGNATURE_LIFE_SECS,
-            extra,
+            extra: vec![("name", "Farebox USD".into()), ("version", "1".into())],
         }))
     }
 
-    async fn verify(&self, offered: Offered<'_>) -> Result<Verified, Stop> {
-        if !offered.signed_by_key {
-            return Err(Stop::invalid(Reason::BadSignature, "`from` did not sign these terms"));
+    async fn verify(
+        &self,
+        payment: &NewPayment<'_>,
+        found: &mut Authorization,
+    ) -> Result<(), FlowError> {
+        if found.needs_proof {
+            return Err(FlowError::invalid(
+                Reason::BadSignature,
+                "`from` did not sign these terms",
+            ));
         }
-        let linked =
-            self.wallets.find_link(FindLinkRequest { address: offered.signer.into() }).await?.org;
-        match (offered.caller.map(|caller| caller.org.clone()), linked) {
-            (Some(keyed), Some(linked)) if keyed != linked => Err(Stop::invalid(
-                Reason::InvalidPayload,
-                "the API key and the signing address belong to different orgs",
-            )),
-            (Some(org), _) | (None, Some(org)) => {
-                Ok(Verified { payer: Some(org), ..Verified::default() })
-            }
-            (None, None) => Err(Stop::invalid(
-                Reason::InsufficientFunds,
-                "the signing address has no balance here; send an API key, or link the address to an org",
-            )),
+        if found.payer.is_none() {
+            found.payer = Some(self.payer(payment, &found.signer).await?);
         }
+        Ok(())
     }
 
     async fn has_funds(&self, claim: &Claim) -> Result<bool, Unavailable> {
@@ -106,7 +115,7 @@ impl Backend for LedgerBackend {
         Ok(funds.available_micros >= claim.amount.micros())
     }
 
-    async fn settle(&self, claim: &Claim, _: Duration) -> Movement {
+    async fn settle(&self, claim: &Claim, _: Duration) -> MoneyOutcome {
         let (funding, payer) = match claim.evidence.as_deref() {
             _ if claim.network == STRIPE => (Funding::Outside, Some(STRIPE.into())),
             Some(BY_TOKEN) => (Funding::Token, claim.payer.clone()),
@@ -129,25 +138,25 @@ impl Backend for LedgerBackend {
                 })
                 .collect(),
         };
-        let refused = |reason: Reason| Movement::Refused { reason: reason.as_str().into() };
+        let refused = |reason: Reason| MoneyOutcome::Refused { reason: reason.as_str().into() };
         match self.ledger.hold(hold).await.map(|reply| reply.state()) {
-            Ok(TransferState::Pending) => Movement::Settled { tx_hash: None, response: None },
+            Ok(TransferState::Pending) => MoneyOutcome::Settled { tx_hash: None, response: None },
             Ok(TransferState::Refused) => refused(Reason::InsufficientFunds),
             // The ledger has seen this id through to its end, so it must not be served again.
             Ok(TransferState::Posted | TransferState::Voided) => {
                 refused(Reason::InvalidTransactionState)
             }
-            Ok(TransferState::Unknown) => Movement::InDoubt,
+            Ok(TransferState::Unknown) => MoneyOutcome::InDoubt,
             Err(outage) => {
                 tracing::warn!(settlement = %claim.id, cause = outage.cause, "the ledger left a payment in doubt");
-                Movement::InDoubt
+                MoneyOutcome::InDoubt
             }
         }
     }
 
     /// The first hold may still be on its way, so "not seen" would prove nothing. Sending it
     /// again gives an answer that stays true.
-    async fn inquire(&self, claim: &Claim, _: bool) -> Movement {
+    async fn inquire(&self, claim: &Claim, _: bool) -> MoneyOutcome {
         self.settle(claim, Duration::ZERO).await
     }
 
@@ -158,16 +167,12 @@ impl Backend for LedgerBackend {
             .map_or(Ok(()), |_| Err(ApiError::invalid("txHash: only for a payment on a chain")))
     }
 
-    async fn refund(&self, _: &Claim, refund: &Refund) -> Movement {
+    async fn refund(&self, _: &Claim, refund: &Refund) -> MoneyOutcome {
         match self.ledger.refund(refund_request(refund)).await {
-            Ok(reply) if reply.done => Movement::Settled { tx_hash: None, response: None },
-            Ok(_) => Movement::Refused { reason: Reason::InsufficientFunds.as_str().into() },
-            Err(_) => Movement::InDoubt,
+            Ok(reply) if reply.done => MoneyOutcome::Settled { tx_hash: None, response: None },
+            Ok(_) => MoneyOutcome::Refused { reason: Reason::InsufficientFunds.as_str().into() },
+            Err(_) => MoneyOutcome::InDoubt,
         }
-    }
-
-    fn can_void(&self) -> bool {
-        true
     }
 
     async fn confirm(&self, claim: &Claim) -> Result<(), Unavailable> {

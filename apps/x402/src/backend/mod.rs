@@ -1,61 +1,42 @@
 //! Backends move money, and decide nothing else. There is one for each network.
 
 mod chain;
-mod chain_refund;
-mod facilitator;
 mod ledger;
-mod reasons;
+pub mod pace;
 mod stripe;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use farebox_kit::ApiError;
-use farebox_plane::{Principal, Unavailable, Wallet};
-use farebox_wire::{
-    Usd,
-    transfer::Transfer,
-    x402::{PaymentPayload, Requirements},
+use farebox_plane::{Unavailable, Wallet};
+
+use self::pace::Pace;
+pub use self::{chain::ChainBackend, ledger::LedgerBackend, stripe::StripeBackend};
+use crate::claim::{
+    Claim, credential::Authorization, error::FlowError, quote::Destination, refund::Refund,
+    request::NewPayment,
 };
 
-pub use self::{chain::ChainBackend, ledger::LedgerBackend};
-pub(crate) use self::{
-    ledger::BY_TOKEN,
-    stripe::{Order, StripeBackend},
-};
-pub use crate::stop::Stop;
-use crate::{claim::Claim, refund::Refund};
-
-/// How long a client's signature stays valid. It allows for a slow clock.
-const SIGNATURE_LIFE_SECS: u64 = 300;
-
-/// A new payment that matches our terms.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct Offered<'a> {
-    pub envelope: &'a PaymentPayload,
-    pub transfer: &'a Transfer,
-    pub terms: &'a Requirements,
-    pub signer: &'a str,
-    /// Whether the signer's own key signed. If not, the backend must prove or refuse the signature.
-    pub signed_by_key: bool,
-    pub caller: Option<&'a Principal>,
-}
-
-/// What a backend found out about a payment that it accepts.
-#[derive(Default)]
-pub struct Verified {
-    /// The org that the payment belongs to.
-    pub payer: Option<String>,
-    /// It is sound, and the payer lacks the funds. It can still redeem an earlier payment.
-    pub short: bool,
-    /// For [`Claim::evidence`].
-    pub evidence: Option<String>,
+/// What a backend can do. The flow asks this, and never which backend it is.
+#[derive(Clone, Copy, Default)]
+pub struct Abilities {
+    /// The names of the schemes whose payments it moves.
+    pub schemes: &'static [&'static str],
+    /// A settled payment is held until it is delivered, and can be given back until then.
+    pub can_void: bool,
+    /// It can pay a fee and splits out of the price.
+    pub can_split: bool,
+    /// It is part of Farebox. So it is quick, it ends its own doubts, and callers with an API key
+    /// are offered it first.
+    pub is_local: bool,
+    /// How many unfinished payments a second it may be asked about. None for no limit.
+    pub inquiries_per_second: Option<u32>,
 }
 
 /// What became of an attempt to move money.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Movement {
+pub enum MoneyOutcome {
     Settled {
         tx_hash: Option<String>,
         /// The JSON for `PAYMENT-RESPONSE`, if the backend has its own.
@@ -74,6 +55,7 @@ pub enum Movement {
     },
 }
 
+/// What moves money on one network.
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// The receipt's `settledVia`.
@@ -82,12 +64,19 @@ pub trait Backend: Send + Sync {
     /// The CAIP-2 id of the network.
     fn network(&self) -> &str;
 
-    /// The entry of `accepts` that pays `amount` to `payee`, if it can receive here.
-    async fn terms(&self, amount: Usd, payee: &Wallet)
-    -> Result<Option<Requirements>, Unavailable>;
+    fn abilities(&self) -> Abilities;
 
-    /// Checks what only the backend can. It writes nothing.
-    async fn verify(&self, offered: Offered<'_>) -> Result<Verified, Stop>;
+    /// Where `payee` is paid on this network, for schemes that state terms. None if it cannot be.
+    async fn destination(&self, _payee: &Wallet) -> Result<Option<Destination>, Unavailable> {
+        Ok(None)
+    }
+
+    /// Checks what only the backend can, and adds what it finds to `found`. It writes nothing.
+    async fn verify(
+        &self,
+        payment: &NewPayment<'_>,
+        found: &mut Authorization,
+    ) -> Result<(), FlowError>;
 
     /// A last look at the payer's funds, for a backend that `verify` did not ask.
     async fn has_funds(&self, _: &Claim) -> Result<bool, Unavailable> {
@@ -96,25 +85,26 @@ pub trait Backend: Send + Sync {
 
     /// Moves the money, with the claim's id as the idempotency key. `spent` of the deadline has
     /// gone on verifying.
-    async fn settle(&self, claim: &Claim, spent: Duration) -> Movement;
+    async fn settle(&self, claim: &Claim, spent: Duration) -> MoneyOutcome;
 
-    /// Finds out what became of an earlier `settle`. `wanted` says that the buyer is waiting or has
-    /// been served, so that it is right to make it happen.
-    async fn inquire(&self, claim: &Claim, wanted: bool) -> Movement;
+    /// Finds out what became of an earlier `settle`. If `wanted`, the buyer is waiting or has been
+    /// served, and the backend may send the payment again.
+    async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome;
 
-    /// How many unfinished payments a second it may be asked about. None for no limit.
-    fn inquiries_per_second(&self) -> Option<u32> {
-        None
+    /// Makes a delivered payment final. It is called only with [`Abilities::can_void`].
+    async fn confirm(&self, _: &Claim) -> Result<(), Unavailable> {
+        Ok(())
     }
 
-    /// Whether a settled payment can still be given back.
-    fn can_void(&self) -> bool;
+    /// Gives a settled payment back. It is called only with [`Abilities::can_void`].
+    async fn void(&self, _: &Claim) -> Result<(), Unavailable> {
+        Err(Unavailable::new(self.name(), "its payments cannot be voided"))
+    }
 
-    /// Makes a delivered payment final. It is called only if [`Backend::can_void`].
-    async fn confirm(&self, claim: &Claim) -> Result<(), Unavailable>;
-
-    /// Gives a settled payment back. It is called only if [`Backend::can_void`].
-    async fn void(&self, claim: &Claim) -> Result<(), Unavailable>;
+    /// Work of its own, which each pass of reconcile runs.
+    async fn tidy(&self, _: &Pace) -> Result<(), Unavailable> {
+        Ok(())
+    }
 
     /// Says what is wrong with a refund, before it is stored.
     async fn check_refund(&self, _: &Claim, _: &Refund) -> Result<(), ApiError> {
@@ -122,7 +112,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// Gives some of a closed payment back, with the refund's id as the idempotency key.
-    async fn refund(&self, _: &Claim, _: &Refund) -> Movement {
-        Movement::NotSent
+    async fn refund(&self, _: &Claim, _: &Refund) -> MoneyOutcome {
+        MoneyOutcome::NotSent
     }
 }

@@ -1,97 +1,136 @@
-//! Crawlers: single-use tokens, Cloudflare's price headers, and Web Bot Auth. They pay on the ledger.
+//! Crawlers: a token or a signature in the request, and the price in Cloudflare's headers.
 
-use farebox_plane::{
-    CrawlerKey, FindCrawlerRequest, TransferRequest, find_crawler_request::By, rail::Header,
-};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use farebox_kit::Context;
+use farebox_plane::rail::{self, Header, Rendering};
 use farebox_wire::{
-    CRAWLER, SettlementId, Usd,
-    accept_payment::Rail,
-    bot_auth::{Message, Signed},
+    CRAWLER, LEDGER_NETWORK, Usd,
+    accept_payment::PaymentMethod,
+    headers::{CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE, CRAWLER_PAYMENT},
 };
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use serde_json::json;
 
-use super::{Proof, Proved};
-use crate::{ask::Ask, backend::BY_TOKEN, flow::Flow, quote::Quote, stop::Stop};
+use super::{Dialect, Draft, Habits, QuoteTokens, Quoted, json_body};
+use crate::claim::{
+    Claim,
+    credential::{Carrier, Credential, Echo},
+    error::FlowError,
+    quote::Quote,
+    request::PaymentRequest,
+};
 
-const EXACT_PRICE: &str = "crawler-exact-price";
-const MAX_PRICE: &str = "crawler-max-price";
+const BY_TOKEN: Carrier = Carrier::Named(rail::Dialect::CrawlerToken);
+const BY_SIGNATURE: Carrier = Carrier::Named(rail::Dialect::CrawlerSignature);
+const ERROR: &str = "crawler-error";
 
-pub enum Credential {
-    Token(String),
-    /// With no token, a signature over a price pays from its org's balance.
-    Signature(Signed),
-    /// A price with no signature, or with one that cannot be read.
-    Unsigned {
-        tried: bool,
-    },
+pub struct Crawler {
+    tokens: Arc<QuoteTokens>,
+    token_header: String,
 }
 
-/// Cloudflare's codes are the only reasons in its style.
-pub fn error(reason: &str) -> Option<Header> {
-    reason.starts_with(char::is_uppercase).then(|| Header::new("crawler-error", reason))
+impl Crawler {
+    pub fn new(tokens: &Arc<QuoteTokens>, context: &Context) -> Self {
+        Self { tokens: tokens.clone(), token_header: context.config.crawlers.header.clone() }
+    }
 }
 
-fn unsigned() -> Stop {
-    Stop::refused(
-        400,
-        "StrongAuthRequired",
-        "sign the request with Web Bot Auth, by a key of the org that pays",
-    )
-}
-
-fn bad_signature(message: &str) -> Stop {
-    Stop::refused(400, "InvalidSignature", message)
-}
-
-fn unreadable() -> Stop {
-    bad_signature("Signature-Input and Signature hold no web-bot-auth signature")
-}
-
-impl Credential {
-    pub fn signature(fields: &str) -> Self {
-        let signed = fields
-            .split_once('\n')
-            .and_then(|(inputs, signatures)| Signed::parse(inputs, signatures));
-        signed.map_or(Self::Unsigned { tried: !fields.trim().is_empty() }, Self::Signature)
+#[async_trait]
+impl Dialect for Crawler {
+    fn habits(&self) -> Habits {
+        Habits { method: Some(PaymentMethod::Crawler), repeats_terms: true, ..Habits::default() }
     }
 
-    pub fn proof(&self) -> Result<Proof, Stop> {
-        let (id, secret) = match self {
-            Self::Token(token) => (SettlementId::of_crawler_token(token), token.as_bytes()),
-            Self::Signature(signed) => (
-                SettlementId::of_kind("crawler signature", &signed.signature),
-                &signed.signature[..],
-            ),
-            Self::Unsigned { tried } => return Err(if *tried { unreadable() } else { unsigned() }),
+    fn detects(&self, carrier: &Carrier) -> bool {
+        [BY_TOKEN, BY_SIGNATURE].contains(carrier)
+    }
+
+    fn read(&self, carrier: &Carrier, text: &str) -> Result<Credential, FlowError> {
+        let payload = match *carrier == BY_TOKEN {
+            true => json!({"token": text.trim()}),
+            false => json!({"signature": text}),
         };
-        Ok(Proof { id, digest: Sha256::digest(secret).into() })
+        Ok(Credential::Implied { scheme: CRAWLER, network: LEDGER_NETWORK, payload })
+    }
+
+    async fn check<'a>(
+        &self,
+        request: &PaymentRequest,
+        quote: &'a Quote,
+        _: &Credential,
+    ) -> Result<Echo<'a>, FlowError> {
+        if self.rank(request, quote).is_none() {
+            return Err(FlowError::rejected(
+                "invalid_scheme",
+                "this listing takes no crawler payments",
+            ));
+        }
+        // A crawler that has not signed is told that before it is told about its price.
+        request.payment.iter().try_for_each(|payment| payment.identity().map(drop))?;
+        check_price(request, quote.amount)?;
+        let spends = self.tokens.check_beside(request, quote, PaymentMethod::Crawler).await?;
+        Ok(Echo { quote: spends, ..Echo::default() })
+    }
+
+    fn rank(&self, request: &PaymentRequest, quote: &Quote) -> Option<usize> {
+        request.http.as_ref().and(quote.position_of(CRAWLER))
+    }
+
+    async fn challenge(&self, draft: &mut Draft<'_>) -> Result<Option<Quoted>, FlowError> {
+        let price = draft.quote.amount;
+        draft.headers.extend([
+            Header::new(
+                CRAWLER_PAYMENT,
+                format!("realm=\"ai-crawl\" currency=\"USD\" price=\"{price}\""),
+            ),
+            Header::new("crawler-price", format!("USD {price}")),
+        ]);
+        Ok(None)
+    }
+
+    fn explain(&self, draft: &mut Draft<'_>, _: bool) {
+        if draft.error.is_none() && draft.request.field("signature-input").is_some() {
+            draft.headers.push(Header::new(ERROR, "MissingCrawlerPrice"));
+        }
+        let body = json!({
+            "error": "payment_required",
+            "price": draft.quote.amount,
+            "currency": "USD",
+            "target": draft.request.target(),
+            "header": self.token_header,
+        });
+        draft.body = Some(json_body("application/json", body.to_string()));
+    }
+
+    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
+        (String::new(), vec![Header::new("crawler-charged", format!("USD {}", claim.amount))])
+    }
+
+    /// Only Cloudflare's own codes start with a capital.
+    fn reword(&self, _: u16, reason: &str) -> Option<Rendering> {
+        let is_theirs = reason.starts_with(char::is_uppercase);
+        is_theirs.then(|| Rendering { headers: vec![Header::new(ERROR, reason)], body: None })
+    }
+
+    fn lacks_funds(&self) -> Option<FlowError> {
+        Some(FlowError::refused(
+            403,
+            "PaymentFailed",
+            "the crawler's balance does not cover the price",
+        ))
     }
 }
 
-pub fn challenge(quote: &Quote) -> [Header; 2] {
-    let price = quote.amount;
-    [
-        Header::new(
-            "crawler-payment",
-            format!("realm=\"ai-crawl\" currency=\"USD\" price=\"{price}\""),
-        ),
-        Header::new("crawler-price", format!("USD {price}")),
-    ]
-}
-
-pub fn body(ask: &Ask, quote: &Quote, header: &str) -> Value {
-    json!({"error": "payment_required", "price": quote.amount, "currency": "USD", "target": ask.target(), "header": header})
-}
-
-/// Checks the price that the crawler agrees to, and returns the header that it is in.
-fn agreed_price(ask: &Ask, price: Usd) -> Result<Option<&'static str>, Stop> {
-    let (name, typed) = match (ask.field(EXACT_PRICE), ask.field(MAX_PRICE)) {
-        (None, None) => return Ok(None),
-        (Some(exact), None) => (EXACT_PRICE, exact),
-        (None, Some(most)) => (MAX_PRICE, most),
+/// Checks the price that the crawler agrees to.
+fn check_price(request: &PaymentRequest, price: Usd) -> Result<(), FlowError> {
+    let (name, typed) = match (request.field(CRAWLER_EXACT_PRICE), request.field(CRAWLER_MAX_PRICE))
+    {
+        (None, None) => return Ok(()),
+        (Some(exact), None) => (CRAWLER_EXACT_PRICE, exact),
+        (None, Some(most)) => (CRAWLER_MAX_PRICE, most),
         _ => {
-            return Err(Stop::refused(
+            return Err(FlowError::refused(
                 400,
                 "ConflictingPriceHeaders",
                 "send one price header, not both",
@@ -102,118 +141,17 @@ fn agreed_price(ask: &Ask, price: Usd) -> Result<Option<&'static str>, Stop> {
         .strip_prefix("USD ")
         .filter(|amount| amount.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'));
     match (name, agreed.and_then(|amount| amount.parse::<Usd>().ok())) {
-        (_, None) => {
-            Err(Stop::refused(400, "InvalidCrawlerPriceValue", "write the price as `USD 0.01`"))
+        (_, None) => Err(FlowError::refused(
+            400,
+            "InvalidCrawlerPriceValue",
+            "write the price as `USD 0.01`",
+        )),
+        (CRAWLER_EXACT_PRICE, Some(exact)) if exact != price => {
+            Err(FlowError::rejected("InvalidCrawlerExactPrice", "that is not the price"))
         }
-        (EXACT_PRICE, Some(exact)) if exact != price => {
-            Err(Stop::rejected("InvalidCrawlerExactPrice", "that is not the price"))
+        (CRAWLER_MAX_PRICE, Some(most)) if most < price => {
+            Err(FlowError::rejected("InvalidCrawlerMaxPrice", "the price is higher than that"))
         }
-        (MAX_PRICE, Some(most)) if most < price => {
-            Err(Stop::rejected("InvalidCrawlerMaxPrice", "the price is higher than that"))
-        }
-        _ => Ok(Some(name)),
-    }
-}
-
-impl Flow {
-    pub async fn verify_crawler(
-        &self,
-        ask: &Ask,
-        credential: &Credential,
-        quote: &Quote,
-    ) -> Result<Proved, Stop> {
-        if !quote.rails.contains(&Rail::Crawler) {
-            return Err(Stop::rejected("invalid_scheme", "this listing takes no crawler payments"));
-        }
-        let (id, price_header) = (credential.proof()?.id, agreed_price(ask, quote.amount)?);
-        let (org, mut proved) = match credential {
-            Credential::Signature(signed) => {
-                let org = self.signing_org(ask, signed, price_header).await?;
-                (org, Proved { expires_ms: signed.expires_secs * 1000, ..Proved::default() })
-            }
-            _ => (
-                self.token_org(ask, id, quote.amount).await?,
-                Proved {
-                    evidence: Some(BY_TOKEN.into()),
-                    expires_ms: i64::MAX,
-                    ..Proved::default()
-                },
-            ),
-        };
-        if ask.principal.as_ref().is_some_and(|caller| caller.org != org) {
-            return Err(Stop::refused(
-                403,
-                "CrawlerForbidden",
-                "the API key and the credential belong to different orgs",
-            ));
-        }
-        proved.quote = self.check_quote_beside(ask, quote, Rail::Crawler).await?;
-        Ok(Proved {
-            signer: format!("{CRAWLER}:{org}"),
-            nonce: id.to_string(),
-            payer: Some(org),
-            ..proved
-        })
-    }
-
-    async fn crawler_key(&self, by: By) -> Result<Option<CrawlerKey>, Stop> {
-        Ok(self.context.peers.wallets.find_crawler(FindCrawlerRequest { by: Some(by) }).await?.key)
-    }
-
-    /// The org whose key signed the request, over its own required components and `also`.
-    async fn signing_org(
-        &self,
-        ask: &Ask,
-        signed: &Signed,
-        also: Option<&str>,
-    ) -> Result<String, Stop> {
-        let key = self.crawler_key(By::KeyId(signed.key_id.clone())).await?.ok_or_else(unsigned)?;
-        if let Some(missing) = key
-            .required_components
-            .iter()
-            .map(String::as_str)
-            .chain(also)
-            .find(|name| !signed.covers(name))
-        {
-            return Err(bad_signature(&format!("the signature must cover {missing}")));
-        }
-        let message =
-            Message { method: &ask.method, url: &ask.url, field: &|name| ask.field(name) };
-        match signed.verify(&key.public_key, &message, self.now().wall_ms / 1000) {
-            true => Ok(key.org),
-            false => Err(bad_signature("the signature is not valid for this request now")),
-        }
-    }
-
-    /// The org that bought a token. If it has a crawler's key, the token is no use without it.
-    async fn token_org(&self, ask: &Ask, id: SettlementId, price: Usd) -> Result<String, Stop> {
-        let signer = match ask.field("signature-input") {
-            Some(inputs) => {
-                let signed = Signed::parse(&inputs, &ask.field("signature").unwrap_or_default())
-                    .ok_or_else(unreadable)?;
-                Some(self.signing_org(ask, &signed, None).await?)
-            }
-            None => None,
-        };
-        let token = self
-            .context
-            .peers
-            .ledger
-            .find_token(TransferRequest { settlement_id: id.to_string() })
-            .await?;
-        let org = token.org.filter(|_| token.value_micros >= price.micros());
-        let org = org.ok_or_else(|| {
-            Stop::rejected(
-                "PaymentFailed",
-                "the token is unknown, returned, or worth less than the price",
-            )
-        })?;
-        match signer {
-            Some(signer) if signer != org => {
-                Err(Stop::refused(403, "CrawlerForbidden", "the token belongs to another org"))
-            }
-            None if self.crawler_key(By::Org(org.clone())).await?.is_some() => Err(unsigned()),
-            _ => Ok(org),
-        }
+        _ => Ok(()),
     }
 }

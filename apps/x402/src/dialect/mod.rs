@@ -1,114 +1,159 @@
-//! Dialects read a credential into the flow, and render its outcome. They move no money.
+//! Headers in and out. A dialect finds a credential, checks that it answers our challenge, and puts
+//! challenges, refusals and receipts in its own words. It proves no signature and moves no money.
 
-pub mod card;
-pub mod crawler;
-pub mod page;
-mod signed_quote;
-pub mod x402;
+mod crawler;
+mod intent;
+mod keys;
+mod negotiate;
+mod page;
+mod payment_auth;
+mod quote_tokens;
+mod x402;
 
-use farebox_plane::rail::{Dialect, Header, Refusal, Rendering};
-use farebox_wire::{
-    LEDGER_NETWORK, STRIPE, SettlementId,
-    payment_auth::{self, PAYMENT_RECEIPT, Problem},
-    transfer::Transfer,
-    x402::PaymentPayload,
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use farebox_plane::rail::{Header, Rendering};
+use farebox_wire::{accept_payment::PaymentMethod, quote_token::Claims};
+
+pub use self::{
+    crawler::Crawler,
+    intent::{Intent, OpenIntent},
+    keys::Keyring,
+    payment_auth::PaymentAuth,
+    quote_tokens::QuoteTokens,
+    x402::X402,
+};
+use crate::claim::{
+    Claim,
+    credential::{Carrier, Credential, Echo},
+    error::FlowError,
+    quote::Quote,
+    request::PaymentRequest,
 };
 
-use crate::{claim::Claim, stop::Stop};
-
-/// A credential, read but not yet verified.
-pub enum Credential {
-    /// It has no transfer when the scheme or the network is of a kind that the rail cannot read.
-    X402(Box<PaymentPayload>, Option<Transfer>),
-    PaymentAuth(Result<Box<payment_auth::Credential>, Problem>),
-    /// A quote that names a PaymentIntent.
-    Intent(String),
-    Crawler(crawler::Credential),
-}
-
-/// What tells one payment from another.
-#[derive(Clone, Copy)]
-pub struct Proof {
-    pub id: SettlementId,
-    /// A hash of what only its buyer has.
-    pub digest: [u8; 32],
-}
-
-/// What verifying a credential adds to its claim.
-#[derive(Default)]
-pub struct Proved {
-    pub signer: String,
-    pub nonce: String,
-    pub payer: Option<String>,
-    /// It is sound, and the payer lacks the funds.
-    pub short: bool,
-    pub evidence: Option<String>,
-    pub expires_ms: i64,
-    /// The nonce of its signed quote.
-    pub quote: Option<String>,
-}
-
-impl Credential {
-    pub fn read(dialect: Dialect, text: &str) -> Result<Self, Stop> {
-        Ok(match dialect {
-            Dialect::X402 => x402::read(text)?,
-            Dialect::PaymentAuth => card::read(text)?,
-            Dialect::StripeIntent => Self::Intent(text.to_owned()),
-            Dialect::CrawlerToken => {
-                Self::Crawler(crawler::Credential::Token(text.trim().to_owned()))
-            }
-            Dialect::CrawlerSignature => Self::Crawler(crawler::Credential::signature(text)),
-        })
+/// One way of saying a price and a payment over HTTP.
+#[async_trait]
+pub trait Dialect: Send + Sync {
+    fn habits(&self) -> Habits {
+        Habits::default()
     }
 
-    /// The error says why it can never be a payment.
-    pub fn proof(&self) -> Result<Proof, Stop> {
-        match self {
-            Self::X402(envelope, transfer) => x402::transfer(envelope, transfer)
-                .map(|transfer| Proof { id: transfer.settlement_id(), digest: transfer.digest() }),
-            Self::PaymentAuth(credential) => {
-                Ok(card::proof(credential.as_ref().map_err(|problem| Stop::from(*problem))?))
-            }
-            Self::Intent(quote) => card::intent_proof(quote),
-            Self::Crawler(credential) => credential.proof(),
-        }
+    /// Whether credentials that come in this place are its own.
+    fn detects(&self, carrier: &Carrier) -> bool;
+
+    /// [`FlowError::Invalid`] is answered with new terms, and any other error at once.
+    fn read(&self, carrier: &Carrier, text: &str) -> Result<Credential, FlowError>;
+
+    /// Checks that a credential answers the challenge that we would send for this request.
+    async fn check<'a>(
+        &self,
+        request: &PaymentRequest,
+        quote: &'a Quote,
+        credential: &Credential,
+    ) -> Result<Echo<'a>, FlowError>;
+
+    /// Its place among the dialects that a listing offers, lowest first. None if it is not offered.
+    fn rank(&self, request: &PaymentRequest, quote: &Quote) -> Option<usize>;
+
+    /// Adds its challenge to a 402. It returns the quote that it made for that, if it needed one.
+    async fn challenge(&self, draft: &mut Draft<'_>) -> Result<Option<Quoted>, FlowError>;
+
+    /// Adds a body or a hint to a 402 that offers it, whether or not its challenge is sent.
+    fn explain(&self, _draft: &mut Draft<'_>, _is_alone: bool) {}
+
+    /// The JSON for `PAYMENT-RESPONSE`, or else the headers that stand for it.
+    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>);
+
+    /// What it adds to an answer with this status and reason.
+    fn reword(&self, _status: u16, _reason: &str) -> Option<Rendering> {
+        None
     }
 
-    /// The network whose backend would move its money.
-    pub fn network(&self) -> &str {
-        match self {
-            Self::X402(envelope, _) => &envelope.accepted.network,
-            Self::PaymentAuth(_) | Self::Intent(_) => STRIPE,
-            Self::Crawler(_) => LEDGER_NETWORK,
-        }
+    /// Its own refusal for a payer who lacks the funds, in place of a new challenge.
+    fn lacks_funds(&self) -> Option<FlowError> {
+        None
     }
 }
 
-/// The JSON for `PAYMENT-RESPONSE`, or else the headers that stand for it.
-pub fn receipt(dialect: Dialect, claim: &Claim) -> (String, Vec<Header>) {
-    let header = match (dialect, claim.progress.settled_ms) {
-        (Dialect::X402, _) | (_, None) => return (claim.payment_response(), Vec::new()),
-        (Dialect::PaymentAuth | Dialect::StripeIntent, Some(settled_ms)) => Header::new(
-            PAYMENT_RECEIPT,
-            payment_auth::receipt(
-                claim.progress.tx_hash.as_deref().unwrap_or_default(),
-                settled_ms / 1000,
-            ),
-        ),
-        (Dialect::CrawlerToken | Dialect::CrawlerSignature, _) => {
-            Header::new("crawler-charged", format!("USD {}", claim.amount))
-        }
-    };
-    (String::new(), vec![header])
+/// How a dialect is to be treated when a 402 is put together.
+#[derive(Clone, Copy, Default)]
+pub struct Habits {
+    /// Its name in `Accept-Payment`. Without one, it is offered to clients that ask for nothing.
+    pub method: Option<PaymentMethod>,
+    pub needs_tls: bool,
+    /// Its challenge costs a call to a provider, so only a client that asks for it first gets one.
+    pub is_on_request: bool,
+    /// Its bad credentials are answered with the body that states the terms, and not the error.
+    pub repeats_terms: bool,
+    /// A refused settlement is reported in `PAYMENT-RESPONSE`.
+    pub has_payment_response: bool,
 }
 
-/// Puts a refusal in the words of the dialect that it answers.
-pub fn reword(dialect: Dialect, mut refusal: Refusal) -> Refusal {
-    let rendering = match dialect {
-        Dialect::PaymentAuth => card::problem(refusal.status as u16, &refusal.reason),
-        _ => crawler::error(&refusal.reason)
-            .map(|error| Rendering { headers: vec![error], body: None }),
-    };
-    refusal.rendering = refusal.rendering.take().or(rendering);
-    refusal
+/// A 402 that dialects are adding to.
+pub struct Draft<'a> {
+    pub request: &'a PaymentRequest,
+    pub quote: &'a Quote,
+    /// Why the request's payment was invalid, if it had one.
+    pub error: Option<&'a str>,
+    /// The JSON for `PAYMENT-REQUIRED`.
+    pub payment_required: String,
+    pub headers: Vec<Header>,
+    /// A body, with its `Content-Type`, to send in place of the usual one.
+    pub body: Option<Rendering>,
+}
+
+/// The quote behind a challenge. A body that lists the methods repeats it.
+pub struct Quoted {
+    pub claims: Claims,
+    /// For a PaymentIntent. It is not kept.
+    pub client_secret: Option<String>,
+}
+
+/// The registered dialects.
+pub struct Dialects {
+    /// It also answers requests that have no payment.
+    x402: Arc<dyn Dialect>,
+    others: Vec<Arc<dyn Dialect>>,
+    pub tokens: Arc<QuoteTokens>,
+}
+
+impl Dialects {
+    /// With only x402.
+    pub fn new(tokens: Arc<QuoteTokens>) -> Self {
+        Self { x402: Arc::new(X402::new(&tokens)), others: Vec::new(), tokens }
+    }
+
+    pub fn add(&mut self, dialect: impl Dialect + 'static) {
+        self.others.push(Arc::new(dialect));
+    }
+
+    fn all(&self) -> impl Iterator<Item = &dyn Dialect> {
+        [&self.x402].into_iter().chain(&self.others).map(Arc::as_ref)
+    }
+
+    pub fn detect(&self, carrier: &Carrier) -> Option<&dyn Dialect> {
+        self.all().find(|dialect| dialect.detects(carrier))
+    }
+
+    /// The dialect to answer a request in.
+    pub fn of(&self, carrier: &Carrier) -> &dyn Dialect {
+        self.detect(carrier).unwrap_or(&*self.x402)
+    }
+
+    /// Those that can pay a quote, in the listing's order.
+    pub fn offered(&self, request: &PaymentRequest, quote: &Quote) -> Vec<&dyn Dialect> {
+        let mut offered: Vec<_> =
+            self.all().filter(|it| it.rank(request, quote).is_some()).collect();
+        offered.sort_by_key(|dialect| dialect.rank(request, quote));
+        offered
+    }
+}
+
+pub fn tls_required() -> FlowError {
+    FlowError::refused(421, "tls_required", "a card is taken only over TLS")
+}
+
+fn json_body(kind: &str, body: String) -> Rendering {
+    Rendering { headers: vec![Header::new("content-type", kind)], body: Some(body) }
 }

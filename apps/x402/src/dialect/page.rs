@@ -5,7 +5,7 @@ use farebox_plane::rail::{Header, Rendering};
 use farebox_wire::{LEDGER_NETWORK, networks};
 use maud::{DOCTYPE, PreEscaped, html};
 
-use crate::{ask::Ask, quote::Quote};
+use crate::claim::{quote::Quote, request::PaymentRequest};
 
 const STYLE: &str = ":root{color-scheme:light dark;font:16px/1.55 system-ui,sans-serif}\
     main{max-width:38rem;margin:12vh auto;padding:0 1.25rem;overflow-wrap:anywhere}\
@@ -14,7 +14,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ances
 
 /// Whether a person is likely to be reading. Crawlers also accept HTML, so a challenge with a body
 /// of its own keeps it unless a browser says that it is showing a document.
-pub fn suits(request: &Ask, has_body: bool) -> bool {
+pub fn suits(request: &PaymentRequest, has_body: bool) -> bool {
     let starts = |name, text| request.field(name).is_some_and(|value| value.starts_with(text));
     request.bill.is_none()
         && starts("accept", "text/html")

@@ -1,12 +1,14 @@
-//! x402: a signed transfer that echoes our terms.
+//! x402 version 2: a payment that echoes one entry of `accepts`.
 
-use std::{sync::LazyLock, time::Duration};
+use std::sync::{Arc, LazyLock};
 
+use async_trait::async_trait;
+use farebox_plane::rail::{self, Header};
 use farebox_wire::{
-    accept_payment::Rail,
+    CRAWLER, STRIPE,
+    accept_payment::PaymentMethod,
     quote_token,
-    transfer::{MAX_CLOCK_LEAD_MS, Transfer},
-    x402::{self, Malformed, PaymentPayload, Reason, Requirements, Resource, identifier},
+    x402::{self, PaymentPayload, Reason, Requirements, Resource, identifier},
 };
 use serde::Serialize;
 use serde_json::{
@@ -14,13 +16,13 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{Credential, Proved, signed_quote};
-use crate::{
-    ask::Ask,
-    backend::{Offered, Verified},
-    flow::Flow,
+use super::{Dialect, Draft, Habits, QuoteTokens, Quoted};
+use crate::claim::{
+    Claim,
+    credential::{Carrier, Credential, Echo},
+    error::FlowError,
     quote::Quote,
-    stop::Stop,
+    request::PaymentRequest,
 };
 
 const USUAL_CHALLENGE_BYTES: usize = 1024;
@@ -33,7 +35,7 @@ static EXTENSIONS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
 static EXTENSIONS_JSON: LazyLock<Box<RawValue>> =
     LazyLock::new(|| to_raw_value(&*EXTENSIONS).unwrap_or_default());
 
-/// [`x402::PaymentRequired`], from parts that need not be copied or written again.
+/// [`x402::PaymentRequired`], made of borrowed parts so that a challenge copies little.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Required<'a> {
@@ -46,7 +48,7 @@ struct Required<'a> {
 }
 
 /// The JSON for `PAYMENT-REQUIRED`. `signed` is a quote's nonce and its token.
-pub fn required(quote: &Quote, error: Option<&str>, signed: Option<(&str, &str)>) -> String {
+fn required(quote: &Quote, error: Option<&str>, signed: Option<(&str, &str)>) -> String {
     let with_quote = signed.and_then(|(id, token)| to_raw_value(&extensions(id, token)).ok());
     let extensions = with_quote.as_ref().unwrap_or(&EXTENSIONS_JSON);
     let required = Required {
@@ -69,98 +71,113 @@ fn extensions(id: &str, token: &str) -> Map<String, Value> {
         .collect()
 }
 
-pub fn read(header: &str) -> Result<Credential, Malformed> {
-    let envelope = PaymentPayload::from_json(&x402::decode_header(header.as_bytes())?)?;
-    let transfer = Transfer::read(&envelope)?;
-    Ok(Credential::X402(envelope.into(), transfer))
+pub struct X402 {
+    tokens: Arc<QuoteTokens>,
 }
 
-pub fn transfer<'a>(
-    envelope: &PaymentPayload,
-    read: &'a Option<Transfer>,
-) -> Result<&'a Transfer, Stop> {
-    read.as_ref().ok_or_else(|| match envelope.accepted.scheme.as_str() {
-        x402::EXACT => Stop::invalid(Reason::InvalidNetwork, "this network is not offered"),
-        _ => Stop::invalid(Reason::InvalidScheme, "only the exact scheme is offered"),
-    })
-}
+#[async_trait]
+impl Dialect for X402 {
+    fn habits(&self) -> Habits {
+        Habits {
+            method: Some(PaymentMethod::X402),
+            has_payment_response: true,
+            ..Habits::default()
+        }
+    }
 
-impl Flow {
-    pub async fn verify_x402(
+    fn detects(&self, carrier: &Carrier) -> bool {
+        *carrier == Carrier::Named(rail::Dialect::X402)
+    }
+
+    fn read(&self, _: &Carrier, text: &str) -> Result<Credential, FlowError> {
+        let envelope = PaymentPayload::from_json(&x402::decode_header(text.as_bytes())?)?;
+        Ok(Credential::Stated(envelope.into()))
+    }
+
+    async fn check<'a>(
         &self,
-        ask: &Ask,
-        envelope: &PaymentPayload,
-        transfer: &Transfer,
-        quote: &Quote,
-    ) -> Result<Proved, Stop> {
-        let (network, mut now_ms) = (&envelope.accepted.network, self.now().wall_ms);
-        if let Ok(backend) = self.backend(network)
-            && !quote.accepts.iter().any(|terms| terms.network == *network)
-        {
-            // If it is missing because it is down, the buyer must not be told to pay another way.
-            backend.terms(quote.amount, &quote.payee).await?;
-        }
-        let terms = chosen_terms(envelope, quote)?;
-        let spends = match quote.signed {
-            true => Some(Box::pin(self.check_echoed_quote(ask, envelope, quote)).await?),
-            false => self.check_quote_beside(ask, quote, Rail::X402).await?,
+        request: &PaymentRequest,
+        quote: &'a Quote,
+        credential: &Credential,
+    ) -> Result<Echo<'a>, FlowError> {
+        let Credential::Stated(envelope) = credential else {
+            return Err(FlowError::unknown_scheme());
         };
-        transfer.check_terms(terms)?;
-        let (signer, signed_by_key, caller) =
-            (transfer.payer(), transfer.is_signed_by_key(terms), ask.principal.as_ref());
-        let lead_ms = transfer.begins_ms().saturating_sub(now_ms);
-        if signed_by_key && (1..=MAX_CLOCK_LEAD_MS).contains(&lead_ms) {
-            tokio::time::sleep(Duration::from_millis(lead_ms as u64)).await;
-            now_ms += lead_ms;
+        let terms = Some(chosen_terms(envelope, quote)?);
+        let spends = match quote.signed {
+            true => Some(Box::pin(self.check_echoed_quote(request, envelope, quote)).await?),
+            false => self.tokens.check_beside(request, quote, PaymentMethod::X402).await?,
+        };
+        Ok(Echo { terms, quote: spends, challenge: None })
+    }
+
+    /// It stands where the listing names its first network.
+    fn rank(&self, _: &PaymentRequest, quote: &Quote) -> Option<usize> {
+        let first = quote.rails.iter().position(|rail| rail != STRIPE && rail != CRAWLER);
+        (!quote.accepts.is_empty()).then_some(first.unwrap_or(usize::MAX))
+    }
+
+    async fn challenge(&self, draft: &mut Draft<'_>) -> Result<Option<Quoted>, FlowError> {
+        if !draft.quote.signed {
+            draft.payment_required = required(draft.quote, draft.error, None);
+            return Ok(None);
         }
-        transfer.check_time(now_ms.max(0) as u64 / 1000, 0)?;
-        let offered = Offered { envelope, transfer, terms, signer: &signer, signed_by_key, caller };
-        let Verified { payer, short, evidence } = self.backend(network)?.verify(offered).await?;
-        Ok(Proved {
-            signer,
-            nonce: transfer.nonce(),
-            payer,
-            short,
-            evidence,
-            expires_ms: transfer.expires_ms(now_ms),
-            quote: spends,
-        })
+        let quoted = self.tokens.draft(draft.request, draft.quote, PaymentMethod::X402);
+        let token = Box::pin(self.tokens.sign(&quoted.claims)).await?;
+        draft.payment_required =
+            required(draft.quote, draft.error, Some((&quoted.claims.jti, &token)));
+        Ok(Some(quoted))
+    }
+
+    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
+        (claim.payment_response(), Vec::new())
+    }
+}
+
+impl X402 {
+    pub fn new(tokens: &Arc<QuoteTokens>) -> Self {
+        Self { tokens: tokens.clone() }
     }
 
     async fn check_echoed_quote(
         &self,
-        ask: &Ask,
+        request: &PaymentRequest,
         envelope: &PaymentPayload,
         quote: &Quote,
-    ) -> Result<String, Stop> {
+    ) -> Result<String, FlowError> {
         let token = envelope
             .extensions
             .get(quote_token::EXTENSION)
             .and_then(|echo| echo["info"]["quote"].as_str());
         let token = token.ok_or_else(|| {
-            signed_quote::invalid("the payment must echo the sbproxy-requirement extension")
+            FlowError::bad_quote("the payment must echo the sbproxy-requirement extension")
         })?;
-        let nonce = self.check_quote(ask, quote, Rail::X402, token).await?.jti;
+        let nonce = self.tokens.check(request, quote, PaymentMethod::X402, token).await?.jti;
         let echoed = envelope.echoes(&quote.resource, &extensions(&nonce, token));
         echoed.then_some(nonce).ok_or_else(|| {
-            Stop::invalid(Reason::InvalidRequirements, "`extensions` differs from the challenge")
+            FlowError::invalid(
+                Reason::InvalidRequirements,
+                "`extensions` differs from the challenge",
+            )
         })
     }
 }
 
 /// Our own copy of the entry that the client echoed.
-fn chosen_terms<'a>(payment: &PaymentPayload, stated: &'a Quote) -> Result<&'a Requirements, Stop> {
+fn chosen_terms<'a>(
+    payment: &PaymentPayload,
+    stated: &'a Quote,
+) -> Result<&'a Requirements, FlowError> {
     let terms = stated.accepts.iter().find(|terms| terms.network == payment.accepted.network);
-    let terms = terms
-        .ok_or_else(|| Stop::invalid(Reason::InvalidNetwork, "this network is not offered"))?;
+    let terms = terms.ok_or_else(FlowError::unknown_network)?;
     if !terms.is_echoed_by(&payment.accepted) {
-        return Err(Stop::invalid(
+        return Err(FlowError::invalid(
             Reason::InvalidRequirements,
             "`accepted` differs from the current terms",
         ));
     }
     if !payment.echoes(&stated.resource, &EXTENSIONS) {
-        return Err(Stop::invalid(
+        return Err(FlowError::invalid(
             Reason::InvalidRequirements,
             "`resource` or `extensions` differs from the challenge",
         ));

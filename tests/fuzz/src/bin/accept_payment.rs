@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use farebox_wire::accept_payment::{Choice, Rail, choose, parse};
+use farebox_wire::accept_payment::{Choice, PaymentMethod, choose, parse};
 
 libfuzzer_sys::fuzz_target!(|text: &str| check(text.trim_end_matches('\n')));
 
@@ -14,10 +14,10 @@ fn check(text: &str) {
     );
     assert!(entries.iter().all(|entry| entry.quality <= 1000 && entry.method.len() <= 64));
     for (header, accept) in [(text, ""), ("", text)] {
-        if let Choice::Listed { rails, .. } = choose(header, accept, &[Rail::Mpp, Rail::X402]) {
+        if let Choice::Listed { rails, .. } = choose(header, accept, &[PaymentMethod::Mpp, PaymentMethod::X402]) {
             assert!(
                 !rails.is_empty()
-                    && rails.iter().all(|rail| [Rail::Mpp, Rail::X402].contains(rail))
+                    && rails.iter().all(|rail| [PaymentMethod::Mpp, PaymentMethod::X402].contains(rail))
             );
         }
     }

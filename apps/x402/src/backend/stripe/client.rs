@@ -21,7 +21,7 @@ pub struct Client {
 }
 
 /// How far an answer can be believed.
-pub enum Said {
+pub enum StripeReply {
     Done(Value),
     /// Stripe acted on the request, or checked it, and said no. This is its `error`.
     No(Value),
@@ -55,17 +55,22 @@ impl Client {
             .timeout(self.deadline)
     }
 
-    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Said {
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> StripeReply {
         send(self.request(Method::GET, path).query(query)).await
     }
 
-    pub async fn post(&self, path: &str, idempotency_key: &str, form: &[(&str, &str)]) -> Said {
+    pub async fn post(
+        &self,
+        path: &str,
+        idempotency_key: &str,
+        form: &[(&str, &str)],
+    ) -> StripeReply {
         send(self.request(Method::POST, path).header("idempotency-key", idempotency_key).form(form))
             .await
     }
 }
 
-async fn send(request: reqwest::RequestBuilder) -> Said {
+async fn send(request: reqwest::RequestBuilder) -> StripeReply {
     let (status, mut answer) = match http::exchange(request, MAX_ANSWER_BYTES).await {
         Ok((status, body)) => (
             status,
@@ -73,7 +78,7 @@ async fn send(request: reqwest::RequestBuilder) -> Said {
         ),
         Err(silence) => {
             tracing::warn!(cause = silence.cause, "Stripe did not answer");
-            return if silence.sent { Said::Unclear } else { Said::NotSent };
+            return if silence.sent { StripeReply::Unclear } else { StripeReply::NotSent };
         }
     };
     let word = |name: &str| {
@@ -84,18 +89,18 @@ async fn send(request: reqwest::RequestBuilder) -> Said {
         tracing::warn!(status, kind, code, "Stripe did not do as it was asked");
     }
     match (status, kind.as_str()) {
-        (200, _) if answer.is_object() => Said::Done(answer),
-        (400, _) if code == "rate_limit" => Said::NotSent,
+        (200, _) if answer.is_object() => StripeReply::Done(answer),
+        (400, _) if code == "rate_limit" => StripeReply::NotSent,
         (400 | 402 | 404, "card_error" | "invalid_request_error")
             if code != "idempotency_key_in_use" =>
         {
-            Said::No(answer["error"].take())
+            StripeReply::No(answer["error"].take())
         }
         (401 | 403 | 429, "invalid_request_error" | "rate_limit_error")
             if code != "lock_timeout" =>
         {
-            Said::NotSent
+            StripeReply::NotSent
         }
-        _ => Said::Unclear,
+        _ => StripeReply::Unclear,
     }
 }

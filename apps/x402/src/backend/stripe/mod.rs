@@ -2,49 +2,35 @@
 //! the card, and the ledger's idempotency makes the credit happen once.
 
 mod client;
+mod intents;
 mod refund;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use farebox_kit::{
-    ApiError, Clock, Context, StartError,
-    config::{StripeConfig, TokenField},
-    ids,
-};
-use farebox_plane::{Unavailable, Wallet};
-use farebox_wire::{
-    STRIPE, SettlementId, Usd,
-    x402::{Reason, Requirements},
-};
-use serde::{Deserialize, Serialize};
+use farebox_kit::{ApiError, Clock, Context, StartError, ids};
+use farebox_plane::Unavailable;
+use farebox_wire::{STRIPE, SettlementId};
 use serde_json::Value;
 
-use self::client::{Client, Said};
-use super::{Backend, LedgerBackend, Movement, Offered, Stop, Verified};
-use crate::{claim::Claim, refund::Refund};
+use self::client::{Client, StripeReply};
+use super::{Abilities, Backend, LedgerBackend, MoneyOutcome, Pace};
+use crate::{
+    claim::{
+        Claim, credential::Authorization, error::FlowError, evidence::CardAction, refund::Refund,
+        request::NewPayment,
+    },
+    store::{Quotes, Store},
+};
 
 const INTENTS: &str = "payment_intents";
 /// Stripe may forget an idempotency key after a day, and would then act on it afresh.
 const KEYS_LAST_MS: i64 = 23 * 60 * 60 * 1000;
 const DECLINED: &str = "card_declined";
 
-/// A claim's evidence. This is a stored format.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Order {
-    /// `field` is kept, since a request that is sent again must be the same.
-    Charge {
-        token: String,
-        field: String,
-    },
-    Capture {
-        intent: String,
-    },
-}
-
 pub struct StripeBackend {
-    pub config: StripeConfig,
+    claims: Arc<dyn Store>,
+    intents: Arc<dyn Quotes>,
     client: Client,
     ledger: LedgerBackend,
     clock: Clock,
@@ -54,8 +40,8 @@ fn down() -> Unavailable {
     Unavailable::new(STRIPE, "it gave no usable answer")
 }
 
-fn declined() -> Movement {
-    Movement::Refused { reason: DECLINED.into() }
+fn declined() -> MoneyOutcome {
+    MoneyOutcome::Refused { reason: DECLINED.into() }
 }
 
 /// An intent's id, if it can stand in a path.
@@ -69,27 +55,29 @@ fn id_of(intent: &Value) -> Option<&str> {
 
 impl StripeBackend {
     /// None unless the config has `[stripe]`.
-    pub fn start(context: &Context) -> Result<Option<Arc<Self>>, StartError> {
-        let Some(config) = context.config.stripe.clone() else { return Ok(None) };
+    pub fn start(
+        store: Arc<impl Store + Quotes + 'static>,
+        context: &Context,
+    ) -> Result<Option<Arc<Self>>, StartError> {
+        let Some(config) = &context.config.stripe else { return Ok(None) };
         // Settling can take two calls.
-        let client = Client::new(&config, context.config.x402.chain_deadline() / 2)?;
+        let client = Client::new(config, context.config.x402.chain_deadline() / 2)?;
         Ok(Some(Arc::new(Self {
-            config,
+            claims: store.clone(),
+            intents: store,
             client,
             ledger: LedgerBackend::new(&context.peers),
             clock: context.clock.clone(),
         })))
     }
 
-    pub fn token_field(&self) -> &'static str {
-        match self.config.token_field {
-            TokenField::Nested => "payment_method_data[shared_payment_granted_token]",
-            TokenField::TopLevel => "shared_payment_granted_token",
-        }
-    }
-
     /// The settlement id is the idempotency key, so one payment has one intent.
-    async fn create(&self, settlement: SettlementId, cents: u64, more: &[(&str, &str)]) -> Said {
+    async fn create(
+        &self,
+        settlement: SettlementId,
+        cents: u64,
+        more: &[(&str, &str)],
+    ) -> StripeReply {
         let (id, cents) = (settlement.to_string(), cents.to_string());
         let common = [
             ("amount", cents.as_str()),
@@ -101,65 +89,23 @@ impl StripeBackend {
         self.client.post(INTENTS, &id, &[&common, more].concat()).await
     }
 
-    /// An intent that takes no money until it is captured. Returns its id and its client secret.
-    pub async fn open_intent(
-        &self,
-        settlement: SettlementId,
-        cents: u64,
-    ) -> Result<(String, String), Unavailable> {
-        let Said::Done(intent) =
-            self.create(settlement, cents, &[("capture_method", "manual")]).await
-        else {
-            return Err(down());
-        };
-        let opened = id_of(&intent).zip(intent["client_secret"].as_str());
-        opened.map(|(id, secret)| (id.to_owned(), secret.to_owned())).ok_or_else(down)
-    }
-
     async fn retrieve(&self, intent: &str) -> Option<Value> {
-        let Said::Done(found) = self.client.get(&format!("{INTENTS}/{intent}"), &[]).await else {
+        let StripeReply::Done(found) = self.client.get(&format!("{INTENTS}/{intent}"), &[]).await
+        else {
             return None;
         };
         Some(found)
     }
 
-    /// Checks that the buyer has confirmed `intent`, and that it holds the price.
-    pub async fn check_authorised(&self, intent: &str, cents: u64) -> Result<(), Stop> {
-        let found = self.retrieve(intent).await.ok_or_else(down)?;
-        match found["status"].as_str() {
-            Some("requires_capture")
-                if found["amount_capturable"] == cents && found["currency"] == "usd" =>
-            {
-                Ok(())
-            }
-            Some("requires_capture" | "succeeded" | "canceled") => {
-                Err(Stop::rejected(DECLINED, "this PaymentIntent can no longer pay"))
-            }
-            _ => Err(Stop::refused(
-                402,
-                "payment_not_confirmed",
-                "confirm the PaymentIntent, and send the same quote again",
-            )),
-        }
-    }
-
-    /// For what an object's own state allows only once. Stripe keeps even a failure under its key,
-    /// so each try has a new one.
-    async fn act(&self, path: &str, form: &[(&str, &str)]) -> Said {
+    /// Cancels, captures or refunds, which Stripe itself allows only once. Each try has a new
+    /// idempotency key, because Stripe would repeat an earlier failure for the same one.
+    async fn act(&self, path: &str, form: &[(&str, &str)]) -> StripeReply {
         self.client.post(path, &ids::new_id("try"), form).await
     }
 
-    /// Cancels an intent, unless it has ended already.
-    pub async fn cancel(&self, intent: &str) -> Result<(), Unavailable> {
-        match self.act(&format!("{INTENTS}/{intent}/cancel"), &[]).await {
-            Said::Done(_) | Said::No(_) => Ok(()),
-            _ => Err(down()),
-        }
-    }
-
-    async fn send(&self, claim: &Claim, order: &Order) -> Said {
-        match order {
-            Order::Charge { token, field } => {
+    async fn send(&self, claim: &Claim, action: &CardAction) -> StripeReply {
+        match action {
+            CardAction::Charge { token, field } => {
                 self.create(
                     claim.id,
                     claim.amount.card_cents().unwrap_or_default(),
@@ -167,7 +113,7 @@ impl StripeBackend {
                 )
                 .await
             }
-            Order::Capture { intent } => {
+            CardAction::Capture { intent } => {
                 self.client
                     .post(
                         &format!("{INTENTS}/{intent}/capture"),
@@ -180,10 +126,10 @@ impl StripeBackend {
     }
 
     /// What an intent's state means for its claim. It is refused only once it can never succeed.
-    async fn conclude(&self, claim: &Claim, intent: Option<Value>) -> Movement {
+    async fn conclude(&self, claim: &Claim, intent: Option<Value>) -> MoneyOutcome {
         let Some((id, intent)) = intent.as_ref().and_then(|intent| Some((id_of(intent)?, intent)))
         else {
-            return Movement::InDoubt;
+            return MoneyOutcome::InDoubt;
         };
         match intent["status"].as_str() {
             Some("succeeded")
@@ -191,61 +137,63 @@ impl StripeBackend {
                     && intent["currency"] == "usd" =>
             {
                 match self.ledger.settle(claim, Duration::ZERO).await {
-                    Movement::Settled { .. } => {
-                        Movement::Settled { tx_hash: Some(id.to_owned()), response: None }
+                    MoneyOutcome::Settled { .. } => {
+                        MoneyOutcome::Settled { tx_hash: Some(id.to_owned()), response: None }
                     }
-                    _ => Movement::InDoubt,
+                    _ => MoneyOutcome::InDoubt,
                 }
             }
             Some("canceled" | "requires_payment_method") => declined(),
             Some("requires_action" | "requires_confirmation" | "requires_capture") => {
                 match self.act(&format!("{INTENTS}/{id}/cancel"), &[]).await {
-                    Said::Done(_) => declined(),
-                    _ => Movement::InDoubt,
+                    StripeReply::Done(_) => declined(),
+                    _ => MoneyOutcome::InDoubt,
                 }
             }
-            _ => Movement::InDoubt,
+            _ => MoneyOutcome::InDoubt,
         }
     }
 
     /// Sending a charge again under its key gives the first answer. When that says nothing, or the
     /// key is too old, the intent is searched for.
-    async fn find_charge(&self, claim: &Claim, order: &Order) -> Movement {
+    async fn find_charge(&self, claim: &Claim, action: &CardAction) -> MoneyOutcome {
         let key_lasts = self.clock.wall_ms() < claim.created_ms + KEYS_LAST_MS;
-        match if key_lasts { self.send(claim, order).await } else { Said::Unclear } {
-            Said::Done(first) => {
+        match if key_lasts { self.send(claim, action).await } else { StripeReply::Unclear } {
+            StripeReply::Done(first) => {
                 return self
                     .conclude(claim, self.retrieve(id_of(&first).unwrap_or_default()).await)
                     .await;
             }
-            Said::No(error) if error["type"] == "card_error" => return declined(),
+            StripeReply::No(error) if error["type"] == "card_error" => return declined(),
             // Stripe checks a request before it looks its key up, so this may not be the first answer.
-            Said::No(_) | Said::NotSent | Said::Unclear => {}
+            StripeReply::No(_) | StripeReply::NotSent | StripeReply::Unclear => {}
         }
         let query = format!("metadata['settlement']:'{}'", claim.id);
-        let Said::Done(found) =
+        let StripeReply::Done(found) =
             self.client.get(&format!("{INTENTS}/search"), &[("query", &query)]).await
         else {
-            return Movement::InDoubt;
+            return MoneyOutcome::InDoubt;
         };
         match id_of(&found["data"][0]) {
             Some(intent) => self.conclude(claim, self.retrieve(intent).await).await,
             None if !key_lasts && found["data"].as_array().is_some_and(Vec::is_empty) => declined(),
-            None => Movement::InDoubt,
+            None => MoneyOutcome::InDoubt,
         }
     }
 
-    /// An operator can settle a doubt without the ledger, so each second phase repeats the first.
+    /// Makes sure that the ledger holds the card's credit. It may not, if an operator settled a doubt.
     async fn credit(&self, claim: &Claim) -> Result<(), Unavailable> {
         match self.ledger.settle(claim, Duration::ZERO).await {
-            Movement::InDoubt => Err(Unavailable::new("ledger", "it did not take a card's credit")),
+            MoneyOutcome::InDoubt => {
+                Err(Unavailable::new("ledger", "it did not take a card's credit"))
+            }
             _ => Ok(()),
         }
     }
 }
 
-fn order_of(claim: &Claim) -> Option<Order> {
-    serde_json::from_str(claim.evidence.as_ref()?).ok()
+fn action_of(evidence: &Option<String>) -> Option<CardAction> {
+    serde_json::from_str(evidence.as_ref()?).ok()
 }
 
 #[async_trait]
@@ -258,37 +206,57 @@ impl Backend for StripeBackend {
         STRIPE
     }
 
-    async fn terms(&self, _: Usd, _: &Wallet) -> Result<Option<Requirements>, Unavailable> {
-        Ok(None)
-    }
-
-    async fn verify(&self, _: Offered<'_>) -> Result<Verified, Stop> {
-        Err(Stop::invalid(Reason::InvalidNetwork, "a card does not pay by x402"))
-    }
-
-    async fn settle(&self, claim: &Claim, _: Duration) -> Movement {
-        let Some(order) = order_of(claim) else { return Movement::NotSent };
-        match (self.send(claim, &order).await, &order) {
-            (Said::Done(intent), _) => self.conclude(claim, Some(intent)).await,
-            (Said::No(_), Order::Charge { .. }) => declined(),
-            (Said::No(_), Order::Capture { intent }) => {
-                self.conclude(claim, self.retrieve(intent).await).await
-            }
-            (Said::NotSent, _) => Movement::NotSent,
-            (Said::Unclear, _) => Movement::InDoubt,
+    /// An inquiry makes up to three calls. Stripe allows 25 a second, and 20 searches.
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            schemes: &[STRIPE],
+            can_void: true,
+            can_split: true,
+            is_local: false,
+            inquiries_per_second: Some(2),
         }
     }
 
-    async fn inquire(&self, claim: &Claim, wanted: bool) -> Movement {
-        match order_of(claim) {
-            Some(Order::Capture { intent }) => {
+    async fn verify(
+        &self,
+        payment: &NewPayment<'_>,
+        found: &mut Authorization,
+    ) -> Result<(), FlowError> {
+        match action_of(&found.evidence) {
+            Some(CardAction::Capture { intent }) => {
+                self.check_authorised(&intent, payment.quote.cents()?).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn tidy(&self, pace: &Pace) -> Result<(), Unavailable> {
+        self.cancel_expired_intents(pace).await
+    }
+
+    async fn settle(&self, claim: &Claim, _: Duration) -> MoneyOutcome {
+        let Some(action) = action_of(&claim.evidence) else { return MoneyOutcome::NotSent };
+        match (self.send(claim, &action).await, &action) {
+            (StripeReply::Done(intent), _) => self.conclude(claim, Some(intent)).await,
+            (StripeReply::No(_), CardAction::Charge { .. }) => declined(),
+            (StripeReply::No(_), CardAction::Capture { intent }) => {
+                self.conclude(claim, self.retrieve(intent).await).await
+            }
+            (StripeReply::NotSent, _) => MoneyOutcome::NotSent,
+            (StripeReply::Unclear, _) => MoneyOutcome::InDoubt,
+        }
+    }
+
+    async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome {
+        match action_of(&claim.evidence) {
+            Some(CardAction::Capture { intent }) => {
                 if wanted {
                     self.act(&format!("{INTENTS}/{intent}/capture"), &[]).await;
                 }
                 self.conclude(claim, self.retrieve(&intent).await).await
             }
             Some(charge) => self.find_charge(claim, &charge).await,
-            None => Movement::InDoubt,
+            None => MoneyOutcome::InDoubt,
         }
     }
 
@@ -299,17 +267,8 @@ impl Backend for StripeBackend {
             .ok_or_else(|| ApiError::invalid("amount: a card is refunded in whole cents"))
     }
 
-    async fn refund(&self, claim: &Claim, refund: &Refund) -> Movement {
+    async fn refund(&self, claim: &Claim, refund: &Refund) -> MoneyOutcome {
         self.refund_card(claim, refund).await
-    }
-
-    /// An inquiry makes up to three calls. Stripe allows 25 a second, and 20 searches.
-    fn inquiries_per_second(&self) -> Option<u32> {
-        Some(2)
-    }
-
-    fn can_void(&self) -> bool {
-        true
     }
 
     async fn confirm(&self, claim: &Claim) -> Result<(), Unavailable> {
@@ -327,13 +286,13 @@ impl Backend for StripeBackend {
             )
             .await
         {
-            Said::Done(refund)
+            StripeReply::Done(refund)
                 if refund["status"] == "succeeded" || refund["status"] == "pending" =>
             {
                 Ok(())
             }
             // The buyer has the money back, from an earlier try or from the bank.
-            Said::No(error)
+            StripeReply::No(error)
                 if error["code"] == "charge_already_refunded"
                     || error["code"] == "charge_disputed" =>
             {

@@ -2,11 +2,10 @@
 
 use serde_json::Value;
 
-use super::{StripeBackend, client::Said};
+use super::{StripeBackend, client::StripeReply};
 use crate::{
-    backend::{Backend, Movement},
-    claim::Claim,
-    refund::Refund,
+    backend::{Backend, MoneyOutcome},
+    claim::{Claim, refund::Refund},
 };
 
 const REFUNDS: &str = "refunds";
@@ -19,9 +18,9 @@ pub fn cents(refund: &Refund) -> Option<u64> {
 }
 
 impl StripeBackend {
-    pub(super) async fn refund_card(&self, claim: &Claim, refund: &Refund) -> Movement {
+    pub(super) async fn refund_card(&self, claim: &Claim, refund: &Refund) -> MoneyOutcome {
         let done = self.ledger.refund(claim, refund).await;
-        if !matches!(done, Movement::Settled { .. }) {
+        if !matches!(done, MoneyOutcome::Settled { .. }) {
             return done;
         }
         match self.send_refund(claim, refund).await.as_ref().map(|made| made["status"].as_str()) {
@@ -29,9 +28,9 @@ impl StripeBackend {
             Some(None | Some("failed" | "canceled"))
                 if self.ledger.undo_refund(refund).await.is_ok() =>
             {
-                Movement::Refused { reason: REFUSED.into() }
+                MoneyOutcome::Refused { reason: REFUSED.into() }
             }
-            _ => Movement::InDoubt,
+            _ => MoneyOutcome::InDoubt,
         }
     }
 
@@ -50,14 +49,14 @@ impl StripeBackend {
             ("metadata[refund]", &refund.id),
         ];
         match self.client.post(REFUNDS, &refund.id, &form).await {
-            Said::Done(made) => made["status"].is_string().then_some(made),
-            Said::No(_) => self.find_refund(intent, refund).await,
-            Said::NotSent | Said::Unclear => None,
+            StripeReply::Done(made) => made["status"].is_string().then_some(made),
+            StripeReply::No(_) => self.find_refund(intent, refund).await,
+            StripeReply::NotSent | StripeReply::Unclear => None,
         }
     }
 
     async fn find_refund(&self, intent: &str, refund: &Refund) -> Option<Value> {
-        let Said::Done(list) =
+        let StripeReply::Done(list) =
             self.client.get(REFUNDS, &[("payment_intent", intent), ("limit", PAGE)]).await
         else {
             return None;

@@ -1,0 +1,147 @@
+//! The operations under `/v1/x402/budgets`.
+
+use std::sync::Arc;
+
+use axum::http::Method;
+use farebox_kit::{ApiError, Principal, operation::Operation, page::PageQuery, text};
+use farebox_plane::{FindKeyRequest, FindLinkRequest};
+use farebox_wire::{Usd, evm};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{claim::budget::Budget, flow::Flow};
+
+const MAX_BUDGETS: u32 = 10_000;
+const MAX_SUBJECT_BYTES: usize = 64;
+
+pub fn operations() -> [Operation<Flow>; 3] {
+    const ALL: &str = "/v1/x402/budgets";
+    [
+        Operation::new(Method::POST, ALL, set)
+            .command("x402 budgets set", "Limit what an API key or a linked address can spend")
+            .fails(409, "The org has 10,000 budgets."),
+        Operation::new(Method::GET, ALL, list)
+            .command("x402 budgets list", "List your budgets, and what each has spent"),
+        Operation::new(Method::DELETE, "/v1/x402/budgets/{subject}", delete)
+            .command("x402 budgets delete", "Remove a budget"),
+    ]
+}
+
+/// It replaces the subject's limits, and keeps what has been spent.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(example = json!({"subject": "key_47a0e3d9c15b82f6d3a9", "perDay": "5.00"}))]
+struct BudgetInput {
+    /// The id of one of your API keys, or an address that you have linked.
+    subject: String,
+    /// The most for one payment, in US dollars.
+    per_payment: Option<Usd>,
+    /// The most in a UTC day.
+    per_day: Option<Usd>,
+    /// The most in a UTC month.
+    per_month: Option<Usd>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct BySubject {
+    /// The API key's id, or the address.
+    subject: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Budget, example = json!({"subject": "key_47a0e3d9c15b82f6d3a9", "perDay": "5.00", "spentToday": "0.12", "spentThisMonth": "3.40"}))]
+struct View {
+    subject: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    per_payment: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    per_day: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    per_month: Option<Usd>,
+    /// Both sums start when the budget is first set.
+    spent_today: Usd,
+    spent_this_month: Usd,
+}
+
+farebox_kit::page_of!(BudgetPage { budgets: View });
+
+fn view(flow: &Flow, budget: &Budget) -> View {
+    let Budget { subject, per_payment, per_day, per_month, day_spent, month_spent, .. } =
+        budget.at(flow.now().wall_ms);
+    View {
+        subject,
+        per_payment,
+        per_day,
+        per_month,
+        spent_today: day_spent,
+        spent_this_month: month_spent,
+    }
+}
+
+fn subject(typed: &str) -> Result<String, ApiError> {
+    evm::typed_address(typed)
+        .map(|address| address.to_string())
+        .or_else(|_| text::line("subject", typed, MAX_SUBJECT_BYTES))
+}
+
+async fn set(flow: Arc<Flow>, caller: Principal, input: BudgetInput) -> Result<View, ApiError> {
+    let (org, subject, peers) =
+        (caller.scope().to_owned(), subject(&input.subject)?, &flow.context.peers);
+    let BudgetInput { per_payment, per_day, per_month, .. } = input;
+    if per_payment.or(per_day).or(per_month).is_none() {
+        return Err(ApiError::invalid("perPayment, perDay, perMonth: give at least one"));
+    }
+    let is_own = match subject.starts_with("key_") {
+        true => {
+            peers
+                .iam
+                .find_key(FindKeyRequest { org: org.clone(), key_id: subject.clone() })
+                .await?
+                .exists
+        }
+        false => {
+            peers
+                .wallets
+                .find_link(FindLinkRequest { address: subject.clone() })
+                .await?
+                .org
+                .as_ref()
+                == Some(&org)
+        }
+    };
+    if !is_own {
+        return Err(ApiError::invalid(
+            "subject: must be the id of one of your API keys, or an address that you have linked",
+        ));
+    }
+    let budget = flow
+        .store
+        .set_budget(
+            Budget { org, subject, per_payment, per_day, per_month, ..Budget::default() },
+            MAX_BUDGETS,
+        )
+        .await?;
+    Ok(view(
+        &flow,
+        &budget
+            .ok_or_else(|| ApiError::conflict(format!("an org can hold {MAX_BUDGETS} budgets")))?,
+    ))
+}
+
+async fn list(
+    flow: Arc<Flow>,
+    caller: Principal,
+    query: PageQuery,
+) -> Result<BudgetPage, ApiError> {
+    let page = query.page()?;
+    let rows = flow.store.budgets(caller.scope().to_owned(), page).await?;
+    Ok(page.finish(rows.iter().map(|(seq, budget)| (*seq, view(&flow, budget))).collect()).into())
+}
+
+async fn delete(flow: Arc<Flow>, caller: Principal, input: BySubject) -> Result<View, ApiError> {
+    let budget =
+        flow.store.remove_budget((caller.scope().to_owned(), subject(&input.subject)?)).await?;
+    Ok(view(&flow, &budget.ok_or_else(|| ApiError::not_found("budget"))?))
+}

@@ -1,0 +1,348 @@
+//! Pays on a chain, through a facilitator. With an RPC, the chain has the last word.
+
+mod evidence;
+mod facilitator;
+mod reasons;
+mod refund;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use farebox_chain::{Chain, Fate, NONCE_USED};
+use farebox_kit::{ApiError, Context, StartError, config::ChainConfig};
+use farebox_plane::{FindLinkRequest, Unavailable, Wallet};
+use farebox_wire::{
+    networks::Family,
+    transfer::Transfer,
+    x402::{self, FacilitatorRequest, PaymentPayload, Reason, Requirements, VerifyResponse},
+};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use self::{
+    evidence::{ChainPayment, Evidence},
+    facilitator::{Facilitator, SettleVerdict},
+    reasons::{Meaning, may_be_too_early, meaning, usual},
+};
+use super::{Abilities, Backend, MoneyOutcome};
+use crate::claim::{
+    Claim, credential::Authorization, error::FlowError, quote::Destination, refund::Refund,
+    request::NewPayment,
+};
+
+const POLL: Duration = Duration::from_millis(300);
+const AWAIT_BLOCK: Duration = Duration::from_secs(1);
+const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a facilitator that names no fee payer is asked again.
+const SUPPORTED_RETRY_MS: i64 = 5_000;
+
+pub struct ChainBackend {
+    config: ChainConfig,
+    facilitator: Facilitator,
+    node: Option<Chain>,
+    /// On Solana: the last answer of `/supported`, and when it was asked.
+    fee_payer: Mutex<Option<(i64, Result<String, Unavailable>)>>,
+    context: Context,
+}
+
+/// A new payment, as the facilitator is asked about it.
+#[derive(Clone, Copy)]
+struct Offered<'a> {
+    envelope: &'a PaymentPayload,
+    transfer: &'a Transfer,
+    terms: &'a Requirements,
+    signed_by_key: bool,
+}
+
+impl ChainBackend {
+    pub async fn start(config: &ChainConfig, context: &Context) -> Result<Arc<Self>, StartError> {
+        Self::through(Facilitator::start(config, context).await?, config, context).await
+    }
+
+    /// For the simulation: `service` answers in place of the facilitator that `config` names.
+    #[doc(hidden)]
+    pub async fn simulated(
+        service: Arc<dyn farebox_plane::Facilitator>,
+        config: &ChainConfig,
+        context: &Context,
+    ) -> Result<Arc<Self>, StartError> {
+        Self::through(Facilitator::stranger(service), config, context).await
+    }
+
+    async fn through(
+        facilitator: Facilitator,
+        config: &ChainConfig,
+        context: &Context,
+    ) -> Result<Arc<Self>, StartError> {
+        let node = Chain::connect(config).await?;
+        let (config, context) = (config.clone(), context.clone());
+        Ok(Arc::new(Self { config, facilitator, node, fee_payer: Mutex::default(), context }))
+    }
+
+    /// The node, if payments are checked against it. On Solana only our own fee payer can send a
+    /// payment that names it, so our facilitator already knows all that the chain does.
+    fn chain(&self) -> Option<&Chain> {
+        let needs_chain = !(self.facilitator.is_own && self.config.family == Family::Solana);
+        self.node.as_ref().filter(|_| needs_chain)
+    }
+
+    fn deadline(&self) -> Duration {
+        self.context.config.x402.chain_deadline()
+    }
+
+    /// Cached, because a facilitator may name a different one each time, and a payment must echo the
+    /// one in its challenge.
+    async fn fee_payer(&self) -> Result<String, Unavailable> {
+        let (now_ms, known) = (self.context.clock.steady_ms(), self.fee_payer.lock().clone());
+        if let Some((_, answer)) =
+            known.filter(|(at_ms, answer)| answer.is_ok() || now_ms < at_ms + SUPPORTED_RETRY_MS)
+        {
+            return answer;
+        }
+        let asked = timeout(SUPPORTED_TIMEOUT, self.facilitator.fee_payer(&self.config.id)).await;
+        let mut kept = self.fee_payer.lock();
+        kept.take_if(|(_, answer)| answer.is_err());
+        kept.get_or_insert((now_ms, asked.unwrap_or_else(|_| Err(too_slow())))).1.clone()
+    }
+
+    async fn check(&self, offered: Offered<'_>) -> Result<(bool, Evidence), FlowError> {
+        // A facilitator compares the echo with the terms, and may take only the usual signature.
+        let mut payment =
+            PaymentPayload { accepted: offered.terms.clone(), ..offered.envelope.clone() };
+        if let Transfer::Evm(transfer) = offered.transfer {
+            payment.payload["signature"] = transfer.to_payload()["signature"].take();
+        }
+        let request = FacilitatorRequest::new(payment, offered.terms.clone());
+        let request = serde_json::to_string(&request).unwrap_or_default();
+        let sight = async {
+            let Some(chain) = self.chain() else { return Ok(None) };
+            let seen = chain.sight(offered.transfer, self.context.clock.wall_ms()).await;
+            let seen = seen.map_err(|error| Unavailable::new("chain", error))?;
+            seen.map(Some).ok_or_else(|| {
+                FlowError::rejected(
+                    NONCE_USED,
+                    "this authorization has been used or cancelled on chain",
+                )
+            })
+        };
+        let (seen, verdict) = tokio::join!(sight, self.verdict(&request, offered));
+        let (seen, verdict) = (seen?, verdict?);
+        let reason = verdict.invalid_reason.as_deref().unwrap_or(Reason::InvalidPayload.as_str());
+        let short = !verdict.is_valid && meaning(reason) == Some(Meaning::Short);
+        if !(verdict.is_valid || short && offered.signed_by_key) {
+            return Err(FlowError::rejected(
+                usual(reason),
+                "the facilitator refused the payment; nothing was charged",
+            ));
+        }
+        Ok((
+            short,
+            Evidence { request, verified_payer: verdict.payer, seen, own: self.facilitator.is_own },
+        ))
+    }
+
+    /// Asks `/verify`, and again while the chain's newest block may be older than the payment.
+    async fn verdict(
+        &self,
+        request: &str,
+        offered: Offered<'_>,
+    ) -> Result<VerifyResponse, Unavailable> {
+        loop {
+            let is_early =
+                self.config.is_awaiting_block(offered.transfer, self.context.clock.wall_ms());
+            let verdict = self.facilitator.verify(request).await;
+            let reason = match &verdict {
+                Ok(verdict) => verdict.invalid_reason.as_deref().filter(|_| !verdict.is_valid),
+                Err(outage) => {
+                    // The next challenge asks `/supported` again.
+                    self.fee_payer.lock().take_if(|_| outage.cause.contains("fee_payer"));
+                    None
+                }
+            };
+            if !(is_early && !self.facilitator.is_own && reason.is_some_and(may_be_too_early)) {
+                return verdict;
+            }
+            sleep(AWAIT_BLOCK).await;
+        }
+    }
+
+    /// None without an RPC. A node that fails knows nothing.
+    async fn fate(&self, case: &ChainPayment) -> Option<Fate> {
+        let (chain, seen) = self.chain().zip(case.evidence.seen)?;
+        let (named, now_ms) = (case.named.lock().clone(), self.context.clock.wall_ms());
+        let fate = chain.fate(&case.transfer, seen, named.as_deref(), now_ms).await;
+        Some(fate.unwrap_or_else(|error| {
+            tracing::warn!(network = self.config.id, cause = %error, "cannot read the chain");
+            Fate::Unconfirmed
+        }))
+    }
+
+    /// Asks `/settle`, and checks the answer. On a later ask a stranger's refusal proves nothing,
+    /// since it may be refusing a payment that it has already sent.
+    async fn ask(&self, case: &ChainPayment, first: bool) -> MoneyOutcome {
+        let Evidence { request, verified_payer, .. } = &case.evidence;
+        let own = case.evidence.own && self.facilitator.is_own;
+        let refusal =
+            match self.facilitator.settle(request, &case.terms, verified_payer.as_deref()).await {
+                SettleVerdict::Settled { transaction, response } => {
+                    return self.confirm_success(case, transaction, response).await;
+                }
+                SettleVerdict::NotSent if first => return MoneyOutcome::NotSent,
+                SettleVerdict::Refused { reason } if first || own => Some(reason),
+                SettleVerdict::Unclear(Some(named)) => {
+                    *case.named.lock() = Some(named);
+                    None
+                }
+                _ => None,
+            };
+        // Someone else may have sent it first.
+        match (self.fate(case).await, refusal) {
+            (Some(Fate::Unspent) | None, Some(reason)) => {
+                MoneyOutcome::Refused { reason: usual(&reason).into() }
+            }
+            (fate, _) => fate.map_or(MoneyOutcome::InDoubt, outcome_of),
+        }
+    }
+
+    async fn confirm_success(
+        &self,
+        case: &ChainPayment,
+        named: String,
+        response: Option<String>,
+    ) -> MoneyOutcome {
+        *case.named.lock() = Some(named.clone());
+        // Our own facilitator has read the chain already.
+        let read = async || if self.facilitator.is_own { None } else { self.fate(case).await };
+        while let Some(fate) = read().await {
+            match fate {
+                Fate::Paid { transaction } if transaction.eq_ignore_ascii_case(&named) => break,
+                Fate::Unspent | Fate::Unconfirmed => sleep(POLL).await,
+                decided => return outcome_of(decided),
+            }
+        }
+        MoneyOutcome::Settled { tx_hash: Some(named), response }
+    }
+
+    async fn look_into(&self, claim: &Claim, case: &ChainPayment, wanted: bool) -> MoneyOutcome {
+        let now_ms = self.context.clock.wall_ms();
+        // A payment can be on chain only once, so asking again is safe. It stops being useful a
+        // while after the payment has expired.
+        let worth_asking = match self.fate(case).await {
+            Some(Fate::Unspent) => wanted,
+            Some(known) => return outcome_of(known),
+            None => {
+                self.facilitator.is_own
+                    || !case.had_expired(
+                        claim,
+                        now_ms - self.context.config.x402.refund_window_ms.0 as i64,
+                    )
+            }
+        };
+        if worth_asking { self.ask(case, false).await } else { MoneyOutcome::InDoubt }
+    }
+}
+
+fn outcome_of(fate: Fate) -> MoneyOutcome {
+    match fate {
+        Fate::Paid { transaction } => {
+            MoneyOutcome::Settled { tx_hash: Some(transaction), response: None }
+        }
+        Fate::Dead { reason } => MoneyOutcome::Refused { reason: reason.into() },
+        Fate::Unspent | Fate::Unconfirmed => MoneyOutcome::InDoubt,
+    }
+}
+
+fn too_slow() -> Unavailable {
+    Unavailable::new("facilitator", "it did not answer in time")
+}
+
+#[async_trait]
+impl Backend for ChainBackend {
+    fn name(&self) -> &'static str {
+        "facilitator"
+    }
+
+    fn network(&self) -> &str {
+        &self.config.id
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            schemes: &[x402::EXACT],
+            inquiries_per_second: Some(50),
+            ..Abilities::default()
+        }
+    }
+
+    async fn destination(&self, payee: &Wallet) -> Result<Option<Destination>, Unavailable> {
+        if Family::of_address(&payee.address) != self.config.family {
+            return Ok(None);
+        }
+        let extra = match self.config.domain.clone() {
+            Some((name, version)) => vec![("name", name), ("version", version)],
+            None => vec![("feePayer", self.fee_payer().await?)],
+        };
+        Ok(Some(Destination {
+            asset: self.config.asset.clone(),
+            pay_to: payee.address.clone(),
+            extra,
+        }))
+    }
+
+    async fn verify(
+        &self,
+        payment: &NewPayment<'_>,
+        found: &mut Authorization,
+    ) -> Result<(), FlowError> {
+        let (envelope, terms) = payment.stated()?;
+        let transfer = &Transfer::read(envelope)?.ok_or_else(FlowError::unknown_network)?;
+        let offered = Offered { envelope, transfer, terms, signed_by_key: !found.needs_proof };
+        // The rest of the deadline is for settling.
+        let checked = timeout(self.deadline() * 3 / 4, self.check(offered)).await;
+        let (lacks_funds, evidence) = checked.map_err(|_| too_slow())??;
+        (found.lacks_funds, found.evidence) = (lacks_funds, serde_json::to_string(&evidence).ok());
+        // The org pays nothing here. It only gets to read the receipt.
+        found.payer = match &payment.request.principal {
+            Some(caller) => Some(caller.org.clone()),
+            None if found.needs_proof => None,
+            None => {
+                let address = found.signer.clone();
+                self.context.peers.wallets.find_link(FindLinkRequest { address }).await?.org
+            }
+        };
+        Ok(())
+    }
+
+    async fn settle(&self, claim: &Claim, spent: Duration) -> MoneyOutcome {
+        let (Some(case), Some(left)) =
+            (ChainPayment::of(claim), self.deadline().checked_sub(spent))
+        else {
+            return MoneyOutcome::NotSent;
+        };
+        if case.had_expired(claim, self.context.clock.wall_ms()) {
+            return MoneyOutcome::Refused { reason: Reason::Expired.as_str().into() };
+        }
+        case.conclude(timeout(left, self.ask(&case, true)).await.ok())
+    }
+
+    async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome {
+        let Some(case) = ChainPayment::of(claim) else { return MoneyOutcome::InDoubt };
+        case.conclude(timeout(self.deadline(), self.look_into(claim, &case, wanted)).await.ok())
+    }
+
+    async fn check_refund(&self, claim: &Claim, refund: &Refund) -> Result<(), ApiError> {
+        let node = self.node.as_ref().ok_or_else(|| {
+            ApiError::conflict(format!(
+                "{} has no `rpc` in the config, so a refund cannot be verified",
+                self.config.id
+            ))
+        })?;
+        let checked = timeout(self.deadline(), refund::check(node, claim, refund)).await;
+        checked.map_err(|_| Unavailable::new("chain", "it did not answer in time"))?
+    }
+
+    /// The seller has moved the money already.
+    async fn refund(&self, _: &Claim, refund: &Refund) -> MoneyOutcome {
+        MoneyOutcome::Settled { tx_hash: refund.tx_hash.clone(), response: None }
+    }
+}

@@ -1,0 +1,127 @@
+//! What a payment is: the request that brings it, the claim that stores it, and every change of
+//! its state. Nothing here does I/O.
+//!
+//! Dialects, schemes and backends do not use each other, so the types that they exchange are here.
+
+pub mod budget;
+pub mod credential;
+pub mod error;
+pub mod evidence;
+pub mod fingerprint;
+pub mod quote;
+pub mod receipt;
+pub mod redirect;
+pub mod refund;
+pub mod request;
+pub mod state;
+
+use std::{ops::Deref, sync::Arc};
+
+use farebox_wire::{
+    LEDGER_NETWORK, STRIPE, SettlementId, Usd, shares::Share, x402::SettleResponse,
+};
+
+use self::state::Progress;
+
+/// A stored payment. It holds all that is needed to finish it, with no second look at its listing.
+/// It dereferences to its [`Frozen`] part, which its clones share.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub frozen: Arc<Frozen>,
+    pub progress: Progress,
+}
+
+impl Deref for Claim {
+    type Target = Frozen;
+
+    fn deref(&self) -> &Frozen {
+        &self.frozen
+    }
+}
+
+/// What a claim fixes for good.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Frozen {
+    pub id: SettlementId,
+    /// A hash of the signed credential.
+    pub credential: [u8; 32],
+    /// A hash of the request that it pays for.
+    pub fingerprint: [u8; 32],
+    pub signer: String,
+    pub nonce: String,
+    /// The org that pays.
+    pub payer: Option<String>,
+    pub api_key_id: Option<String>,
+    /// The address that is paid.
+    pub payee: String,
+    /// The ledger subject of the payee's wallet.
+    pub payee_org: String,
+    pub amount: Usd,
+    pub network: String,
+    pub backend: String,
+    pub listing: String,
+    /// The URL, without its query.
+    pub resource: String,
+    /// A hash of the buyer's idempotency key.
+    pub idempotency_key: Option<[u8; 32]>,
+    /// Set when this claim takes the key: one more than the key's last holder.
+    pub key_turn: Option<u32>,
+    /// The earlier payment that was served in place of charging this one.
+    pub covered_by: Option<SettlementId>,
+    /// A hash of the nonce of the signed quote that it spends.
+    pub quote: Option<[u8; 32]>,
+    /// What the metering app records for it, which is then its delivery.
+    pub bill: Option<String>,
+    /// The fee and the splits.
+    pub shares: Vec<Share>,
+    pub created_ms: i64,
+    /// When the credential stops being valid by itself.
+    pub expires_ms: i64,
+    /// What the backend needs to move the money, in a form of its own. It can hold the signature,
+    /// and is kept only while the claim is open.
+    pub evidence: Option<String>,
+}
+
+impl Claim {
+    /// Whether its money passes through the ledger, which holds it until it is delivered.
+    pub(crate) fn is_on_ledger(&self) -> bool {
+        [LEDGER_NETWORK, STRIPE].contains(&self.network.as_str())
+    }
+
+    pub(crate) fn is_top_up(&self) -> bool {
+        let record = self.bill.as_ref().and_then(|bill| bill.parse::<serde_json::Value>().ok());
+        record.is_some_and(|record| record["buys"] == "top_up")
+    }
+
+    /// The JSON for `PAYMENT-RESPONSE`, or nothing until the money has moved.
+    pub(crate) fn payment_response(&self) -> String {
+        if self.progress.response.is_some() || self.progress.settled_ms.is_none() {
+            return self.progress.response.clone().unwrap_or_default();
+        }
+        let transaction = self.progress.tx_hash.clone().unwrap_or_else(|| self.id.to_string());
+        let amount = Some(self.amount.micros().to_string());
+        self.response(SettleResponse {
+            success: true,
+            transaction,
+            amount,
+            ..SettleResponse::default()
+        })
+    }
+
+    /// The JSON for `PAYMENT-RESPONSE`, when the backend has refused.
+    pub(crate) fn refusal_response(&self, reason: &str) -> String {
+        self.response(SettleResponse {
+            error_reason: Some(reason.to_owned()),
+            ..SettleResponse::default()
+        })
+    }
+
+    fn response(&self, outcome: SettleResponse) -> String {
+        let response = SettleResponse {
+            payer: Some(self.signer.clone()),
+            network: self.network.clone(),
+            ..outcome
+        };
+        serde_json::to_string(&response).unwrap_or_default()
+    }
+}

@@ -1,0 +1,43 @@
+//! What one request costs, and where it can be paid.
+
+use farebox_plane::{Cut, Wallet};
+use farebox_wire::{
+    Usd,
+    x402::{Requirements, Resource},
+};
+
+use super::error::FlowError;
+
+/// A listing's price for one request, with its payee and its terms.
+pub struct Quote {
+    pub amount: Usd,
+    pub payee: Wallet,
+    pub serve_first: bool,
+    pub resource: Resource,
+    /// The terms of each backend that is open now, and that has a scheme with terms.
+    pub accepts: Vec<Requirements>,
+    /// The listing's `rails`, in its order.
+    pub rails: Vec<String>,
+    /// An x402 payment must echo a signed quote.
+    pub signed: bool,
+    pub cuts: Vec<Cut>,
+}
+
+/// Where a backend takes a payee's money.
+pub struct Destination {
+    pub asset: String,
+    pub pay_to: String,
+    /// What else a client must know in order to sign.
+    pub extra: Vec<(&'static str, String)>,
+}
+
+impl Quote {
+    /// The position of a name in the listing's `rails`.
+    pub fn position_of(&self, name: &str) -> Option<usize> {
+        self.rails.iter().position(|rail| rail == name)
+    }
+
+    pub fn cents(&self) -> Result<u64, FlowError> {
+        self.amount.card_cents().ok_or_else(|| FlowError::unpayable("a card cannot pay this price"))
+    }
+}

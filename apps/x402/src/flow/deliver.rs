@@ -1,0 +1,172 @@
+//! Grants a lease to serve, and takes the report of how it ended.
+
+use farebox_plane::{
+    Unavailable,
+    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Stage},
+};
+use prost::Message;
+
+use super::{Flow, MAX_RACES, measure};
+use crate::{
+    claim::{
+        Claim,
+        credential::Carrier,
+        error::FlowError,
+        fingerprint::{EMPTY_DIGEST, as_target},
+        redirect::{NextRequest, next_request},
+        request::PaymentRequest,
+        state::{DeliveryState, Event, PaymentState},
+    },
+    store::Change,
+};
+
+const KEEP_ANSWER_MS: i64 = 24 * 60 * 60 * 1000;
+const MAX_ANSWER_HEAD_BYTES: usize = 128 * 1024;
+
+impl Flow {
+    /// Tells the caller to serve a claim that has just been leased to it.
+    pub async fn grant(&self, request: &PaymentRequest, claim: Claim) -> Outcome {
+        let (payment_response, headers) = self.ways.dialects.of(&request.carrier).receipt(&claim);
+        let receipt = Receipt {
+            settlement_id: claim.id.to_string(),
+            handler_id: claim.progress.served.handler_id.map(|id| id.to_string()),
+            payer: claim.payer.clone(),
+            from: claim.signer.clone(),
+            amount_micros: claim.amount.micros(),
+            payment_response,
+            headers,
+            attempt: claim.progress.attempts,
+            record: claim.bill.clone(),
+            network: claim.network.clone(),
+            timeout_ms: self.context.config.x402.handler_timeout_ms.0,
+            keep_answer: request.holder.key.is_some(),
+            collect: claim.progress.settled_ms.is_none() && request.stage != Stage::Collect,
+            lease_ms: (claim.progress.lease_until_ms - request.arrived_ms).max(0) as u64,
+        };
+        if claim.progress.delivery == DeliveryState::Delivered {
+            // Reconcile closes it if this fails.
+            let _ = Box::pin(self.close(claim)).await;
+        }
+        Outcome::Receipt(receipt)
+    }
+
+    /// Records a report. Once that is durable the call succeeds, even if the backend is down.
+    pub async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+        let announced = report.redirect.as_ref().filter(|it| report.renew && !it.url.is_empty());
+        if announced.is_some_and(|redirect| next_request(redirect).is_none()) {
+            return Ok(CompleteReply { leads_away: true, ..CompleteReply::default() });
+        }
+        for _ in 0..MAX_RACES {
+            let claim = match self.record_report(&report).await {
+                Ok(Some(claim)) => claim,
+                Ok(None) => return Ok(CompleteReply::default()),
+                Err(FlowError::Down(outage)) => return Err(outage),
+                Err(_) => continue,
+            };
+            if report.renew {
+                let lease_ms = self.context.config.x402.lease_ms.0;
+                return Ok(CompleteReply { lease_ms, ..CompleteReply::default() });
+            }
+            let closed = self.close(claim).await;
+            let voided = closed.is_ok_and(|claim| claim.progress.payment == PaymentState::Voided);
+            return Ok(CompleteReply { voided, ..CompleteReply::default() });
+        }
+        Err(Unavailable::new("x402", "the claim keeps changing"))
+    }
+
+    async fn record_report(&self, report: &CompleteRequest) -> Result<Option<Claim>, FlowError> {
+        let unheard = report.unheard.as_ref();
+        let id = unheard.map_or(report.settlement_id.parse().ok(), |call| {
+            let carrier = Carrier::new(call.dialect(), call.payment_header.clone());
+            Some(self.ways.read(&carrier, &call.payment).ok()?.identity.ok()?.id)
+        });
+        let Some(id) = id else { return Ok(None) };
+        if unheard.is_some() && self.context.has_replicas() {
+            // The commit that the call gave up on may still land. This waits behind it.
+            self.write(Change::default()).await?;
+        }
+        let Some(claim) = self.store.get(id).await? else { return Ok(None) };
+        if let Some(unheard) = unheard {
+            return Box::pin(self.release(self.paying_claim(claim).await?, unheard.call_id)).await;
+        }
+        let (now, attempt) = (self.now(), report.attempt);
+        if report.renew {
+            return self.renew(claim, report).await;
+        }
+        let event = match report.delivered {
+            _ if report.recorded && claim.bill.is_some() => {
+                Event::Record { key: claim.idempotency_key }
+            }
+            // Only the app that keeps a bill's record can say that it has.
+            true if claim.bill.is_some() => return Ok(None),
+            true if report.redirect.is_some() => Event::Redirect { attempt },
+            true => Event::Deliver { attempt },
+            false => self.failure(&claim, attempt),
+        };
+        // The payment may have gone on to another request since that attempt.
+        let is_current =
+            attempt == claim.progress.attempts || claim.progress.served.request.is_none();
+        let answer = report.answer.as_ref().filter(|answer| {
+            report.delivered
+                && is_current
+                && answer.body.len() <= MAX_ANSWER_BYTES
+                && answer.encoded_len() <= MAX_ANSWER_BYTES + MAX_ANSWER_HEAD_BYTES
+        });
+        let keep = answer.map(|answer| (id, answer.clone(), now.wall_ms + KEEP_ANSWER_MS));
+        let keep = Change { keep, ..Change::default() };
+        if claim.progress.after(event.clone(), now).is_some() {
+            let claim = self.advance_with(claim, event, keep).await?;
+            measure::delivery(report.delivered || report.recorded);
+            return Ok(Some(claim));
+        }
+        let was_served =
+            matches!(claim.progress.delivery, DeliveryState::Delivered | DeliveryState::Redirected);
+        if was_served && answer.is_some() {
+            self.write(keep).await?;
+        } else if report.delivered && report.redirect.is_none() && !was_served {
+            tracing::warn!(settlement = %id, "a delivery was reported too late to be paid for");
+        }
+        Ok(Some(claim))
+    }
+
+    /// None if the reporter has lost its lease.
+    async fn renew(
+        &self,
+        claim: Claim,
+        report: &CompleteRequest,
+    ) -> Result<Option<Claim>, FlowError> {
+        let attempt = report.attempt;
+        let event =
+            match report.redirect.as_ref().and_then(|it| Some((next_request(it)?, it.repeats()))) {
+                Some((NextRequest { method, url, digest, or_get }, repeats)) => {
+                    let target = as_target(&claim.listing, method, &url, digest);
+                    let get_target =
+                        or_get.then(|| as_target(&claim.listing, "GET", &url, &*EMPTY_DIGEST));
+                    Event::Point { attempt, target, get_target, repeats }
+                }
+                None => Event::Extend { attempt },
+            };
+        if claim.bill.is_some() || claim.progress.after(event.clone(), self.now()).is_none() {
+            return Ok(None);
+        }
+        self.advance(claim, event).await.map(Some)
+    }
+
+    /// Ends the lease of a call whose caller never heard of it.
+    async fn release(&self, claim: Claim, call: i64) -> Result<Option<Claim>, FlowError> {
+        let event = match (claim.progress.payment, claim.progress.delivery) {
+            _ if call == 0 || claim.progress.call != call => return Ok(None),
+            (PaymentState::Dispatched, DeliveryState::Leased) => Event::Doubt { tx_hash: None },
+            (
+                PaymentState::Settled | PaymentState::Unsent,
+                DeliveryState::Leased | DeliveryState::Lapsed,
+            ) => self.failure(&claim, claim.progress.attempts),
+            _ => return Ok(None),
+        };
+        self.advance(claim, event).await.map(Some)
+    }
+
+    fn failure(&self, claim: &Claim, attempt: u32) -> Event {
+        Event::Fail { attempt, voidable: self.can_void(claim) && claim.bill.is_none() }
+    }
+}

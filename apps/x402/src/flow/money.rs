@@ -1,0 +1,133 @@
+//! Moves a claim's money through its backend, and records what the backend says.
+
+use std::time::Duration;
+
+use farebox_plane::{Unavailable, trace};
+
+use super::Flow;
+use crate::{
+    backend::{MoneyOutcome, pace::Inquirer},
+    claim::{
+        Claim,
+        error::FlowError,
+        request::PaymentRequest,
+        state::{DeliveryState, Event, LeaseHolder, PaymentState},
+    },
+};
+
+impl Flow {
+    /// Settles a claim whose dispatch is on record, and marks it settled and leased to the caller.
+    pub async fn move_money(
+        &self,
+        request: &PaymentRequest,
+        claim: Claim,
+    ) -> Result<Claim, FlowError> {
+        let spent =
+            Duration::from_millis((self.now().steady_ms - request.arrived_ms).max(0) as u64);
+        let outcome =
+            trace::step("move money", self.ways.backend(&claim.network)?.settle(&claim, spent))
+                .await;
+        self.record_for(request, claim, outcome).await
+    }
+
+    /// Records an outcome, and goes on only if the caller may serve.
+    pub async fn record_for(
+        &self,
+        request: &PaymentRequest,
+        claim: Claim,
+        outcome: MoneyOutcome,
+    ) -> Result<Claim, FlowError> {
+        // A caller who has gone serves nobody, so the payment stays redeemable.
+        let holder = Some(request.holder.clone()).filter(|_| !request.is_abandoned());
+        let claim = self.record(claim, outcome, holder).await?;
+        match claim.progress.payment {
+            PaymentState::Settled if claim.progress.delivery != DeliveryState::Waiting => Ok(claim),
+            PaymentState::Refused => Err(FlowError::declined(
+                &claim,
+                claim.progress.reason.as_deref().unwrap_or_default(),
+            )),
+            PaymentState::Unsent => {
+                Err(Unavailable::new("facilitator", format!("{} was not reached", claim.network))
+                    .into())
+            }
+            _ => Err(FlowError::in_doubt(&claim)),
+        }
+    }
+
+    /// Asks the backend what became of a claim that is in doubt, if its turn has come.
+    pub async fn resolve_doubt(
+        &self,
+        claim: Claim,
+        inquirer: Inquirer,
+    ) -> Result<Claim, FlowError> {
+        if !self.take_turn(&claim.network, claim.id, inquirer).await {
+            return Err(FlowError::in_doubt(&claim));
+        }
+        let wanted =
+            inquirer == Inquirer::Buyer || claim.progress.delivery == DeliveryState::Delivered;
+        match self.ways.backend(&claim.network)?.inquire(&claim, wanted).await {
+            MoneyOutcome::Pending { tx_hash }
+                if claim.progress.tx_hash.as_ref() != Some(&tx_hash) =>
+            {
+                let claim = self.record(claim, MoneyOutcome::Pending { tx_hash }, None).await?;
+                Err(FlowError::in_doubt(&claim))
+            }
+            MoneyOutcome::InDoubt | MoneyOutcome::Pending { .. } => {
+                Err(FlowError::in_doubt(&claim))
+            }
+            known => self.record(claim, known, None).await,
+        }
+    }
+
+    pub async fn record(
+        &self,
+        claim: Claim,
+        outcome: MoneyOutcome,
+        holder: Option<LeaseHolder>,
+    ) -> Result<Claim, FlowError> {
+        let event = match outcome {
+            MoneyOutcome::Settled { tx_hash, response } => {
+                Event::Settle { tx_hash, response, holder }
+            }
+            MoneyOutcome::Refused { reason } => Event::Refuse(reason),
+            MoneyOutcome::NotSent => Event::NotSent,
+            MoneyOutcome::InDoubt => Event::Doubt { tx_hash: None },
+            MoneyOutcome::Pending { tx_hash } => Event::Doubt { tx_hash: Some(tx_hash) },
+        };
+        self.advance(claim, event).await
+    }
+
+    /// The second phase: gives the money to the payee for a delivery, or back to the payer.
+    /// The claim's state already says which, so this is safe to repeat.
+    pub async fn close(&self, claim: Claim) -> Result<Claim, FlowError> {
+        match (claim.progress.payment, claim.progress.delivery) {
+            (PaymentState::Settled, DeliveryState::Delivered) if !self.can_void(&claim) => {}
+            (PaymentState::Settled, DeliveryState::Delivered) => {
+                self.ways.backend(&claim.network)?.confirm(&claim).await?
+            }
+            (PaymentState::Voiding, _) => self.ways.backend(&claim.network)?.void(&claim).await?,
+            _ => return Ok(claim),
+        }
+        self.advance(claim, Event::Close).await
+    }
+
+    /// Claims whose backend has left the config end without it, unless the ledger holds their money.
+    /// Those wait until it is set up again.
+    pub fn can_void(&self, claim: &Claim) -> bool {
+        self.ways
+            .backend(&claim.network)
+            .map_or(claim.is_on_ledger(), |backend| backend.abilities().can_void)
+    }
+
+    /// Stops waiting for a buyer to redeem: refunds the payment, or flags it as owed.
+    pub async fn give_up(&self, claim: Claim) -> Result<Claim, FlowError> {
+        let voidable = self.can_void(&claim);
+        let claim = match claim.progress.delivery {
+            DeliveryState::Leased if claim.progress.lease_until_ms <= self.now().steady_ms => {
+                self.advance(claim, Event::Lapse).await?
+            }
+            _ => claim,
+        };
+        self.close(self.advance(claim, Event::GiveUp { voidable }).await?).await
+    }
+}

@@ -1,0 +1,202 @@
+//! From a request to its outcome.
+//!
+//! ```text
+//! no payment:       price ─ payee ─ 402 with terms
+//! a known payment:  resume its claim
+//! a new payment:    price ─ payee ─ verify ─ claim ─ move money ─ mark settled ─ lease to serve
+//! ```
+//!
+//! A listing that serves first takes its lease at the claim, and moves the money in `serve_first.rs`.
+
+use std::time::Instant;
+
+use farebox_kit::{Principal, identity};
+use farebox_plane::{
+    ResolveRequest, listing_path,
+    rail::{Caller, Free, Outcome, SettleRequest, Stage},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Flow, MAX_RACES, measure};
+use crate::{
+    claim::{
+        Claim,
+        credential::{Carrier, Reading},
+        error::{FlowError, Invalid},
+        quote::Quote,
+        request::{PaymentRequest, PresentedPayment},
+        state::{ClaimStatus, Event},
+    },
+    dialect::tls_required,
+};
+
+impl Flow {
+    async fn run(
+        &self,
+        request: &PaymentRequest,
+        payment: &PresentedPayment,
+    ) -> Result<Outcome, FlowError> {
+        match (request.stage, self.known_claim(payment).await?) {
+            // These are rare. Boxed to keep the common path's future small.
+            (Stage::Collect, claim) => Box::pin(self.collect(request, claim)).await,
+            (_, Some(claim)) => Box::pin(self.resume(request, payment, claim)).await,
+            (_, None) => match self.quote(request).await? {
+                Some(quote) => self.sell(request, payment, quote).await,
+                None => Ok(Outcome::Free(Free {})),
+            },
+        }
+    }
+
+    async fn sell(
+        &self,
+        request: &PaymentRequest,
+        payment: &PresentedPayment,
+        quote: Quote,
+    ) -> Result<Outcome, FlowError> {
+        let mut verified = self.verify(request, payment, &quote).await?;
+        if let Some(outcome) =
+            self.serve_from_earlier(request, payment, &mut verified.claim).await?
+        {
+            return Ok(outcome);
+        }
+        if verified.claim.bill.is_some() {
+            Box::pin(self.check_bill(&verified.claim)).await?;
+        }
+        self.check_funds(request, &verified).await?;
+        let claim = if quote.serve_first
+            && verified.can_serve_first
+            && request.stage == Stage::MayCollect
+        {
+            Box::pin(self.serve_before_settling(request, verified.claim)).await?
+        } else {
+            let dispatch = Event::Dispatch { call: request.holder.call };
+            self.move_money(request, self.claim(verified.claim, dispatch).await?).await?
+        };
+        Ok(self.grant(request, claim).await)
+    }
+
+    /// Runs the flow to an outcome. Whatever goes wrong ends in a refusal, never in "free".
+    pub(super) async fn answer(
+        &self,
+        caller: Caller,
+        mut call: SettleRequest,
+        caller_gone: Option<CancellationToken>,
+    ) -> Outcome {
+        let carrier = Carrier::new(call.dialect(), std::mem::take(&mut call.payment_header));
+        let text = call.payment.take().filter(|_| self.ways.dialects.detect(&carrier).is_some());
+        let dialect = self.ways.dialects.of(&carrier);
+        let (mut backend, arrived) = (None, text.is_some().then(Instant::now));
+        let outcome = async {
+            let arrived_ms = self.context.clock.steady_ms();
+            let Some(text) = text else {
+                let request = self.describe(caller, call, carrier, arrived_ms).await?;
+                return self.challenge(&request, None).await;
+            };
+            // The handler of a payment that is being collected has run, so no limit turns it away.
+            let is_limited = call.stage() != Stage::Collect;
+            if is_limited {
+                self.limits.check_client(&call.client, arrived_ms)?;
+            }
+            let reading = self.ways.read(&carrier, &text);
+            if let Ok(Reading { credential: Ok(credential), .. }) = &reading {
+                backend = self.ways.backend(credential.network()).ok();
+            }
+            let is_slow = backend.is_some_and(|backend| !backend.abilities().is_local);
+            let _place = is_limited.then(|| self.limits.take_place(is_slow)).transpose()?;
+            let key = call.idempotency_key.take();
+            let mut request = self.describe(caller, call, carrier, arrived_ms).await?;
+            request.caller_gone = caller_gone;
+            request.present(text, reading?, key.as_deref())?;
+            Box::pin(self.run_until_decided(&request)).await
+        };
+        let outcome = outcome.await.unwrap_or_else(|error| {
+            let mut refusal = error.into_refusal();
+            let reworded = || dialect.reword(refusal.status as u16, &refusal.reason);
+            refusal.rendering = refusal.rendering.take().or_else(reworded);
+            Outcome::Refusal(refusal)
+        });
+        if let Some(arrived) = arrived {
+            let backend = backend.map_or("none", |backend| backend.name());
+            measure::payment(backend, &outcome, arrived.elapsed().as_secs_f64());
+        }
+        outcome
+    }
+
+    /// The request of a call on the plane, without its payment.
+    async fn describe(
+        &self,
+        caller: Caller,
+        mut call: SettleRequest,
+        carrier: Carrier,
+        arrived_ms: i64,
+    ) -> Result<PaymentRequest, FlowError> {
+        if call.method.is_empty() {
+            call.method = "GET".into();
+        }
+        if call.url.is_empty() {
+            call.url = self.context.public_url.clone() + &listing_path(&call.resource);
+        }
+        let request =
+            PaymentRequest::new(call, carrier, self.principal(caller).await?, arrived_ms)?;
+        let needs_tls = self.ways.dialects.of(&request.carrier).habits().needs_tls;
+        if needs_tls && !request.is_secure() { Err(tls_required()) } else { Ok(request) }
+    }
+
+    async fn principal(&self, caller: Caller) -> Result<Option<Principal>, FlowError> {
+        let api_key = match caller {
+            Caller::Anonymous => return Ok(None),
+            Caller::Known(principal) => return Ok(Some(principal)),
+            Caller::Key(api_key) => api_key,
+        };
+        let resolved = self.context.peers.iam.resolve(ResolveRequest { api_key }).await?;
+        match resolved.wallet {
+            // A signed-in wallet has no org, and pays as anyone does.
+            Some(_) => Ok(None),
+            None => Ok(Some(resolved.principal.ok_or_else(identity::bad_key)?)),
+        }
+    }
+
+    async fn run_until_decided(&self, request: &PaymentRequest) -> Result<Outcome, FlowError> {
+        let Some(payment) = &request.payment else { return self.challenge(request, None).await };
+        for _ in 0..MAX_RACES {
+            let invalid = match self.run(request, payment).await {
+                Err(FlowError::Raced) => continue,
+                Err(FlowError::Invalid(invalid)) => invalid,
+                decided => return decided,
+            };
+            // A duplicate of this payment may have been claimed meanwhile, and have spent the funds
+            // that this one found missing. A challenge would make the client pay a second time.
+            if !Box::pin(self.has_live_duplicate(payment)).await? {
+                self.limits.count_bad(&request.client, self.context.clock.steady_ms())?;
+                return Box::pin(self.challenge(request, Some(invalid))).await;
+            }
+        }
+        Err(FlowError::Raced)
+    }
+
+    async fn challenge(
+        &self,
+        request: &PaymentRequest,
+        invalid: Option<Invalid>,
+    ) -> Result<Outcome, FlowError> {
+        Ok(match self.quote(request).await? {
+            Some(quote) => {
+                Outcome::Challenge(self.ways.dialects.challenge(request, &quote, invalid).await?)
+            }
+            None => Outcome::Free(Free {}),
+        })
+    }
+
+    async fn known_claim(&self, payment: &PresentedPayment) -> Result<Option<Claim>, FlowError> {
+        match payment.identity() {
+            Ok(identity) => Ok(self.store.get(identity.id).await?),
+            Err(_) => Ok(None),
+        }
+    }
+
+    async fn has_live_duplicate(&self, payment: &PresentedPayment) -> Result<bool, FlowError> {
+        let Some(claim) = self.known_claim(payment).await? else { return Ok(false) };
+        Ok(claim.credential == payment.identity()?.digest
+            && self.status(&self.paying_claim(claim).await?) != ClaimStatus::Void)
+    }
+}

@@ -1,0 +1,112 @@
+//! Listings that serve first: verify, serve, settle. What is served before it is paid is capped.
+
+use std::time::Duration;
+
+use farebox_plane::rail::Outcome;
+
+use super::Flow;
+use crate::{
+    backend::{MoneyOutcome, pace::Inquirer},
+    claim::{
+        Claim,
+        error::FlowError,
+        request::PaymentRequest,
+        state::{ClaimStatus, Event, PaymentState},
+    },
+};
+
+/// How long a debt that could not be collected still counts against the caps.
+const BAD_DEBT_MS: i64 = 24 * 60 * 60 * 1000;
+
+impl Flow {
+    /// Claims a payment and leases it, with its money untouched.
+    pub async fn serve_before_settling(
+        &self,
+        request: &PaymentRequest,
+        claim: Claim,
+    ) -> Result<Claim, FlowError> {
+        let _alone = self.serving_first.lock().await;
+        let too_much = || {
+            let message = "too much has been served and not yet collected; nothing was charged";
+            FlowError::refused(503, "too_much_unpaid", message).retry_after(2)
+        };
+        if !self.is_within_caps(&claim).await? {
+            return Err(too_much());
+        }
+        let claim = self.claim(claim, Event::ServeFirst(request.holder.clone())).await?;
+        // Another replica may have done the same meanwhile. Of any two, the later one sees both.
+        if self.context.has_replicas() && !self.is_within_caps(&claim).await? {
+            self.advance(claim, Event::Fail { attempt: 1, voidable: false }).await?;
+            return Err(too_much());
+        }
+        Ok(claim)
+    }
+
+    async fn is_within_caps(&self, claim: &Claim) -> Result<bool, FlowError> {
+        let unpaid = self.store.unpaid(&claim.signer, self.now().wall_ms - BAD_DEBT_MS).await?;
+        let (caps, price) = (&self.context.config.x402, claim.amount.micros());
+        let counted = if claim.progress.on_credit { price } else { 0 };
+        // A price above a cap is served alone, and its answer is never released unpaid.
+        let fits = |unpaid: u64, cap: u64| unpaid <= counted || unpaid - counted + price <= cap;
+        Ok(fits(unpaid.payer_micros, caps.max_unpaid_per_payer.micros())
+            && fits(unpaid.total_micros, caps.max_unpaid.micros()))
+    }
+
+    /// Moves the money for an answer that the caller is holding back, and says whether to send it.
+    pub async fn collect(
+        &self,
+        request: &PaymentRequest,
+        claim: Option<Claim>,
+    ) -> Result<Outcome, FlowError> {
+        let call = request.holder.call;
+        let held = claim.filter(|claim| {
+            let progress = &claim.progress;
+            progress.call == call
+                && progress.payment == PaymentState::Unsent
+                && self.status(claim) == ClaimStatus::InFlight
+        });
+        let lapsed = || {
+            FlowError::refused(
+                503,
+                "lease_lapsed",
+                "the answer came too late to be paid for; retry",
+            )
+            .retry_after(1)
+        };
+        let claim = self.advance(held.ok_or_else(lapsed)?, Event::Dispatch { call }).await?;
+        let outcome = self.ways.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
+        let caps = &self.context.config.x402;
+        let may_release = claim.amount <= caps.max_unpaid_per_payer.min(caps.max_unpaid)
+            && !request.is_abandoned();
+        let claim = match outcome {
+            MoneyOutcome::NotSent if may_release => {
+                self.advance(claim, Event::Release { sent: false, tx_hash: None }).await?
+            }
+            MoneyOutcome::InDoubt if may_release => {
+                self.advance(claim, Event::Release { sent: true, tx_hash: None }).await?
+            }
+            MoneyOutcome::Pending { tx_hash } if may_release => {
+                self.advance(claim, Event::Release { sent: true, tx_hash: Some(tx_hash) }).await?
+            }
+            outcome => self.record_for(request, claim, outcome).await?,
+        };
+        Ok(self.grant(request, claim).await)
+    }
+
+    /// Tries again for the money of an answer that has been released.
+    pub async fn collect_debt(&self, claim: Claim) -> Result<Claim, FlowError> {
+        let claim = match claim.progress.payment {
+            PaymentState::Unsent
+                if self.take_turn(&claim.network, claim.id, Inquirer::Reconcile).await =>
+            {
+                let claim = self.advance(claim, Event::Dispatch { call: 0 }).await?;
+                let outcome =
+                    self.ways.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
+                self.record(claim, outcome, None).await?
+            }
+            PaymentState::Dispatched => self.resolve_doubt(claim, Inquirer::Reconcile).await?,
+            _ => claim,
+        };
+        self.close(claim).await
+    }
+}

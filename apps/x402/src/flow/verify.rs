@@ -1,0 +1,110 @@
+//! Checks a new payment with its dialect, its scheme and its backend, in that order. Nothing here
+//! writes.
+
+use farebox_wire::{
+    shares::{self, Share},
+    x402::Reason,
+};
+use sha2::{Digest, Sha256};
+
+use super::Flow;
+use crate::claim::{
+    Claim, Frozen,
+    error::FlowError,
+    quote::Quote,
+    request::{NewPayment, PaymentRequest, PresentedPayment, without_query},
+    state::Progress,
+};
+
+/// A valid payment.
+pub struct Verified {
+    /// It is not stored yet.
+    pub claim: Claim,
+    pub can_serve_first: bool,
+    lacks_funds: bool,
+}
+
+impl Flow {
+    pub(super) async fn verify(
+        &self,
+        request: &PaymentRequest,
+        payment: &PresentedPayment,
+        quote: &Quote,
+    ) -> Result<Verified, FlowError> {
+        let credential = payment.credential()?;
+        let (scheme, network) = (self.ways.scheme(credential)?, credential.network());
+        let backend = self.ways.backend(network).ok();
+        let backend =
+            backend.filter(|backend| backend.abilities().schemes.contains(&scheme.name()));
+        if let Some(backend) = backend
+            && !quote.accepts.iter().any(|terms| terms.network == network)
+        {
+            // If it has no terms because it is down, the buyer must not be told to pay another way.
+            backend.destination(&quote.payee).await?;
+        }
+        let echo =
+            self.ways.dialects.of(&request.carrier).check(request, quote, credential).await?;
+        let (identity, backend) =
+            (payment.identity()?, backend.ok_or_else(FlowError::unknown_network)?);
+        let new = NewPayment { request, quote, credential, id: identity.id, echo };
+        let mut found = scheme.authorize(&new).await?;
+        backend.verify(&new, &mut found).await?;
+
+        let now = self.now();
+        let frozen = Frozen {
+            id: identity.id,
+            credential: identity.digest,
+            fingerprint: payment.fingerprint,
+            payer: found.payer,
+            signer: found.signer,
+            nonce: found.nonce,
+            api_key_id: request.api_key_id().map(str::to_owned),
+            payee: quote.payee.address.clone(),
+            payee_org: quote.payee.org.clone(),
+            amount: found.max_amount,
+            network: network.to_owned(),
+            backend: backend.name().to_owned(),
+            listing: request.listing.clone(),
+            resource: without_query(&request.url).to_owned(),
+            idempotency_key: payment.idempotency_key,
+            key_turn: None,
+            covered_by: None,
+            shares: if backend.abilities().can_split { shares(request, quote) } else { Vec::new() },
+            bill: request.bill.as_ref().map(|bill| bill.record.clone()),
+            quote: new.echo.quote.map(|nonce| Sha256::digest(nonce).into()),
+            created_ms: now.wall_ms,
+            expires_ms: found.expires_ms,
+            evidence: found.evidence,
+        };
+        Ok(Verified {
+            claim: Claim { frozen: frozen.into(), progress: Progress::claimed(now) },
+            can_serve_first: found.can_serve_first,
+            lacks_funds: found.lacks_funds,
+        })
+    }
+
+    /// Turns away a payer who cannot pay, before that costs a write.
+    pub(super) async fn check_funds(
+        &self,
+        request: &PaymentRequest,
+        verified: &Verified,
+    ) -> Result<(), FlowError> {
+        let Verified { claim, lacks_funds, .. } = verified;
+        if !lacks_funds && self.ways.backend(&claim.network)?.has_funds(claim).await? {
+            return Ok(());
+        }
+        let own = self.ways.dialects.of(&request.carrier).lacks_funds();
+        Err(own.unwrap_or_else(|| FlowError::declined(claim, Reason::InsufficientFunds.as_str())))
+    }
+}
+
+/// The fee and the splits. A top-up goes whole to the org that it is for.
+fn shares(request: &PaymentRequest, quote: &Quote) -> Vec<Share> {
+    match request.bill.as_ref().and_then(|bill| bill.beneficiary.clone()) {
+        Some(org) => vec![Share { org, micros: quote.amount.micros(), fee: false }],
+        None => {
+            let cuts = quote.cuts.iter().map(|cut| (cut.org.clone(), cut.basis_points, cut.fee));
+            shares::divide(quote.amount, cuts)
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! What a credential proves. A scheme states terms, gives a payment its id, and turns its credential
+//! into an [`Authorization`]. It writes nothing and moves no money.
+
+mod card;
+mod crawler;
+mod exact;
+
+use async_trait::async_trait;
+use farebox_wire::{Usd, x402::Requirements};
+
+pub use self::{card::Card, crawler::CrawlerProof, exact::Exact};
+use crate::claim::{
+    credential::{Authorization, Credential, Identity},
+    error::FlowError,
+    quote::Destination,
+    request::NewPayment,
+};
+
+/// One kind of proof of payment.
+#[async_trait]
+pub trait Scheme: Send + Sync {
+    /// The name by which credentials and backends know it.
+    fn name(&self) -> &'static str;
+
+    /// Whether a credential is of this scheme. A scheme that states terms must override this, to
+    /// take [`Credential::Stated`]. Otherwise a client could name any scheme in an x402 payment.
+    fn takes(&self, credential: &Credential) -> bool {
+        matches!(credential, Credential::Implied { scheme, .. } if *scheme == self.name())
+    }
+
+    /// Its entry of `accepts` for one network, if it has one.
+    fn terms(&self, _network: &str, _amount: Usd, _to: &Destination) -> Option<Requirements> {
+        None
+    }
+
+    /// Which payment a credential is. It comes before any check, so that a known payment can be
+    /// resumed after its price has changed or it has expired.
+    fn identify(&self, credential: &Credential) -> Result<Identity, FlowError>;
+
+    /// Checks that a new payment is genuine, current and for the price.
+    async fn authorize(&self, payment: &NewPayment<'_>) -> Result<Authorization, FlowError>;
+}
