@@ -133,6 +133,11 @@ impl Row {
         self.stage == Stage::Stable || config.beta.iter().any(|name| name == self.name)
     }
 
+    /// The app whose child it runs in, with `--processes`. The rail shares the ledger's store.
+    pub fn process(&self) -> &'static str {
+        if self.name == "x402" { "ledger" } else { self.name }
+    }
+
     pub fn owns(&self, path: &str) -> bool {
         self.prefixes.iter().any(|prefix| covers(prefix, path))
     }

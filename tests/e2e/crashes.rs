@@ -3,77 +3,53 @@
 //! The tests stop the flow from outside, by holding a store's write lock or the upstream's answer,
 //! so the binary under test is the one that ships.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 
 use crate::harness::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Step {
+    /// The write that would claim it has not committed.
     Verified,
-    Claimed,
-    MoneyMoved,
     Serving,
     /// The buyer has the answer, and that is not yet on record.
     Served,
-    MarkedDelivered,
     /// The handler failed, and that is not yet on record.
     Failed,
-    MarkedFailed,
 }
 
-const PAID_BUT_UNSERVED: [Step; 4] = [Step::Claimed, Step::MoneyMoved, Step::Serving, Step::Failed];
+const PAID_BUT_UNSERVED: [Step; 2] = [Step::Serving, Step::Failed];
 
 /// Sends `payment`, kills the server at `step`, and starts it again.
 async fn crash_at(m: &mut Market, payment: &Payment, step: Step) {
     let (farebox, calls) = (&m.farebox, m.upstream.count());
-    let rows =
-        |app: &'static str, rows: &'static str| until(rows, move || farebox.count(app, rows) >= 1);
-    let status = if step >= Step::Failed { 500 } else { 200 };
-    let mut locks = match step {
-        Step::Verified => vec![farebox.stall("x402")],
-        Step::Claimed | Step::MoneyMoved => vec![farebox.stall("ledger")],
-        _ => vec![],
-    };
+    let status = if step == Step::Failed { 500 } else { 200 };
+    let mut stall = (step == Step::Verified).then(|| farebox.stall("ledger"));
     m.upstream.hold();
     let request =
         tokio::spawn(m.buyer.paying(&m.url, payment).header("x-status", status).try_answer());
-    match step {
-        Step::Verified => tokio::time::sleep(Duration::from_millis(200)).await,
-        Step::Claimed => rows("x402", "settlements").await,
-        Step::MoneyMoved => {
-            rows("x402", "settlements").await;
-            locks = vec![farebox.stall("x402")];
-            rows("ledger", "transfers").await;
-        }
-        _ => m.upstream.called(calls + 1).await,
+    if step >= Step::Serving {
+        m.upstream.called(calls + 1).await;
     }
     if step > Step::Serving {
-        locks.push(farebox.stall(if matches!(step, Step::Served | Step::Failed) {
-            "x402"
-        } else {
-            "ledger"
-        }));
+        stall = Some(farebox.stall("ledger"));
         m.upstream.release();
     }
     match step {
         Step::Served => until("the answer", || request.is_finished()).await,
-        Step::Failed => tokio::time::sleep(Duration::from_millis(200)).await,
-        Step::MarkedDelivered => rows("x402", "settlements WHERE delivery = 'delivered'").await,
-        Step::MarkedFailed => rows("x402", "settlements WHERE payment = 'voiding'").await,
-        _ => {}
+        Step::Verified | Step::Failed => farebox.is_writing().await,
+        Step::Serving => {}
     }
     m.farebox.kill().await;
     let answered = request.await.unwrap().is_ok_and(|answer| answer.status == 200);
-    assert!(step == Step::MarkedDelivered || answered == (step == Step::Served), "{step:?}");
+    assert_eq!(answered, step == Step::Served, "{step:?}");
     m.upstream.release();
-    drop(locks);
+    drop(stall);
     m.farebox.restart().await;
 }
 
 async fn crashed_at(step: Step, config: &str) -> (Market, Payment) {
-    let mut m = Market::with(config).await;
+    let mut m = Market::watched(config).await;
     let payment = m.buyer.sign(&m.url).await;
     crash_at(&mut m, &payment, step).await;
     (m, payment)
@@ -123,17 +99,39 @@ async fn after_a_crash_a_buyer_who_never_returns_is_refunded() {
 }
 
 #[tokio::test]
-async fn start_up_finishes_a_recorded_delivery_or_failure() {
-    let (m, payment) = crashed_at(Step::MarkedDelivered, "").await;
-    m.has_sold(1).await;
-    m.buyer.pay(&m.url, &payment).await.is_spent(&payment.id());
-    until("the log line", || m.farebox.log().contains("reconciled")).await;
-
-    let (m, payment) = crashed_at(Step::MarkedFailed, "").await;
+async fn a_payment_whose_money_cannot_be_booked_leaves_no_claim_and_serves_nothing() {
+    let m = Market::open().await;
+    let payment = m.buyer.sign(&m.url).await;
+    m.farebox.break_table("entries");
+    m.buyer.pay(&m.url, &payment).await.fails(503, "unavailable");
+    assert_eq!((m.farebox.count("ledger", "settlements"), m.upstream.count()), (0, 0));
     m.has_sold(0).await;
-    m.buyer.pay(&m.url, &payment).await.rechallenges("invalid_transaction_state");
-    assert_eq!(m.upstream.count(), 1);
-    m.farebox.books_balance().await;
+    m.farebox.mend("entries");
+    m.buyer.pay(&m.url, &payment).await.paid();
+    m.has_sold(1).await;
+}
+
+#[tokio::test]
+async fn a_delivery_or_a_failure_is_recorded_together_with_its_money_or_not_at_all() {
+    for (status, ending, sales) in [(200, "cleared", 1), (500, "voided", 0)] {
+        let m = Market::open().await;
+        let payment = m.buyer.sign(&m.url).await;
+        m.upstream.hold();
+        let request = m.buyer.paying(&m.url, &payment).header("x-status", status);
+        let request = tokio::spawn(request.answer());
+        m.upstream.called(1).await;
+        m.farebox.break_table("entries");
+        m.upstream.release();
+        assert_eq!(request.await.unwrap().status, status);
+        assert_eq!(
+            m.farebox.sql("ledger", "SELECT payment, delivery FROM settlements"),
+            ["settled|leased"]
+        );
+        m.seller.has("0.00", PRICE).await;
+        m.farebox.mend("entries");
+        m.has_sold(sales).await;
+        assert_eq!(m.farebox.sql("ledger", "SELECT payment FROM settlements"), [ending]);
+    }
 }
 
 #[tokio::test]
@@ -226,20 +224,18 @@ async fn a_payment_runs_the_handler_at_most_three_times_and_is_then_returned() {
 }
 
 #[tokio::test]
-async fn a_ledger_that_does_not_answer_is_503_with_no_challenge_and_then_one_charge() {
+async fn a_store_that_does_not_answer_is_503_with_no_challenge_and_then_one_charge() {
     let m = Market::open().await;
     let first = m.buyer.sign(&m.url).await;
     let ledger = m.farebox.stall("ledger");
-    for payment in [&first, &first.another(&m.buyer.signer)] {
-        let doubt = m.buyer.pay(&m.url, payment).await;
-        doubt.fails(503, "payment_in_doubt");
-        assert!(
-            doubt.header("retry-after").is_some() && doubt.header("payment-required").is_none()
-        );
-    }
+    let refusal = m.buyer.pay(&m.url, &first).await;
+    refusal.fails(503, "unavailable");
+    assert!(
+        refusal.header("retry-after").is_some() && refusal.header("payment-required").is_none()
+    );
     assert_eq!(m.upstream.count(), 0);
     drop(ledger);
-    assert_eq!(m.buyer.buy(&m.url).await.paid(), first.id());
+    m.buyer.pay(&m.url, &first).await.paid();
     m.has_sold(1).await;
 }
 
@@ -255,21 +251,5 @@ async fn a_clean_shutdown_finishes_the_requests_in_flight() {
     m.upstream.release();
     request.await.unwrap().paid();
     assert!(m.farebox.process.exit().await.success());
-    assert_eq!(m.farebox.count("x402", "settlements WHERE payment = 'cleared'"), 1);
-}
-
-#[tokio::test]
-async fn a_store_that_fails_after_the_debit_does_not_make_the_retry_a_second_sale() {
-    let m = Market::open().await;
-    let (first, ledger) = (m.buyer.sign(&m.url).await, m.farebox.stall("ledger"));
-    let request = tokio::spawn(m.buyer.paying(&m.url, &first).answer());
-    until("the claim", || m.farebox.count("x402", "settlements") == 1).await;
-    let rail = m.farebox.stall("x402");
-    drop(ledger);
-    assert_eq!(request.await.unwrap().status, 503);
-    drop(rail);
-    until("the release", || m.farebox.count("x402", "settlements WHERE delivery = 'leased'") == 0)
-        .await;
-    m.buyer.buy(&m.url).await.paid();
-    m.has_sold(1).await;
+    assert_eq!(m.farebox.count("ledger", "settlements WHERE payment = 'cleared'"), 1);
 }

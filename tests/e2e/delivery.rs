@@ -58,7 +58,7 @@ async fn a_stream_that_is_silent_as_its_lease_ends_is_decided_by_what_comes_next
     )
     .await;
     let (payment, response) = begun(&m, "x-stream", None).await;
-    until("a renewal", || m.farebox.count("x402", "settlements WHERE version > 2") == 1).await;
+    until("a renewal", || m.farebox.count("ledger", "settlements WHERE version > 2") == 1).await;
     m.buyer.pay(&m.url, &payment).await.fails(409, "payment_in_flight");
     m.upstream.release();
     response.text().await.unwrap();

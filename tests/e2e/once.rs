@@ -51,37 +51,49 @@ async fn of_100_payments_against_funds_for_10_exactly_10_are_served() {
 }
 
 #[tokio::test]
-async fn a_settlement_refused_after_its_claim_shows_nothing_of_the_handler_and_stays_refused() {
+async fn a_payment_whose_funds_go_after_it_is_verified_serves_nothing_and_stays_refused() {
     let m = Market::open().await;
-    let buyer = Org::create(&m.farebox.admin, PRICE).await;
-    let payments = [buyer.sign(&m.url).await, buyer.sign(&m.url).await];
-    let ledger = m.farebox.stall("ledger");
-    let both = join_all(
-        payments
-            .iter()
-            .map(|payment| buyer.paying(&m.url, payment).header("x-set-x-leak", "1").answer()),
-    );
-    let (answers, ()) = tokio::join!(both, async {
-        until("both claims", || m.farebox.count("x402", "settlements") == 2).await;
-        drop(ledger);
-    });
-    let loser = answers.iter().position(|answer| answer.status != 200).unwrap();
-    answers[loser].rechallenges("insufficient_funds");
-    let response = answers[loser].decoded("payment-response");
+    let buyer = Org::create(&m.farebox.admin, "0.02").await;
+    buyer.buy(&m.url).await.paid();
+    m.at_rest().await;
+    // The rail remembers that a cent is left, so only its write finds that it has gone.
+    let payout = json!({"amount": PRICE, "destination": "a bank", "ref": "a"});
+    buyer.api.post("/v1/ledger/payouts", payout).await.ok();
+    // No write comes before the handler of a listing that serves first, so there it looks again.
+    buyer
+        .buy(&m.list(json!({"flow": "authorization"})).await)
+        .await
+        .rechallenges("insufficient_funds");
+    let payment = buyer.sign(&m.url).await;
+    let refusal = buyer.pay(&m.url, &payment).await;
+    refusal.rechallenges("insufficient_funds");
+    let response = refusal.decoded("payment-response");
     assert_eq!(
         (&response["success"], &response["errorReason"]),
         (&json!(false), &json!("insufficient_funds"))
     );
-    assert_eq!((answers[loser].header("x-leak"), m.upstream.count()), (None, 1));
-    buyer.receipt(&payments[loser].id()).await.fails(404, "not_found");
+    assert_eq!(m.upstream.count(), 1);
+    buyer.receipt(&payment.id()).await.fails(404, "not_found");
 
     m.farebox
         .admin
         .post("/v1/ledger/deposits", json!({"org": buyer.id, "amount": "1", "ref": "more"}))
         .await
         .ok();
-    buyer.pay(&m.url, &payments[loser]).await.rechallenges("insufficient_funds");
-    buyer.has("1.00", "0.00").await;
+    buyer.pay(&m.url, &payment).await.rechallenges("insufficient_funds");
+    assert_eq!(buyer.api.get("/v1/ledger/balance").await.ok()["available"], "1.00");
+}
+
+#[tokio::test]
+async fn the_database_itself_refuses_a_second_claim_with_one_id() {
+    let m = Market::open().await;
+    for _ in 0..2 {
+        m.buyer.buy(&m.url).await.paid();
+    }
+    m.at_rest().await;
+    let twin = "UPDATE settlements SET id = (SELECT id FROM settlements ORDER BY seq LIMIT 1)";
+    let refusal = m.farebox.try_sql("ledger", twin).unwrap_err();
+    assert!(refusal.to_lowercase().contains("unique constraint"), "{refusal}");
 }
 
 #[tokio::test]
@@ -173,7 +185,7 @@ async fn an_unknown_payee_is_503_and_an_unlisted_resource_404() {
     m.seller.api.delete(&m.listing).await.ok();
     m.buyer.pay(&m.url, &payment).await.fails(404, "not_found");
     m.buyer.api.get("/r/nothing").await.fails(404, "not_found");
-    assert_eq!((m.upstream.count(), m.farebox.count("x402", "settlements")), (0, 0));
+    assert_eq!((m.upstream.count(), m.farebox.count("ledger", "settlements")), (0, 0));
 }
 
 #[tokio::test]

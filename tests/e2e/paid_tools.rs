@@ -139,7 +139,7 @@ async fn wrong_arguments_are_refused_before_money_moves() {
         m.buyer.api.tool("count", wrong.clone()).await.fails("invalid_request");
         m.buyer.api.tool_paying("count", wrong, &payment).await.fails("invalid_request");
     }
-    assert_eq!(m.farebox.count("x402", "settlements"), 0);
+    assert_eq!(m.farebox.count("ledger", "settlements"), 0);
     m.buyer.api.tool_paying("count", json!({"n": 1}), &payment).await.paid();
 }
 
@@ -236,17 +236,17 @@ async fn a_tool_reaches_no_private_address_that_is_not_allowed() {
 
 #[tokio::test]
 async fn a_buyer_who_hangs_up_before_the_tool_starts_is_not_charged() {
-    let m = Market::open().await;
+    let m = Market::watched("").await;
     m.list_tool("one", json!({})).await;
     let payment = m.buyer.sign_for_tool("one", json!({})).await;
     let ledger = m.farebox.stall("ledger");
     tokio::select! {
         _ = m.buyer.api.tool_paying("one", json!({}), &payment) => panic!("the ledger is held"),
-        () = until("the claim", || m.farebox.count("x402", "settlements") == 1) => {}
+        () = m.farebox.is_writing() => {}
     }
     tokio::time::sleep(std::time::Duration::from_millis(500)).await;
     drop(ledger);
-    until("the void", || m.farebox.count("x402", "settlements WHERE payment = 'voided'") == 1)
+    until("the void", || m.farebox.count("ledger", "settlements WHERE payment = 'voided'") == 1)
         .await;
     assert_eq!(m.upstream.count(), 0);
 }

@@ -179,6 +179,6 @@ async fn a_caller_who_gave_up_before_the_money_moved_has_delivered_nothing() {
     assert!(rail.settle(Caller::Key(m.buyer.api.key.clone().unwrap()), request).await.is_err());
     tokio::time::sleep(Duration::from_millis(500)).await;
     drop(ledger);
-    until("the debit", || m.farebox.count("x402", "settlements WHERE settled_ms > 0") == 1).await;
+    until("the debit", || m.farebox.count("ledger", "settlements WHERE settled_ms > 0") == 1).await;
     assert_eq!(m.buyer.receipt(&payment.id()).await.ok()["delivery"], "unserved");
 }

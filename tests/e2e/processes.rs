@@ -16,7 +16,8 @@ async fn each_app_is_a_process_that_is_gone_when_the_host_is() {
     let rail: Vec<_> =
         table.lines().find(|line| line.starts_with("x402")).unwrap().split_whitespace().collect();
     assert_eq!(rail, ["x402", "beta", &pids["x402"].to_string(), "up", "0"]);
-    for (app, pid) in &pids {
+    assert_eq!(pids["x402"], pids["ledger"]);
+    for (app, pid) in pids.iter().filter(|(app, _)| *app != "x402") {
         assert_eq!(
             std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap(),
             format!("farebox\0plugin\0{app}\0")
@@ -78,11 +79,11 @@ async fn the_edge_exposes_no_plane_route_and_believes_no_inbound_principal() {
     use base64::{Engine, engine::general_purpose::STANDARD};
     let m = Market::run("", Mode::Processes).await;
     let anonymous = m.buyer.api.anonymous();
-    for path in ["/farebox.Ledger/Hold", "/x402/complete"] {
+    for path in ["/farebox.Ledger/TopUp", "/x402/complete"] {
         anonymous.post(path, json!({})).await.fails(404, "not_found");
     }
     assert_eq!(
-        raw("POST", &format!("{}/v1/ledger/../../farebox.Ledger/Hold", anonymous.base), "").await,
+        raw("POST", &format!("{}/v1/ledger/../../farebox.Ledger/TopUp", anonymous.base), "").await,
         404
     );
     let forged = farebox_kit::Principal { org: m.buyer.id.clone(), ..Default::default() };

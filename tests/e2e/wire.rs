@@ -5,7 +5,7 @@ use farebox_wire::{Address, U256, x402::encode_header};
 use crate::harness::*;
 
 async fn moved_nothing(m: &Market) {
-    assert_eq!((m.upstream.count(), m.farebox.count("x402", "settlements")), (0, 0));
+    assert_eq!((m.upstream.count(), m.farebox.count("ledger", "settlements")), (0, 0));
     m.has_sold(0).await;
 }
 

@@ -15,7 +15,10 @@ use farebox_wire::{LEDGER_NETWORK, Usd};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Books, rules};
+use crate::{
+    Books,
+    rules::{self, Account},
+};
 
 const MAX_DEPOSIT: Usd = Usd::from_micros(1_000_000_000 * 1_000_000);
 const MAX_REF_BYTES: usize = 128;
@@ -86,14 +89,14 @@ struct Usage {
     created_at: String,
 }
 
-impl From<rules::Transfer> for Usage {
-    fn from(transfer: rules::Transfer) -> Self {
+impl From<(rules::Transfer, rules::State)> for Usage {
+    fn from((transfer, state): (rules::Transfer, rules::State)) -> Self {
         Self {
             provider: "x402",
             r#ref: transfer.id.to_string(),
             amount: transfer.amount,
             listing: transfer.listing,
-            status: transfer.state.as_str(),
+            status: state.as_str(),
             created_at: rfc3339(transfer.created_ms),
         }
     }
@@ -160,7 +163,9 @@ async fn deposit(app: Arc<Books>, caller: Principal, input: Deposit) -> Result<D
 }
 
 async fn balance(app: Arc<Books>, caller: Principal, _: NoInput) -> Result<Balance, ApiError> {
-    let rules::Balance { available, pending, reserved } = app.store.balance(caller.scope()).await?;
+    let balance = app.store.balance(caller.scope()).await?;
+    let [available, pending, reserved] = [Account::Available, Account::Pending, Account::Reserved]
+        .map(|account| balance.of(account));
     Ok(Balance {
         available,
         pending,

@@ -1,6 +1,10 @@
 //! Double-entry balances, usage and the audit trail. It calls `iam`.
+//!
+//! It shares its database with the rail, which moves a payment's money through [`money`]. All of
+//! this crate is internal to Farebox.
 
 mod api;
+mod balance;
 mod payouts;
 mod refunds;
 mod rules;
@@ -22,6 +26,16 @@ use farebox_wire::Address;
 
 pub use self::sql::SCHEMA;
 use self::store::Store;
+
+/// The ledger's rules, for the rail to run inside its own transactions.
+pub mod money {
+    pub use crate::{
+        refunds::Refund,
+        rules::{Funding, State, Transfer},
+        sheet::{Booked, Sheet, Unbooked},
+        sql::{PartyQuery, Side},
+    };
+}
 
 /// The `ledger` app.
 pub struct LedgerApp;
@@ -62,9 +76,7 @@ impl App for LedgerApp {
     }
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let db = context.open(SCHEMA).await?;
-        let books = Arc::new(Books::open(db.clone(), context).await?);
-        context.retire(&db, sql::RETIRE);
+        let books = Arc::new(Books::open(context.open(SCHEMA).await?, context).await?);
         Ok(Started::new(books.routes(), Some(Provides::Ledger(books))))
     }
 }

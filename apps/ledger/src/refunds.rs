@@ -6,7 +6,7 @@ use farebox_wire::{
     shares::{self, Share},
 };
 
-use crate::rules::{Account, AuditRecord, Movement, State, Transfer};
+use crate::rules::{Account, AuditRecord, Movement, Transfer};
 
 stored_enum! {
     pub enum RefundState {
@@ -33,9 +33,7 @@ impl Refund {
         earlier: Usd,
         available: impl Fn(&str) -> Usd,
     ) -> Option<Vec<Share>> {
-        if transfer.state != State::Posted
-            || earlier.micros().saturating_add(self.amount.micros()) > transfer.amount.micros()
-        {
+        if earlier.micros().saturating_add(self.amount.micros()) > transfer.amount.micros() {
             return None;
         }
         let mut parts = Vec::<Share>::new();

@@ -8,12 +8,11 @@ use farebox_wire::{
 };
 
 stored_enum! {
-    /// Only `Pending` ever changes, so a late message cannot revive a transfer.
+    /// Only `Pending` ever changes.
     pub enum State {
         Pending = "pending",
         Posted = "posted",
         Voided = "voided",
-        Refused = "refused",
     }
 }
 
@@ -21,9 +20,9 @@ stored_enum! {
     pub enum Account {
         Available = "available",
         Pending = "pending",
-/// Set aside for tokens and payouts.
-Reserved = "reserved",
-/// The other side of a deposit, a card payment or a payout. It has no balance row, and goes negative.
+        /// Set aside for tokens and payouts.
+        Reserved = "reserved",
+        /// The other side of a deposit, a card payment or a payout. It has no balance row, and goes negative.
         Outside = "outside",
     }
 }
@@ -58,17 +57,10 @@ impl Token {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Balance {
-    pub available: Usd,
-    pub pending: Usd,
-    pub reserved: Usd,
-}
-
+/// A payment from one org to others. It is first held, and then posted or voided.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transfer {
     pub id: SettlementId,
-    pub state: State,
     pub payer: String,
     pub payee: String,
     pub amount: Usd,
@@ -88,7 +80,7 @@ pub struct Deposit {
     pub created_ms: i64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct AuditRecord {
     pub kind: String,
     pub reference: String,
@@ -108,81 +100,26 @@ pub struct Movement {
     pub audit: Option<AuditRecord>,
 }
 
-#[derive(Debug)]
-pub enum TransferStep {
-    Hold(Transfer),
-    Post(SettlementId),
-    Void(SettlementId, i64),
-}
-
-/// The row to write, and the money to move with it.
-#[derive(Debug)]
-pub struct Posting {
-    pub transfer: Transfer,
-    pub movements: Vec<Movement>,
-}
-
-impl TransferStep {
-    pub fn id(&self) -> SettlementId {
-        match self {
-            Self::Hold(Transfer { id, .. }) | Self::Post(id) | Self::Void(id, _) => *id,
-        }
-    }
-
-    /// The orgs whose balances it can change.
-    pub fn parties<'a>(&'a self, known: Option<&'a Transfer>) -> impl Iterator<Item = &'a str> {
-        let transfer = if let Self::Hold(new) = self { Some(new) } else { known };
-        let payer =
-            transfer.filter(|_| !matches!(self, Self::Post(_))).map(|transfer| &transfer.payer);
-        payer
-            .into_iter()
-            .chain(transfer.into_iter().flat_map(Transfer::parts).map(|(org, _)| org))
-            .map(String::as_str)
-    }
-
-    /// What the order does to the `known` transfer of its id. None means that nothing changes.
-    /// `available` is what can fund a new one.
-    pub fn decide(self, known: Option<Transfer>, available: Usd) -> Option<Posting> {
-        let (movements, state, transfer) = match (self, known) {
-            (Self::Hold(new), None) if new.amount > available => (Vec::new(), State::Refused, new),
-            (Self::Hold(new), None) => (new.hold(), State::Pending, new),
-            (Self::Post(_), Some(held)) if held.state == State::Pending => (
-                held.release("post", |org| (org.to_owned(), Account::Available)),
-                State::Posted,
-                held,
-            ),
-            (Self::Void(..), Some(held)) if held.state == State::Pending => {
-                (held.release("void", |_| held.source()), State::Voided, held)
-            }
-            (Self::Void(id, now_ms), None) => {
-                (Vec::new(), State::Voided, Transfer::tombstone(id, now_ms))
-            }
-            _ => return None,
-        };
-        Some(Posting { transfer: Transfer { state, ..transfer }, movements })
-    }
-}
-
 impl Transfer {
-    fn tombstone(id: SettlementId, created_ms: i64) -> Self {
-        let [payer, payee, listing] = Default::default();
-        Self {
-            id,
-            state: State::Voided,
-            payer,
-            payee,
-            amount: Usd::ZERO,
-            listing,
-            created_ms,
-            funding: Funding::Balance,
-            shares: Vec::new(),
-        }
-    }
-
     /// Each org that it pays, and how much, the payee first.
     pub fn parts(&self) -> impl Iterator<Item = (&String, Usd)> {
         let others = self.shares.iter().map(|share| (&share.org, Usd::from_micros(share.micros)));
         [(&self.payee, shares::rest(self.amount, &self.shares))].into_iter().chain(others)
+    }
+
+    /// What takes it from one state to another, or none if nothing can. A new one has no state.
+    pub fn movements(&self, from: Option<State>, to: State) -> Option<Vec<Movement>> {
+        let mut movements = match from {
+            None => self.hold(),
+            Some(State::Pending) => Vec::new(),
+            Some(ended) => return (ended == to).then(Vec::new),
+        };
+        movements.extend(match to {
+            State::Pending => Vec::new(),
+            State::Posted => self.release("post", |org| (org.to_owned(), Account::Available)),
+            State::Voided => self.release("void", |_| self.source()),
+        });
+        Some(movements)
     }
 
     fn hold(&self) -> Vec<Movement> {

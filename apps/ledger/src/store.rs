@@ -5,9 +5,9 @@ use farebox_kit::{db::StoreError, page::Page};
 use farebox_wire::{SettlementId, Usd};
 
 use crate::{
+    balance::Balance,
     payouts::{Payout, PayoutState},
-    refunds::Refund,
-    rules::{AuditRecord, Balance, Deposit, State, Token, Transfer, TransferStep},
+    rules::{AuditRecord, Deposit, State, Token, Transfer},
 };
 
 /// Tokens to be bought, all or none.
@@ -36,15 +36,11 @@ pub enum Requested {
 pub trait Store: Send + Sync {
     /// The deployment's asset address, which becomes `fresh` if there is none yet.
     async fn asset(&self, fresh: String) -> Result<String, StoreError>;
-    /// Decides and applies an order atomically. Returns the transfer's state, if it has one.
-    async fn execute(&self, order: TransferStep) -> Result<Option<State>, StoreError>;
     /// Applies a deposit unless its ref is known. Returns the org and amount that the ref has.
     async fn deposit(&self, deposit: Deposit) -> Result<(String, Usd), StoreError>;
     async fn buy_tokens(&self, purchase: Purchase) -> Result<Bought, StoreError>;
     /// Puts every unspent token of `org` back in its balance.
     async fn return_tokens(&self, org: String) -> Result<Vec<Token>, StoreError>;
-    /// Makes a refund once, or with `undo` reverses it. Returns whether it now stands.
-    async fn refund(&self, refund: Refund, undo: bool) -> Result<bool, StoreError>;
     async fn request_payout(&self, payout: Payout, max_open: u32) -> Result<Requested, StoreError>;
     /// Gives a payout its last state and a note, unless it has them. Returns it as it now stands.
     async fn decide_payout(
@@ -64,10 +60,12 @@ pub trait Store: Send + Sync {
     async fn note(&self, record: AuditRecord) -> Result<(), StoreError>;
     /// The unspent token with this id.
     async fn token(&self, id: SettlementId) -> Result<Option<Token>, StoreError>;
-    /// What `org` can spend or, if that covers `wanted`, any amount between the two.
-    async fn funds(&self, org: &str, wanted: Usd) -> Result<Usd, StoreError>;
     async fn balance(&self, org: &str) -> Result<Balance, StoreError>;
     /// The transfers that `org` has paid or is paying.
-    async fn usage(&self, org: String, page: Page) -> Result<Vec<(i64, Transfer)>, StoreError>;
+    async fn usage(
+        &self,
+        org: String,
+        page: Page,
+    ) -> Result<Vec<(i64, (Transfer, State))>, StoreError>;
     async fn audit(&self, page: Page) -> Result<Vec<(i64, AuditRecord)>, StoreError>;
 }

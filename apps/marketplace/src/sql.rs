@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use farebox_kit::{
     db::{Conn, Db, Memo, Param, Row, Schema, SqlResult, StoreError},
+    migration,
     page::Page,
     params,
 };
@@ -17,21 +18,22 @@ use crate::{
     store::{Added, Store},
 };
 
-pub const SCHEMA: Schema = Schema {
-    app: "marketplace",
-    migrations: &[
-        include_str!("../migrations/0001_listings.sql"),
-        include_str!("../migrations/0002_sites.sql"),
-        include_str!("../migrations/0003_metered.sql"),
+pub const SCHEMA: Schema = Schema::new(
+    "marketplace",
+    &[
+        migration!("0001_listings.sql"),
+        migration!("0002_sites.sql"),
+        migration!("0003_metered.sql"),
     ],
-};
+)
+.with_memos();
 
 pub struct Sql(pub Db, pub Memo<Option<Arc<Listing>>>, pub Memo<Option<String>>);
 
 /// Erases the upstream's secret from listings that were deleted long ago. The rest of the row stays,
 /// since receipts name it.
 pub const RETIRE: &str = "UPDATE listings SET secret = NULL WHERE seq IN (SELECT seq FROM listings
-    WHERE deleted AND secret IS NOT NULL AND updated_ms < ?1 LIMIT ?2)";
+    WHERE deleted AND secret IS NOT NULL AND updated_ms < $1 LIMIT $2)";
 
 /// The terms as JSON, and their secret header apart.
 fn stored(terms: &Terms) -> (String, Option<String>) {
@@ -57,13 +59,13 @@ fn site(row: Row<'_>) -> SqlResult<Site> {
 
 fn add(db: Conn<'_>, new: &Listing, max_per_org: u32) -> SqlResult<Added> {
     let tool = new.terms.unique_name();
-    let taken = "SELECT 1 FROM listings WHERE tool = ? AND (org != ? OR NOT deleted) LIMIT 1";
+    let taken = "SELECT 1 FROM listings WHERE tool = $1 AND (org != $2 OR NOT deleted) LIMIT 1";
     if db.one(taken, params![tool.as_ref(), &new.org], |_| Ok(()))?.is_some() {
         return Ok(Added::NameTaken);
     }
     let sql = "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, secret, kind, tool, words)
-        SELECT ?1, ?2, ?3, FALSE, ?4, ?4, ?5, ?6, ?7, ?8, ?9
-        WHERE (SELECT count(*) FROM listings WHERE org = ?2 AND NOT deleted) < ?10";
+        SELECT $1, $2, $3, FALSE, $4, $4, $5, $6, $7, $8, $9
+        WHERE (SELECT count(*) FROM listings WHERE org = $2 AND NOT deleted) < $10";
     let ((terms, secret), kind) = (stored(&new.terms), new.terms.kind.as_str());
     let values = params![
         &new.id,
@@ -80,44 +82,48 @@ fn add(db: Conn<'_>, new: &Listing, max_per_org: u32) -> SqlResult<Added> {
     Ok(if db.run(sql, values)? == 1 { Added::Listing } else { Added::TooMany })
 }
 
-fn search(db: Conn<'_>, search: &SearchRequest) -> SqlResult<(Vec<Listing>, u32)> {
+/// The catalogue's listings of kind `$1` that have each of the `words` parameters after it.
+fn matching(db: &Db, words: usize) -> String {
+    let (listings, find) = (db.table_by("listings", "catalogue"), db.either("instr", "strpos"));
+    let has: String = (0..words).map(|at| format!(" AND {find}(words, ${}) > 0", at + 2)).collect();
+    format!("FROM {listings} WHERE words IS NOT NULL AND kind = coalesce($1, kind){has}")
+}
+
+fn search(db: Conn<'_>, matching: &str, search: &SearchRequest) -> SqlResult<(Vec<Listing>, u32)> {
     let SearchRequest { words, kind, limit, offset } = search;
-    let matching =
-        "FROM listings INDEXED BY catalogue WHERE words IS NOT NULL AND kind = coalesce(?, kind)"
-            .to_owned()
-            + &" AND instr(words, ?) > 0".repeat(words.len());
     let mut values: Vec<_> =
         [kind.as_ref().value()].into_iter().chain(words.iter().map(Param::value)).collect();
     let total = db.one(&format!("SELECT count(*) {matching}"), &values, |row| row.get(0))?;
     values.extend(params![*limit, *offset]);
-    let page =
-        db.all(&format!("SELECT * {matching} ORDER BY seq LIMIT ? OFFSET ?"), values, listing)?;
-    Ok((page, total.unwrap_or_default()))
+    let last = values.len();
+    let sql = format!("SELECT * {matching} ORDER BY seq LIMIT ${} OFFSET ${last}", last - 1);
+    Ok((db.all(&sql, values, listing)?, total.unwrap_or_default()))
 }
 
 #[async_trait]
 impl Store for Sql {
     async fn add(&self, new: Listing, max_per_org: u32) -> Result<Added, StoreError> {
-        self.0.write(move |db| add(db, &new, max_per_org)).await
+        let name = new.terms.unique_name().unwrap_or_else(|| new.id.clone());
+        self.0.write([new.org.clone(), name], move |db| add(db, &new, max_per_org)).await
     }
 
     async fn replace(&self, new: Listing) -> Result<bool, StoreError> {
-        let sql = "UPDATE listings SET version = ?2, deleted = ?3, updated_ms = ?4, terms = ?5, secret = ?6, words = ?7
-            WHERE id = ?1 AND version = ?2 - 1";
+        let sql = "UPDATE listings SET version = $2, deleted = $3, updated_ms = $4, terms = $5, secret = $6, words = $7
+            WHERE id = $1 AND version = $2 - 1";
         let ((terms, secret), words) = (stored(&new.terms), new.words());
         let values =
             params![new.id, new.version, new.deleted, new.updated_ms, terms, secret, words];
-        Ok(self.0.write(move |db| db.run(sql, values)).await? == 1)
+        Ok(self.0.write([], move |db| db.run(sql, values)).await? == 1)
     }
 
     async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError> {
-        let sql = "SELECT * FROM listings WHERE tool = ? ORDER BY seq DESC LIMIT 1";
+        let sql = "SELECT * FROM listings WHERE tool = $1 ORDER BY seq DESC LIMIT 1";
         self.0.one(sql, params![name.to_owned()], listing).await
     }
 
     async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError> {
         let sql =
-            "SELECT * FROM listings WHERE org = ? AND NOT deleted AND kind = 'tool' ORDER BY seq";
+            "SELECT * FROM listings WHERE org = $1 AND NOT deleted AND kind = 'tool' ORDER BY seq";
         self.0.scan(move |db| db.all(sql, params![&org], listing)).await
     }
 
@@ -127,21 +133,25 @@ impl Store for Sql {
         let sets: Vec<_> = ids.into_iter().map(|id| params![id]).collect();
         let name = |row: Row<'_>| Ok((row.get(0)?, row.json::<Terms>(1)?.name));
         self.0
-            .scan(move |db| db.each("SELECT id, terms FROM listings WHERE id = ?", &sets, name))
+            .scan(move |db| db.each("SELECT id, terms FROM listings WHERE id = $1", &sets, name))
             .await
     }
 
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError> {
-        let sql = "SELECT * FROM listings INDEXED BY metered WHERE kind != 'route' AND kind != 'tool' AND NOT deleted ORDER BY seq LIMIT ?";
-        self.0.scan(move |db| db.all(sql, params![limit], listing)).await
+        let listings = self.0.table_by("listings", "metered");
+        let sql = format!(
+            "SELECT * FROM {listings} WHERE kind != 'route' AND kind != 'tool' AND NOT deleted ORDER BY seq LIMIT $1"
+        );
+        self.0.scan(move |db| db.all(&sql, params![limit], listing)).await
     }
 
     async fn search(&self, request: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError> {
-        self.0.scan(move |db| search(db, &request)).await
+        let matching = matching(&self.0, request.words.len());
+        self.0.scan(move |db| search(db, &matching, &request)).await
     }
 
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError> {
-        self.0.one("SELECT * FROM listings WHERE id = ?", params![id.to_owned()], listing).await
+        self.0.one("SELECT * FROM listings WHERE id = $1", params![id.to_owned()], listing).await
     }
 
     async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError> {
@@ -152,7 +162,7 @@ impl Store for Sql {
         }
         self.1
             .read(&self.0, id, |db, id| {
-                db.one("SELECT * FROM listings WHERE id = ?", params![id], lean)
+                db.one("SELECT * FROM listings WHERE id = $1", params![id], lean)
             })
             .await
     }
@@ -160,32 +170,32 @@ impl Store for Sql {
     async fn site(&self, host: &str) -> Result<Option<String>, StoreError> {
         self.2
             .read(&self.0, host, |db, host| {
-                db.one("SELECT listing FROM sites WHERE host = ?", params![host], |row| row.get(0))
+                db.one("SELECT listing FROM sites WHERE host = $1", params![host], |row| row.get(0))
             })
             .await
     }
 
     async fn put_site(&self, site: Site) -> Result<(), StoreError> {
-        let sql = "INSERT INTO sites (host, listing) VALUES (?, ?) ON CONFLICT (host) DO UPDATE SET listing = excluded.listing";
-        self.0.write(move |db| db.run(sql, params![site.host, site.listing]).map(drop)).await
+        let sql = "INSERT INTO sites (host, listing) VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET listing = excluded.listing";
+        self.0.write([], move |db| db.run(sql, params![site.host, site.listing]).map(drop)).await
     }
 
     async fn remove_site(&self, host: String) -> Result<Option<Site>, StoreError> {
         self.0
-            .write(move |db| {
-                db.one("DELETE FROM sites WHERE host = ? RETURNING *", params![host], site)
+            .write([], move |db| {
+                db.one("DELETE FROM sites WHERE host = $1 RETURNING *", params![host], site)
             })
             .await
     }
 
     async fn sites(&self, page: Page) -> Result<Vec<(i64, Site)>, StoreError> {
         self.0
-            .page("SELECT * FROM sites WHERE seq < ?1 ORDER BY seq DESC LIMIT ?2", page, None, site)
+            .page("SELECT * FROM sites WHERE seq < $1 ORDER BY seq DESC LIMIT $2", page, None, site)
             .await
     }
 
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Listing)>, StoreError> {
-        let sql = "SELECT * FROM listings WHERE org = ?3 AND NOT deleted AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        let sql = "SELECT * FROM listings WHERE org = $3 AND NOT deleted AND seq < $1 ORDER BY seq DESC LIMIT $2";
         self.0.page(sql, page, Some(org), listing).await
     }
 }

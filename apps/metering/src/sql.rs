@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use farebox_kit::{
     db::{Conn, Db, Row, Schema, SqlResult, StoreError},
+    migration,
     page::Page,
     params,
 };
@@ -12,11 +13,13 @@ use crate::{
     store::{Admit, Begun, Hold, Store},
 };
 
-pub const SCHEMA: Schema =
-    Schema { app: "metering", migrations: &[include_str!("../migrations/0001_meters.sql")] };
+pub const SCHEMA: Schema = Schema::new("metering", &[migration!("0001_meters.sql")]);
 
-const CREDITS: &str = "SELECT credits FROM accounts WHERE account = ?";
-const ADMITTED: &str = "SELECT * FROM calls WHERE admitted_by = ?";
+const CREDITS: &str = "SELECT credits FROM accounts WHERE account = $1";
+const ADMITTED: &str = "SELECT * FROM calls WHERE admitted_by = $1";
+
+/// The subject of writes that read or change what all accounts owe together.
+const DEBTS: &str = "debts";
 
 pub struct Sql(pub Db);
 
@@ -54,39 +57,40 @@ fn hold(row: Row<'_>) -> SqlResult<Hold> {
 
 /// Notes that an account has paid for something, which may be `credits`.
 fn paid(db: Conn<'_>, account: &str, credits: u32) -> SqlResult<()> {
-    let sql = "INSERT INTO accounts VALUES (?, ?, 0) ON CONFLICT (account) DO UPDATE SET credits = accounts.credits + excluded.credits";
+    let sql = "INSERT INTO accounts VALUES ($1, $2, 0) ON CONFLICT (account) DO UPDATE SET credits = accounts.credits + excluded.credits";
     db.run(sql, params![account, credits])?;
     db.run(
-        "UPDATE calls SET newcomer = FALSE WHERE account = ? AND state != 'settled' AND newcomer",
+        "UPDATE calls SET newcomer = FALSE WHERE account = $1 AND state != 'settled' AND newcomer",
         params![account],
     )
     .map(drop)
 }
 
-fn exposure(db: Conn<'_>, account: &str, since_ms: i64) -> SqlResult<Exposure> {
+/// `calls` names the table.
+fn exposure(db: Conn<'_>, calls: &str, account: &str, since_ms: i64) -> SqlResult<Exposure> {
     let sql = "SELECT count(*) FILTER (WHERE state = 'running'), CAST(coalesce(sum(exposure), 0) AS BIGINT)
-        FROM calls WHERE account = ? AND state != 'settled'";
+        FROM calls WHERE account = $1 AND state != 'settled'";
     let (running, owed) =
         db.one(sql, params![account], |row| Ok((row.get(0)?, row.usd(1)?)))?.unwrap_or_default();
-    let sql = "SELECT CAST(coalesce(sum(exposure), 0) AS BIGINT), CAST(coalesce(sum(exposure) FILTER (WHERE newcomer), 0) AS BIGINT)
-        FROM calls INDEXED BY exposed WHERE state != 'settled' AND created_ms > ?";
+    let sql = format!("SELECT CAST(coalesce(sum(exposure), 0) AS BIGINT), CAST(coalesce(sum(exposure) FILTER (WHERE newcomer), 0) AS BIGINT)
+        FROM {calls} WHERE state != 'settled' AND created_ms > $1");
     let (all, newcomers) =
-        db.one(sql, params![since_ms], |row| Ok((row.usd(0)?, row.usd(1)?)))?.unwrap_or_default();
+        db.one(&sql, params![since_ms], |row| Ok((row.usd(0)?, row.usd(1)?)))?.unwrap_or_default();
     let is_new = db.one(CREDITS, params![account], |_| Ok(()))?.is_none();
     Ok(Exposure { running, account: owed, all, newcomers: is_new.then_some(newcomers) })
 }
 
-fn begin(db: Conn<'_>, new: &Call, since_ms: i64, admit: Admit) -> SqlResult<Begun> {
+fn begin(db: Conn<'_>, calls: &str, new: &Call, since_ms: i64, admit: Admit) -> SqlResult<Begun> {
     if let Some(earlier) = db.one(ADMITTED, params![new.admitted_by.as_ref()], call)? {
         return Ok(Begun::Earlier(earlier.into()));
     }
-    let exposure = exposure(db, &new.account, since_ms)?;
+    let exposure = exposure(db, calls, &new.account, since_ms)?;
     if let Err(refusal) = admit(exposure) {
         return Ok(Begun::Refused(refusal));
     }
     let sql = "INSERT INTO calls (id, account, listing, model, state, input_price, output_price, input_tokens, output_tokens,
         estimated, cost, exposure, admitted_by, run, deadline_ms, created_ms, newcomer)
-        VALUES (?, ?, ?, ?, 'running', ?, ?, 0, 0, TRUE, 0, ?, ?, ?, ?, ?, ?)";
+        VALUES ($1, $2, $3, $4, 'running', $5, $6, 0, 0, TRUE, 0, $7, $8, $9, $10, $11, $12)";
     let Call { id, account, listing, model, prices, admitted_by, run, .. } = new;
     let values = params![
         id,
@@ -122,22 +126,24 @@ impl Store for Sql {
         credits: u32,
         now_ms: i64,
     ) -> Result<(), StoreError> {
-        let sql = "INSERT INTO grants (settlement, account, credits, created_ms) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO grants (settlement, account, credits, created_ms) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+        let subjects = [account.clone(), DEBTS.into()];
         let grant = move |db: Conn<'_>| match db
             .run(sql, params![settlement, &account, credits, now_ms])?
         {
             0 => Ok(()),
             _ => paid(db, &account, credits),
         };
-        self.0.write(grant).await
+        self.0.write(subjects, grant).await
     }
 
     async fn granted(&self, settlement: &str) -> Result<Option<(String, u32)>, StoreError> {
-        let sql = "SELECT account, credits FROM grants WHERE settlement = ?";
+        let sql = "SELECT account, credits FROM grants WHERE settlement = $1";
         self.0.one(sql, params![settlement.to_owned()], |row| Ok((row.get(0)?, row.get(1)?))).await
     }
 
     async fn hold(&self, hold: Hold) -> Result<(bool, i64), StoreError> {
+        let subjects = [hold.account.clone()];
         let take = move |db: Conn<'_>| {
             let Hold { id, account, credits, run, deadline_ms } = hold;
             let has: i64 =
@@ -146,31 +152,32 @@ impl Store for Sql {
                 return Ok((false, has));
             }
             db.run(
-                "UPDATE accounts SET credits = credits - ? WHERE account = ?",
+                "UPDATE accounts SET credits = credits - $1 WHERE account = $2",
                 params![credits, &account],
             )?;
             db.run(
-                "INSERT INTO holds VALUES (?, ?, ?, ?, ?)",
+                "INSERT INTO holds VALUES ($1, $2, $3, $4, $5)",
                 params![id, account, credits, run, deadline_ms],
             )?;
             Ok((true, has - credits))
         };
-        self.0.write(take).await
+        self.0.write(subjects, take).await
     }
 
     async fn release(&self, hold: Hold, returned: i64) -> Result<(), StoreError> {
         let release = move |db: Conn<'_>| {
-            if db.run("DELETE FROM holds WHERE id = ?", params![hold.id])? == 1 {
-                let sql = "UPDATE accounts SET credits = credits + ?, spent = spent + ? WHERE account = ?";
+            if db.run("DELETE FROM holds WHERE id = $1", params![hold.id])? == 1 {
+                let sql = "UPDATE accounts SET credits = credits + $1, spent = spent + $2 WHERE account = $3";
                 db.run(sql, params![returned, hold.credits - returned, hold.account])?;
             }
             Ok(())
         };
-        self.0.write(release).await
+        self.0.write([], release).await
     }
 
     async fn begin(&self, call: Call, since_ms: i64, admit: Admit) -> Result<Begun, StoreError> {
-        self.0.write(move |db| begin(db, &call, since_ms, admit)).await
+        let calls = self.0.table_by("calls", "exposed");
+        self.0.write([DEBTS.into()], move |db| begin(db, &calls, &call, since_ms, admit)).await
     }
 
     async fn admitted_by(&self, key: Option<String>) -> Result<Option<Call>, StoreError> {
@@ -178,8 +185,8 @@ impl Store for Sql {
     }
 
     async fn update(&self, call: Call) -> Result<(), StoreError> {
-        let sql = "UPDATE calls SET state = ?, input_tokens = ?, output_tokens = ?, estimated = ?, cost = ?, exposure = ?
-            WHERE id = ? AND state = 'running'";
+        let sql = "UPDATE calls SET state = $1, input_tokens = $2, output_tokens = $3, estimated = $4, cost = $5, exposure = $6
+            WHERE id = $7 AND state = 'running'";
         let Usage { input_tokens, output_tokens, estimated } = call.usage;
         let values = params![
             call.state,
@@ -190,46 +197,49 @@ impl Store for Sql {
             call.exposure,
             call.id
         ];
-        self.0.write(move |db| db.run(sql, values).map(drop)).await
+        self.0.write([], move |db| db.run(sql, values).map(drop)).await
     }
 
     async fn cancel(&self, id: String) -> Result<(), StoreError> {
         self.0
-            .write(move |db| {
-                db.run("DELETE FROM calls WHERE id = ? AND state = 'running'", params![id])
+            .write([], move |db| {
+                db.run("DELETE FROM calls WHERE id = $1 AND state = 'running'", params![id])
                     .map(drop)
             })
             .await
     }
 
     async fn oldest_debt(&self, account: &str) -> Result<Option<Call>, StoreError> {
-        let sql = "SELECT * FROM calls INDEXED BY unsettled WHERE account = ? AND state != 'settled' AND state != 'running' ORDER BY seq LIMIT 1";
+        let calls = self.0.table_by("calls", "unsettled");
+        let sql = format!(
+            "SELECT * FROM {calls} WHERE account = $1 AND state != 'settled' AND state != 'running' ORDER BY seq LIMIT 1"
+        );
         self.0.one(sql, params![account.to_owned()], call).await
     }
 
     async fn clear(&self, id: String, settlement: String) -> Result<(), StoreError> {
-        let sql = "UPDATE calls SET state = 'settled', settlement = ?, newcomer = FALSE
-            WHERE id = ? AND state IN ('pending', 'failed') RETURNING account";
+        let sql = "UPDATE calls SET state = 'settled', settlement = $1, newcomer = FALSE
+            WHERE id = $2 AND state IN ('pending', 'failed') RETURNING account";
         let clear = move |db: Conn<'_>| {
             let account: Option<String> = db.one(sql, params![settlement, id], |row| row.get(0))?;
             account.map_or(Ok(()), |account| paid(db, &account, 0))
         };
-        self.0.write(clear).await
+        self.0.write([DEBTS.into()], clear).await
     }
 
     async fn fail(&self, id: String) -> Result<(), StoreError> {
-        let sql = "UPDATE calls SET state = 'failed' WHERE id = ? AND state = 'pending'";
-        self.0.write(move |db| db.run(sql, params![id]).map(drop)).await
+        let sql = "UPDATE calls SET state = 'failed' WHERE id = $1 AND state = 'pending'";
+        self.0.write([], move |db| db.run(sql, params![id]).map(drop)).await
     }
 
     async fn cleared_by(&self, settlement: &str) -> Result<Option<Call>, StoreError> {
         self.0
-            .one("SELECT * FROM calls WHERE settlement = ?", params![settlement.to_owned()], call)
+            .one("SELECT * FROM calls WHERE settlement = $1", params![settlement.to_owned()], call)
             .await
     }
 
     async fn calls(&self, account: String, page: Page) -> Result<Vec<(i64, Call)>, StoreError> {
-        let sql = "SELECT * FROM calls WHERE account = ?3 AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+        let sql = "SELECT * FROM calls WHERE account = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2";
         self.0.page(sql, page, Some(account), call).await
     }
 

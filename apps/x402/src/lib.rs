@@ -5,7 +5,7 @@
 //! other, then `flow` and `api`.
 //!
 //! The rail calls `marketplace` for the price, `wallets` for the payee, `iam` for a key that the edge
-//! has not resolved, and its backends to move money.
+//! has not resolved, and its backends to move money. It shares the ledger's database and process.
 //!
 //! Its public modules are internal: they are for the host, the simulation and the benchmarks.
 
@@ -22,7 +22,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
-    db::Schema,
     operation::{self, Spec},
 };
 
@@ -32,7 +31,7 @@ use self::{
     dialect::{Crawler, Dialects, Intent, OpenIntent, PaymentAuth, QuoteTokens},
     scheme::{Card, CrawlerProof, Exact},
     store::{
-        Quotes,
+        Quotes, Store,
         sql::{self, Sql},
     },
 };
@@ -42,18 +41,18 @@ pub struct X402App;
 
 impl WaysToPay {
     /// x402's `exact` scheme on the ledger, and nothing else.
-    pub fn basic(quotes: Arc<dyn Quotes>, context: &Context) -> Self {
+    pub fn basic(store: Arc<dyn Store>, quotes: Arc<dyn Quotes>, context: &Context) -> Self {
         Self {
             dialects: Dialects::new(QuoteTokens::new(quotes, context)),
             schemes: vec![Arc::new(Exact { clock: context.clock.clone() })],
-            backends: vec![Arc::new(LedgerBackend::new(&context.peers))],
+            backends: vec![Arc::new(LedgerBackend::new(store, context))],
         }
     }
 }
 
 /// Every way to pay. A new one is registered here.
 async fn register(store: &Arc<Sql>, context: &Context) -> Result<WaysToPay, StartError> {
-    let mut ways = WaysToPay::basic(store.clone(), context);
+    let mut ways = WaysToPay::basic(store.clone(), store.clone(), context);
     let tokens = ways.dialects.tokens.clone();
     tokens.keys.ensure_key().await?;
     for network in &context.config.networks {
@@ -92,12 +91,8 @@ impl App for X402App {
         operation::specs(api::operations())
     }
 
-    fn schema(&self) -> Option<Schema> {
-        Some(sql::SCHEMA)
-    }
-
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?).await?);
+        let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?)?);
         context.retire(&store.db, sql::RETIRE);
         let ways = register(&store, context).await?;
         let rail = RailService::start(store, ways, context).await?;

@@ -10,7 +10,7 @@ use crate::Report;
 /// exists, with `n` of -1. They cancel exactly when each id moved its money once.
 const UNEXPLAINED_ENTRIES: &str = "
     WITH held AS NOT MATERIALIZED (SELECT *, iif(funding = 'outside', funding, 'available') AS origin
-        FROM transfers WHERE state != 'refused' AND payer != ''),
+        FROM transfers),
     parts AS NOT MATERIALIZED (
         SELECT seq, state, payer, origin, payee AS org,
             amount - iif(shares IS NULL, 0, (SELECT sum(value ->> 'micros') FROM json_each(shares))) AS amount FROM held
@@ -18,7 +18,7 @@ const UNEXPLAINED_ENTRIES: &str = "
             FROM held, json_each(shares) WHERE shares IS NOT NULL),
     given AS NOT MATERIALIZED (
         SELECT refunds.seq, refunds.state, payer, origin, value ->> 'org' AS org, value ->> 'micros' AS amount
-        FROM refunds CROSS JOIN held ON held.seq = transfer, json_each(refunds.parts)),
+        FROM transfer_refunds AS refunds CROSS JOIN held ON held.seq = transfer, json_each(refunds.parts)),
     tally (cause, source, org, account, amount, n) AS (
         SELECT 'deposit', seq, '', 'outside', -amount, 1 FROM deposits
         UNION ALL SELECT 'deposit', seq, org, 'available', amount, 1 FROM deposits
@@ -48,7 +48,7 @@ const UNEXPLAINED_ENTRIES: &str = "
 
 const UNAUDITED_SETTLEMENTS: &str = "
     SELECT ref FROM (
-        SELECT 'x402_' || lower(hex(id)) AS ref, 1 AS n FROM transfers WHERE state != 'refused' AND payer != ''
+        SELECT 'x402_' || lower(hex(id)) AS ref, 1 AS n FROM transfers
         UNION ALL SELECT ref, -1 FROM audit WHERE type = 'x402.settlement')
     GROUP BY ref HAVING sum(n) != 0";
 
@@ -59,7 +59,7 @@ pub fn check(ledger: &Connection, report: &mut Report) -> Result<()> {
         UNEXPLAINED_ENTRIES,
     )?;
     report.none_of(ledger, "it does not have exactly one audit record", UNAUDITED_SETTLEMENTS)?;
-    let sql = "SELECT 'x402_' || lower(hex(id)) FROM transfers AS paid WHERE funding = 'token' AND state != 'refused'
+    let sql = "SELECT 'x402_' || lower(hex(id)) FROM transfers AS paid WHERE funding = 'token'
         AND NOT EXISTS (SELECT 1 FROM tokens WHERE id = paid.id AND spent AND org = payer AND value >= amount)";
     report.none_of(ledger, "no spent token of its payer covers it", sql)?;
     replay_entries(ledger, report)
@@ -85,8 +85,8 @@ fn replay_entries(ledger: &Connection, report: &mut Report) -> Result<()> {
         report.mismatch(format!("the entries sum to {total}, not to zero"));
     }
 
-    let sql = "SELECT org, 'available', available FROM balances UNION ALL SELECT org, 'pending', pending FROM balances
-        UNION ALL SELECT org, 'reserved', reserved FROM balances";
+    let sql = "SELECT org, 'available', available FROM balance_slots UNION ALL SELECT org, 'pending', pending FROM balance_slots
+        UNION ALL SELECT org, 'reserved', reserved FROM balance_slots";
     for balance in
         ledger.prepare(sql)?.query_map([], |row| <(String, String, i64)>::try_from(row))?
     {

@@ -20,7 +20,7 @@ use serde::Serialize;
 pub use self::deliveries::{Delivery, Served, check_deliveries};
 
 /// The apps whose stores an audit reads.
-pub const STORES: [&str; 3] = ["ledger", "metering", "x402"];
+pub const STORES: [&str; 2] = ["ledger", "metering"];
 const MAX_EXAMPLES: usize = 20;
 
 /// What an audit found.
@@ -61,45 +61,33 @@ impl Report {
 pub fn audit_folder(data_dir: &Path) -> Result<Report> {
     let open =
         |name| Connection::open_with_flags(data_dir.join(name), OpenFlags::SQLITE_OPEN_READ_ONLY);
-    let [rail, metering] = ["x402.db", "metering.db"]
-        .map(|name| data_dir.join(name).exists().then(|| open(name)).transpose());
-    audit_with(rail?.as_ref(), &open("ledger.db")?, metering?.as_ref())
+    let metering = data_dir.join("metering.db").exists().then(|| open("metering.db"));
+    audit(&open("ledger.db")?, metering.transpose()?.as_ref())
 }
 
-/// Audits the ledger, and the rail if it has ever run.
+/// Audits the money store, which has the ledger's rows and the rail's, and the metering app's store.
 ///
-/// The two stores cannot be read at one instant. States only move forward, so the ledger is checked
+/// The two cannot be read at one instant. States only move forward, so the metering app is checked
 /// against an earlier view of the rail for what it must have, and a later one for what it may.
-pub fn audit(rail: Option<&Connection>, ledger: &Connection) -> Result<Report> {
-    audit_with(rail, ledger, None)
-}
-
-/// The same, with the metering app's store if it has one.
-pub fn audit_with(
-    rail: Option<&Connection>,
-    ledger: &Connection,
-    metering: Option<&Connection>,
-) -> Result<Report> {
+pub fn audit(money: &Connection, metering: Option<&Connection>) -> Result<Report> {
     let mut report = Report::default();
-    let earlier = rail.map(snapshot).transpose()?;
-    let ledger = snapshot(ledger)?;
+    let earlier = snapshot(money)?;
     let metering = metering.map(snapshot).transpose()?;
-    index_ids(&ledger, "transfers", &mut report)?;
-    books::check(&ledger, &mut report)?;
-    if let Some(metering) = &metering {
-        meters::check_claims(earlier.as_deref(), metering, &mut report)?;
+    for table in ["settlements", "transfers"] {
+        let sql = format!(
+            "SELECT 'x402_' || lower(hex(id)) FROM {table} NOT INDEXED GROUP BY id HAVING count(*) > 1"
+        );
+        report.none_of(&earlier, &format!("it is in {table} more than once"), &sql)?;
     }
-    if let Some(earlier) = earlier {
-        index_ids(&earlier, "settlements", &mut Report::default())?;
-        payments::check_claims(&earlier, &ledger, &mut report)?;
-        returns::check_claims(&earlier, &ledger, &mut report)?;
-    }
-    let later = rail.map(snapshot).transpose()?;
-    later.iter().try_for_each(|later| index_ids(later, "settlements", &mut report))?;
-    payments::check_transfers(&ledger, later.as_deref(), &mut report)?;
-    later.iter().try_for_each(|later| returns::check_ledger(&ledger, later, &mut report))?;
+    books::check(&earlier, &mut report)?;
+    payments::check_claims(&earlier, &mut report)?;
+    payments::check_transfers(&earlier, &mut report)?;
+    returns::check_claims(&earlier, &mut report)?;
+    returns::check_ledger(&earlier, &mut report)?;
     if let Some(metering) = &metering {
-        meters::check_records(metering, later.as_deref(), &mut report)?;
+        meters::check_claims(&earlier, metering, &mut report)?;
+        drop(earlier);
+        meters::check_records(metering, &*snapshot(money)?, &mut report)?;
     }
     Ok(report)
 }
@@ -109,17 +97,6 @@ fn snapshot(db: &Connection) -> Result<rusqlite::Transaction<'_>> {
     // A transaction takes its view at its first read.
     transaction.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
     Ok(transaction)
-}
-
-/// Makes a temporary table `ids` for finding rows, so that the apps' own index need not be trusted,
-/// and checks that no id has two.
-fn index_ids(db: &Connection, table: &str, report: &mut Report) -> Result<()> {
-    db.execute_batch(&format!(
-        "CREATE TEMP TABLE ids (id BLOB, seq INTEGER, PRIMARY KEY (id, seq)) WITHOUT ROWID;
-         INSERT INTO ids SELECT id, seq FROM {table} ORDER BY id, seq"
-    ))?;
-    let sql = "SELECT 'x402_' || lower(hex(id)) FROM ids GROUP BY id HAVING count(*) > 1";
-    report.none_of(db, &format!("it is in {table} more than once"), sql)
 }
 
 fn name(id: &[u8]) -> String {

@@ -26,11 +26,7 @@ const BOUGHT: &str = "iif(bill ->> 'buys' = 'debt', 'debt ' || (bill ->> 'call')
     'credits ' || coalesce(nullif(bill ->> 'account', ''), signer) || ' ' || (bill ->> 'credits'))";
 
 /// What the rail had marked as delivered must be on record by now.
-pub fn check_claims(
-    rail: Option<&Connection>,
-    metering: &Connection,
-    report: &mut Report,
-) -> Result<()> {
+pub fn check_claims(rail: &Connection, metering: &Connection, report: &mut Report) -> Result<()> {
     report.none_of(
         metering,
         "its credits differ from what it has bought and spent",
@@ -42,7 +38,6 @@ pub fn check_claims(
     report.none_of(metering, "it is settled with no payment, or paid and not settled", sql)?;
     let sql = "SELECT (SELECT count(*) FROM grants), (SELECT count(*) FROM calls)";
     (report.grants, report.debts) = metering.query_row(sql, [], |row| row.try_into())?;
-    let Some(rail) = rail else { return Ok(()) };
     let mut recorded =
         metering.prepare(&format!("SELECT 1 FROM ({RECORDS}) WHERE settlement = ?"))?;
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements WHERE bill ->> 'buys' IN ('credits', 'debt') AND delivery = 'delivered'";
@@ -57,23 +52,17 @@ pub fn check_claims(
 }
 
 /// What the metering app had recorded, the rail must have settled by now, and never voids.
-pub fn check_records(
-    metering: &Connection,
-    rail: Option<&Connection>,
-    report: &mut Report,
-) -> Result<()> {
+pub fn check_records(metering: &Connection, rail: &Connection, report: &mut Report) -> Result<()> {
     let sql = format!(
-        "SELECT {BOUGHT} FROM settlements WHERE seq = (SELECT seq FROM ids WHERE id = unhex(substr(?, 6))) AND payment IN ('settled', 'cleared')"
+        "SELECT {BOUGHT} FROM settlements WHERE id = unhex(substr(?, 6)) AND payment IN ('settled', 'cleared')"
     );
-    let mut claim = rail.map(|rail| rail.prepare(&sql)).transpose()?;
+    let mut claim = rail.prepare(&sql)?;
     for record in
         metering.prepare(RECORDS)?.query_map([], |row| <(String, String)>::try_from(row))?
     {
         let (id, bought) = record?;
-        let paid = claim
-            .as_mut()
-            .map(|claim| claim.query_row([&id], |row| row.get::<_, Option<String>>(0)).optional());
-        if paid.transpose()?.flatten().flatten().as_ref() != Some(&bought) {
+        let paid = claim.query_row([&id], |row| row.get::<_, Option<String>>(0)).optional()?;
+        if paid.flatten().as_ref() != Some(&bought) {
             report.mismatch(format!("{id}: no settled claim paid for `{bought}`"));
         }
     }

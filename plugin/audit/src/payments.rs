@@ -25,11 +25,13 @@ fn ending(payment: &str, delivery: &str, attempts: u32) -> Option<&'static str> 
     })
 }
 
-/// What the rail had recorded, the ledger must have by now.
-pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report) -> Result<()> {
-    let mut transfer =
-        ledger.prepare("SELECT state, payer, payee, amount, shares FROM transfers WHERE seq = (SELECT seq FROM ids WHERE id = ?)")?;
-    let mut claims = rail.prepare("SELECT id, backend, payment, delivery, attempts - follows, iif(backend = 'stripe', backend, payer), payee_org, amount, shares FROM settlements")?;
+/// What the rail has recorded, the ledger must have. A store from before the two shared their
+/// transactions can have a payment that is a step further on the ledger.
+pub fn check_claims(db: &Connection, report: &mut Report) -> Result<()> {
+    let mut transfer = db.prepare(
+        "SELECT state, payer, payee, amount, shares FROM transfers WHERE seq = ? AND id = ?",
+    )?;
+    let mut claims = db.prepare("SELECT id, backend, payment, delivery, attempts - follows, iif(backend = 'stripe', backend, payer), payee_org, coalesce(captured, amount), shares, transfer FROM settlements")?;
     let mut rows = claims.query([])?;
     while let Some(row) = rows.next()? {
         let (id, backend, payment, delivery, attempts): (Vec<u8>, String, String, String, u32) =
@@ -44,7 +46,7 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
         }
         let allowed: &[&str] = match payment.as_str() {
             _ if backend != "ledger" && backend != "stripe" => &["absent"],
-            "unsent" | "dispatched" => &["absent", "refused", "pending", "posted", "voided"],
+            "unsent" | "dispatched" => &["absent", "pending", "posted", "voided"],
             // An operator can settle a doubt about a card, and the credit then follows.
             "settled" | "voiding" if backend == "stripe" => {
                 &["absent", "pending", "posted", "voided"]
@@ -54,9 +56,9 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
             "cleared" => &["posted"],
             "voiding" => &["pending", "voided"],
             "voided" => &["voided"],
-            _ => &["absent", "refused"],
+            _ => &["absent"],
         };
-        let found = transfer.query_row([&id], |row| {
+        let found = transfer.query_row((row.get::<_, Option<i64>>(9)?, &id), |row| {
             Ok((row.get::<_, String>(0)?, (row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?)))
         });
         let (state, booked): (String, Terms) =
@@ -75,32 +77,28 @@ pub fn check_claims(rail: &Connection, ledger: &Connection, report: &mut Report)
     }
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements
                WHERE delivery = 'delivered' AND settled_ms IS NULL AND NOT on_credit";
-    report.none_of(rail, "it was delivered unpaid, and not on credit", sql)?;
+    report.none_of(db, "it was delivered unpaid, and not on credit", sql)?;
+    let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements
+               WHERE captured > amount OR (captured IS NULL) != (settled_ms IS NULL)";
+    report.none_of(db, "what it captured does not fit what was authorised", sql)?;
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements AS spent WHERE payment = 'covered' AND NOT EXISTS (
-                   SELECT 1 FROM settlements AS paid WHERE paid.seq = (SELECT seq FROM ids WHERE id = spent.covered_by)
+                   SELECT 1 FROM settlements AS paid WHERE paid.id = spent.covered_by
                    AND (paid.settled_ms IS NOT NULL OR paid.delivery = 'delivered')
                    AND paid.signer = spent.signer AND (paid.fingerprint = spent.fingerprint
                        OR paid.listing = spent.listing AND (paid.amount = spent.amount OR paid.follows > 0)))";
-    report.none_of(rail, "no payment by its signer for its request or its price covers it", sql)
+    report.none_of(db, "no payment by its signer for its request or its price covers it", sql)
 }
 
-/// What the ledger had done, the rail must have asked for by now.
-pub fn check_transfers(
-    ledger: &Connection,
-    rail: Option<&Connection>,
-    report: &mut Report,
-) -> Result<()> {
-    let mut claim = rail
-        .map(|rail| rail.prepare("SELECT payment, delivery FROM settlements WHERE seq = (SELECT seq FROM ids WHERE id = ?)"))
-        .transpose()?;
-    let mut transfers =
-        ledger.prepare("SELECT id, state FROM transfers WHERE state != 'refused'")?;
-    for transfer in transfers.query_map([], |row| <(Vec<u8>, String)>::try_from(row))? {
-        let (id, state) = transfer?;
-        let found =
-            claim.as_mut().map(|claim| claim.query_row([&id], |row| row.try_into()).optional());
-        let (payment, delivery): (String, String) =
-            found.transpose()?.flatten().unwrap_or(("absent".into(), "unknown".into()));
+/// What the ledger has done, the rail must have asked for.
+pub fn check_transfers(db: &Connection, report: &mut Report) -> Result<()> {
+    let mut transfers = db.prepare(
+        "SELECT transfers.id, state, coalesce(payment, 'absent'), coalesce(delivery, 'unknown')
+         FROM transfers LEFT JOIN settlements ON settlements.id = transfers.id AND transfer = transfers.seq",
+    )?;
+    for transfer in
+        transfers.query_map([], |row| <(Vec<u8>, String, String, String)>::try_from(row))?
+    {
+        let (id, state, payment, delivery) = transfer?;
         let asked_for = match state.as_str() {
             "pending" => ["dispatched", "settled", "cleared", "voiding", "voided"]
                 .contains(&payment.as_str()),

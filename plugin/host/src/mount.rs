@@ -41,8 +41,13 @@ impl Apps {
     /// service in `context.peers`.
     pub async fn start(context: &mut Context, brief: Option<Brief>) -> Result<Self> {
         let (mut apps, mut peers) = (Vec::new(), Vec::new());
-        for row in start_order(APPS)? {
-            let place = match &brief {
+        let order = start_order(APPS)?;
+        let mut children = match &brief {
+            Some(brief) => Supervised::start_all(&order, context, brief).await?,
+            None => Default::default(),
+        };
+        for row in order {
+            let place = match children.remove(row.name) {
                 _ if !row.is_on(&context.config) => {
                     tracing::warn!(
                         app = row.name,
@@ -50,9 +55,9 @@ impl Apps {
                     );
                     Place::Off
                 }
-                Some(brief) => {
+                Some(child) => {
                     peers.push(processes::peer(row, context)?);
-                    Place::Child(Supervised::start(row.name, context, brief).await?)
+                    Place::Child(child)
                 }
                 None => {
                     let started = start(&row, context, &peers).await?;

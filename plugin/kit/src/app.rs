@@ -1,6 +1,6 @@
 //! The contract between the host and an app.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use axum::{Router, extract::Request, response::Response};
@@ -11,7 +11,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Clock, Config,
-    db::{Postgres, Schema},
+    db::{Db, Postgres, Schema},
     operation::{Operations, Spec},
 };
 
@@ -55,6 +55,7 @@ pub struct Context {
     pub stopping: CancellationToken,
     /// The app runs in a process of its own, and the host passes its answers on to buyers.
     pub is_child: bool,
+    pub(crate) stores: Arc<tokio::sync::Mutex<BTreeMap<&'static str, Db>>>,
 }
 
 impl Context {
@@ -72,6 +73,7 @@ impl Context {
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             is_child: false,
+            stores: Arc::default(),
         }
     }
 

@@ -24,7 +24,7 @@ pub use farebox_enforce::{
 };
 pub use farebox_plane::Principal;
 #[doc(hidden)]
-pub use farebox_store::{self as db, params, stored_enum};
+pub use farebox_store::{self as db, migration, params, stored_enum};
 
 pub use self::{
     app::{App, Context, Direct, Provides, StartError, Started},

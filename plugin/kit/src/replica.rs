@@ -34,12 +34,19 @@ impl Context {
         Ok(())
     }
 
-    /// Opens an app's store, on the engine that the config chooses.
+    /// Opens a store, on the engine that the config chooses. Apps in one process that open the same
+    /// store share its writer.
     pub async fn open(&self, schema: Schema) -> Result<Db, StoreError> {
-        match &self.database {
+        let mut stores = self.stores.lock().await;
+        if let Some(db) = stores.get(schema.app) {
+            return Ok(db.clone());
+        }
+        let db = match &self.database {
             Some(server) => Db::on_postgres(server, schema).await,
             None => Db::open(&self.data_dir, schema),
-        }
+        }?;
+        stores.insert(schema.app, db.clone());
+        Ok(db)
     }
 
     /// Whether other hosts may be writing the same stores.

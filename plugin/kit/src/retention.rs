@@ -10,7 +10,7 @@ const STEP: u32 = 1000;
 
 impl Context {
     /// Runs `sql` soon and then each hour, until it changes no more rows. It gets the time before which
-    /// records go as `?1`, and the most rows to change at once as `?2`.
+    /// records go as `$1`, and the most rows to change at once as `$2`.
     pub fn retire(&self, db: &Db, sql: &'static str) {
         let (db, clock, days) = (db.clone(), self.clock.clone(), self.config.retention_days);
         // Reconcile goes first, since after a long stop it may need an old record.
@@ -19,7 +19,10 @@ impl Context {
             tokio::time::sleep(pause).await;
             loop {
                 let before_ms = clock.wall_ms() - i64::from(days.get()) * DAY_MS;
-                match db.write(move |db| db.run(sql, params![before_ms, STEP])).await {
+                match db
+                    .write(["retention".into()], move |db| db.run(sql, params![before_ms, STEP]))
+                    .await
+                {
                     Ok(changed) if changed == STEP as usize => continue,
                     Ok(_) => {}
                     Err(error) => tracing::warn!(

@@ -7,7 +7,7 @@ use metrics::Gauge;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{Db, Schema, StoreError, writer};
+use super::{Db, MAX_QUEUED, Schema, StoreError, queue_depth};
 
 type Calls<I, O> = Vec<(I, oneshot::Sender<Result<O, StoreError>>)>;
 type Apply<I, O> = dyn Fn(Vec<I>) -> BoxFuture<'static, Result<Vec<O>, StoreError>> + Send + Sync;
@@ -24,8 +24,12 @@ struct Shared<I, O> {
 }
 
 impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
-    /// `apply` gives an output for each input, in order.
-    pub fn new<F>(db: &Db, apply: impl Fn(Db, Vec<I>) -> F + Send + Sync + 'static) -> Self
+    /// `apply` gives an output for each input, in order. The queue counts as the app `caller`'s.
+    pub fn new<F>(
+        db: &Db,
+        caller: &'static str,
+        apply: impl Fn(Db, Vec<I>) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<Vec<O>, StoreError>> + Send + 'static,
     {
@@ -35,7 +39,7 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
             queue: Mutex::default(),
             apply,
             schema,
-            depth: writer::depth(schema.app),
+            depth: queue_depth(caller),
         }))
     }
 
@@ -43,7 +47,7 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     pub async fn call(&self, input: I) -> Result<O, StoreError> {
         let (reply, answer) = oneshot::channel();
         match &mut *self.0.queue.lock() {
-            Some(queue) if queue.len() >= writer::MAX_QUEUED => {
+            Some(queue) if queue.len() >= MAX_QUEUED => {
                 return Err(self.0.schema.error("the queue is full"));
             }
             Some(queue) => queue.push((input, reply)),

@@ -17,6 +17,17 @@ pub enum Value<'a> {
     Bytes(Option<Cow<'a, [u8]>>),
 }
 
+impl Value<'_> {
+    pub(crate) fn to_static(&self) -> Value<'static> {
+        match self {
+            Self::Flag(flag) => Value::Flag(*flag),
+            Self::Number(number) => Value::Number(*number),
+            Self::Text(text) => Value::Text(text.as_deref().map(|text| text.to_owned().into())),
+            Self::Bytes(bytes) => Value::Bytes(bytes.as_deref().map(|bytes| bytes.to_vec().into())),
+        }
+    }
+}
+
 /// What can be a parameter.
 pub trait Param<'a> {
     const NULL: Value<'static>;
@@ -104,7 +115,7 @@ impl Column for &str {
 impl<'a> Row<'a> {
     pub fn get<T: FromSql>(self, column: impl Column) -> SqlResult<T> {
         T::column_result(self.raw(column)?)
-            .map_err(|error| SqlError(format!("column {column}: {error}")))
+            .map_err(|error| SqlError::Failed(format!("column {column}: {error}")))
     }
 
     pub fn usd(self, column: impl Column) -> SqlResult<Usd> {
@@ -114,7 +125,8 @@ impl<'a> Row<'a> {
     /// A column of JSON text.
     pub fn json<T: serde::de::DeserializeOwned>(self, column: impl Column) -> SqlResult<T> {
         let text = self.raw(column)?.as_str().unwrap_or("null");
-        serde_json::from_str(text).map_err(|error| SqlError(format!("column {column}: {error}")))
+        serde_json::from_str(text)
+            .map_err(|error| SqlError::Failed(format!("column {column}: {error}")))
     }
 
     /// A column as a parameter for SQLite, where a null needs no type.

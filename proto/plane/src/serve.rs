@@ -50,12 +50,21 @@ where
 pub fn health_and_reflection(
     service: Option<&str>,
 ) -> Result<(tonic_health::server::HealthReporter, Router), Error> {
+    health_and_reflection_of(service.as_slice())
+}
+
+/// The same, for a socket with several services.
+#[doc(hidden)]
+pub fn health_and_reflection_of(
+    services: &[&str],
+) -> Result<(tonic_health::server::HealthReporter, Router), Error> {
     let reflection = || {
         let builder = Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
-        service
-            .into_iter()
+        services
+            .iter()
+            .copied()
             .chain(["grpc.health.v1.Health"])
             .fold(builder, Builder::with_service_name)
     };

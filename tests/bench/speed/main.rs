@@ -12,6 +12,7 @@ mod load;
 mod million;
 mod overload;
 mod pages;
+mod replicas;
 mod scale;
 mod subject;
 
@@ -24,9 +25,10 @@ async fn main() {
             "migrate" => million::migrate().await,
             "overload" => overload::run().await,
             "pages" => pages::run().await,
+            "replicas" => replicas::run().await,
             "scale" => scale::run().await,
             _ => panic!(
-                "no part is named {part}; choose from compare, quick, migrate, overload, pages and scale"
+                "no part is named {part}; choose from compare, quick, migrate, overload, pages, replicas and scale"
             ),
         }
         println!();

@@ -14,14 +14,16 @@ const SETTLEMENTS: u64 = 1_000_000;
 /// Books the rail's rows past `?sold` as the ledger would have.
 const BOOK: &str = "
     INSERT INTO transfers (id, state, payer, payee, amount, listing, created_ms)
-        SELECT id, 'posted', payer, payee_org, amount, listing, created_ms FROM rail.settlements WHERE seq > ?sold;
+        SELECT id, 'posted', payer, payee_org, amount, listing, created_ms FROM settlements WHERE seq > ?sold;
+    UPDATE settlements SET transfer = seq WHERE seq > ?sold;
+    INSERT INTO unswept SELECT seq FROM settlements WHERE seq > ?sold;
     INSERT INTO entries (cause, source, org, account, amount)
         SELECT column1, seq, iif(column2, payer, payee), column3, column4 * amount FROM transfers CROSS JOIN
         (VALUES ('hold', 1, 'available', -1), ('hold', 0, 'pending', 1), ('post', 0, 'pending', -1), ('post', 0, 'available', 1))
         WHERE seq > ?sold;
     INSERT INTO audit (type, ref, actor, beneficiary, amount, created_ms)
         SELECT 'x402.settlement', 'x402_' || lower(hex(id)), payer, payee, amount, created_ms FROM transfers WHERE seq > ?sold;
-    UPDATE balances SET available = total FROM
+    UPDATE balance_slots SET available = total FROM
         (SELECT org AS owner, sum(amount) AS total FROM entries WHERE account = 'available' GROUP BY org) WHERE org = owner";
 
 /// A stopped server. Its settlements are copies of real ones under new ids.
@@ -33,17 +35,14 @@ pub async fn deployment() -> Subject {
     farebox.terminate();
     farebox.process.exit().await;
     copy(
-        &farebox.connect("x402"),
+        &farebox.connect("ledger"),
         "settlements",
         sold,
         SETTLEMENTS - sold,
         &[("id", "randomblob(32)")],
     );
-    let attach = format!("ATTACH {:?} AS rail; BEGIN;", farebox.data_dir().join("x402.db"));
-    farebox
-        .connect("ledger")
-        .execute_batch(&(attach + &BOOK.replace("?sold", &sold.to_string()) + "; COMMIT"))
-        .unwrap();
+    let book = BOOK.replace("?sold", &sold.to_string());
+    farebox.connect("ledger").execute_batch(&format!("BEGIN; {book}; COMMIT")).unwrap();
     subject.sold = SETTLEMENTS;
     subject
 }
@@ -51,7 +50,7 @@ pub async fn deployment() -> Subject {
 pub async fn migrate() {
     let (cluster, mut subject) = (Cluster::start().await, deployment().await);
     let (database, farebox) = (cluster.database(), subject.farebox.as_mut().unwrap());
-    let balances = "SELECT org, available, pending FROM balances ORDER BY org";
+    let balances = "SELECT org, available, pending FROM balance_slots ORDER BY org";
     let before = farebox.sql("ledger", balances);
     farebox.reconfigure(|config| database.setting() + &config);
     let started = Instant::now();

@@ -16,13 +16,12 @@ const RESHAPE: &str = "
 pub async fn run() {
     let mut subject = million::deployment().await;
     let (org, farebox) = (&subject.sellers[0], subject.farebox.as_mut().unwrap());
-    let rail = farebox.connect("x402");
+    let rail = farebox.connect("ledger");
     rail.execute(RESHAPE, [&org.id]).unwrap();
-    rail.execute_batch("DELETE FROM tallies; DELETE FROM tallied; DELETE FROM untallied").unwrap();
+    rail.execute_batch("DELETE FROM tallies; DELETE FROM parties; INSERT OR IGNORE INTO unswept SELECT seq FROM settlements").unwrap();
     let sql = "SELECT 'x402_' || lower(hex(id)), listing FROM settlements WHERE seq = 500000";
     let (id, listing): (String, String) = rail.query_row(sql, [], |row| row.try_into()).unwrap();
     drop(rail);
-    let _ = std::fs::remove_file(farebox.data_dir().join("x402.index"));
     farebox.restart().await;
     let (api, admin) = (
         Api::pooled(&farebox.admin.base).with_key(org.api.key.as_ref().unwrap()),

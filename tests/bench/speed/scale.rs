@@ -14,9 +14,14 @@ use crate::{
 
 const SETTLEMENTS: u64 = 10_000_000;
 const LISTINGS: u64 = 100_000;
-/// Enough for the large store's index to be merged while it is measured.
 const ROUNDS: usize = 7;
 const LOOK_UPS: u64 = 5_000;
+
+/// Does for the rows past `?sold` what the sweep does.
+const LIST_BY_PARTY: &str = "INSERT INTO parties
+    SELECT payer, 'payer', seq FROM settlements WHERE seq > ?sold
+    UNION ALL SELECT payee_org, 'payee', seq FROM settlements WHERE seq > ?sold
+    UNION ALL SELECT signer, 'wallet', seq FROM settlements WHERE seq > ?sold ORDER BY 1, 2, 3";
 
 /// Appends `count` rows to `table`: copies of its first `originals` rows in turn, with the columns
 /// in `changed` replaced. There, `n` counts the copies.
@@ -47,18 +52,19 @@ pub fn copy(db: &Connection, table: &str, originals: u64, count: u64, changed: &
 /// Copies real sales under new ids, with their entries and audit records. The copies' money is not
 /// booked, so the audit is left to the other parts.
 fn fill(farebox: &Farebox, sales: u64) {
-    let [rail, ledger, marketplace] =
-        ["x402", "ledger", "marketplace"].map(|app| farebox.connect(app));
-    for db in [&rail, &ledger, &marketplace] {
-        db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").unwrap();
+    let [money, marketplace] = ["ledger", "marketplace"].map(|app| farebox.connect(app));
+    for db in [&money, &marketplace] {
+        db.execute_batch(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000",
+        )
+        .unwrap();
     }
     let fresh_id = [("id", "randomblob(32)")];
-    std::thread::scope(|threads| {
-        threads.spawn(move || copy(&rail, "settlements", sales, SETTLEMENTS, &fresh_id));
-        copy(&ledger, "transfers", sales, SETTLEMENTS, &fresh_id);
-        copy(&ledger, "entries", sales, 4 * SETTLEMENTS, &[]);
-        copy(&ledger, "audit", sales, SETTLEMENTS, &[]);
-    });
+    copy(&money, "settlements", sales, SETTLEMENTS, &fresh_id);
+    copy(&money, "transfers", sales, SETTLEMENTS, &fresh_id);
+    copy(&money, "entries", sales, 4 * SETTLEMENTS, &[]);
+    copy(&money, "audit", sales, SETTLEMENTS, &[]);
+    money.execute_batch(&LIST_BY_PARTY.replace("?sold", &sales.to_string())).unwrap();
     copy(&marketplace, "listings", 10, LISTINGS, &[("id", "'lst_' || lower(hex(randomblob(10)))")]);
     for entry in std::fs::read_dir(farebox.data_dir())
         .unwrap()
@@ -78,7 +84,7 @@ async fn restart(farebox: &mut Farebox) -> f64 {
 
 async fn look_up_ms(subject: &Subject) -> f64 {
     let farebox = subject.farebox.as_ref().unwrap();
-    let rail = farebox.connect("x402");
+    let rail = farebox.connect("ledger");
     let request = |_| {
         let sql = "SELECT 'x402_' || lower(hex(id)), payee_org FROM settlements WHERE seq = ?";
         let (id, org): (String, String) = rail
@@ -124,11 +130,10 @@ pub async fn run() {
     farebox.terminate();
     farebox.process.exit().await;
     fill(farebox, full.sold);
-    println!("Indexing the copies from nothing took {:.0} s.", restart(farebox).await);
-    // Shut down once, so that what follows is not that of a process that has just indexed.
-    farebox.kill().await;
     farebox.restart().await;
     full.find_pids().await;
+    let cold = full.sell(CONNECTIONS, SECONDS, MOST_A_SECOND).await.0.rate(200);
+    println!("Paid a second, just after starting: {cold:.0}.");
 
     let (mut rates, mut rss) = ([Sample::default(), Sample::default()], Sample::default());
     for _ in 0..ROUNDS {

@@ -10,7 +10,7 @@ use crate::{harness::*, load};
 
 pub const PAYERS: usize = 1000;
 pub const PAYEES: usize = 10;
-const CONFIG: &str = "beta = ['x402']\n[gateway]\nallow_upstreams = ['127.0.0.1']";
+pub const CONFIG: &str = "beta = ['x402']\n[gateway]\nallow_upstreams = ['127.0.0.1']";
 /// The kernel's USER_HZ.
 const TICKS_A_SECOND: f64 = 100.0;
 
@@ -43,7 +43,7 @@ impl Subject {
         Self::enrol("Farebox, on PostgreSQL", farebox, "builtin:hello").await
     }
 
-    async fn enrol(name: &'static str, farebox: Farebox, upstream: &str) -> Self {
+    pub async fn enrol(name: &'static str, farebox: Farebox, upstream: &str) -> Self {
         let enrol = async |funds| {
             let org = Org::create(&farebox.admin, funds).await;
             (org.link().await, org)

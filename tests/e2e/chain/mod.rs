@@ -77,7 +77,7 @@ async fn doubts(m: &Market) -> Vec<Value> {
 
 async fn rows(m: &Market, count: i64, condition: &str) {
     until(condition, || {
-        m.farebox.count("x402", &format!("settlements WHERE {condition}")) == count
+        m.farebox.count("ledger", &format!("settlements WHERE {condition}")) == count
     })
     .await;
 }

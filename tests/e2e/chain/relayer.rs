@@ -204,7 +204,7 @@ async fn five_hundred_payments_through_a_kill_and_a_reorg_are_each_on_chain_once
     assert!(m.farebox.log().contains("a reorganisation dropped"));
     assert_eq!((used.len(), &BTreeMap::from_iter(used.clone())), (500, &told));
     rows(&m, 500, "payment = 'cleared'").await;
-    let recorded = m.farebox.sql("x402", "SELECT nonce, tx_hash FROM settlements ORDER BY nonce");
+    let recorded = m.farebox.sql("ledger", "SELECT nonce, tx_hash FROM settlements ORDER BY nonce");
     assert!(recorded.into_iter().eq(told.iter().map(|(nonce, hash)| format!("{nonce}|{hash}"))));
     assert_eq!(anvil.balance(m.seller.signer.address()).await, 500 * CENT);
     println!(

@@ -100,7 +100,7 @@ async fn each_fault_of_a_credential_has_its_problem_and_never_reaches_stripe() {
     is_problem(&shop.get().answer().await, 402, "payment-required");
     assert!(
         shop.stripe.state.lock().calls.is_empty()
-            && shop.m.farebox.count("x402", "settlements") == 0
+            && shop.m.farebox.count("ledger", "settlements") == 0
     );
     for token in ["spt_declined", "spt_needs_action"] {
         is_problem(

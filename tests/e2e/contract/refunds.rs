@@ -58,7 +58,7 @@ async fn a_refund_that_stripe_refuses_goes_back_to_the_seller_and_one_cut_off_by
     until("the refund", || cents_back(&shop).len() == 1).await;
     shop.m.farebox.kill().await;
     shop.m.farebox.restart().await;
-    until("its end", || shop.m.farebox.count("x402", "refunds WHERE state = 'done'") == 1).await;
+    until("its end", || shop.m.farebox.count("ledger", "refunds WHERE state = 'done'") == 1).await;
     assert_eq!(cents_back(&shop), [20]);
     shop.has_sold("0.30", 1).await;
 }

@@ -87,8 +87,8 @@ async fn what_is_never_delivered_is_refunded_or_cancelled_in_shapes_that_stripes
     drop(shop.confirmed().await);
     until("the cancel", || shop.stripe.statuses() == ["refunded", "refunded", "canceled"]).await;
     until("the end", || {
-        shop.m.farebox.count("x402", "intents")
-            + shop.m.farebox.count("x402", "settlements WHERE open")
+        shop.m.farebox.count("ledger", "intents")
+            + shop.m.farebox.count("ledger", "settlements WHERE open")
             == 0
     })
     .await;

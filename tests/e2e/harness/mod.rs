@@ -135,6 +135,12 @@ impl Market {
         Self::run(config, Mode::Suite).await
     }
 
+    /// With its metrics on, for [`Farebox::is_writing`].
+    pub async fn watched(config: &str) -> Self {
+        Self::with(&format!("{config}\n[telemetry]\nmetrics_listen = '127.0.0.1:{}'", next_port()))
+            .await
+    }
+
     pub async fn run(config: &str, mode: Mode) -> Self {
         Self::launch("", config, mode).await
     }
@@ -196,7 +202,7 @@ impl Market {
 
     /// Waits until every claim has closed, and returns the audit.
     pub async fn at_rest(&self) -> Value {
-        until("the claims' close", || self.farebox.count("x402", "settlements WHERE open") == 0)
+        until("the claims' close", || self.farebox.count("ledger", "settlements WHERE open") == 0)
             .await;
         self.farebox.books_balance().await
     }

@@ -91,9 +91,10 @@ pub struct Database {
 
 fn psql(url: &str, app: &str) -> Command {
     let mut command = Command::new("psql");
-    command
-        .args(["-XqAt", "-vON_ERROR_STOP=1", url])
-        .env("PGOPTIONS", format!("-csearch_path=farebox_{app}"));
+    command.args(["-XqAt", "-vON_ERROR_STOP=1", url]);
+    if !app.is_empty() {
+        command.env("PGOPTIONS", format!("-csearch_path=farebox_{app}"));
+    }
     command
 }
 
@@ -111,17 +112,28 @@ impl Database {
 
     /// Runs statements in an app's schema, and gives their rows, with `|` between columns.
     pub fn sql(&self, app: &str, sql: &str) -> Vec<String> {
-        let output = psql(&self.url, app).args(["-c", sql]).output().unwrap();
-        assert!(output.status.success(), "{sql}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()
+        self.try_sql(app, sql).unwrap_or_else(|error| panic!("{sql}: {error}"))
     }
 
-    /// Takes an app's write lock, until the process's input is closed.
-    pub fn lock(&self, app: &str) -> Child {
+    pub fn try_sql(&self, app: &str, sql: &str) -> Result<Vec<String>, String> {
+        let output = psql(&self.url, app).args(["-c", sql]).output().unwrap();
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).into());
+        }
+        Ok(String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect())
+    }
+
+    /// Runs a file of SQL.
+    pub fn load(&self, path: &std::path::Path) {
+        let output = psql(&self.url, "").arg("-f").arg(path).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    /// Runs `sql`, which gives no rows, and holds its locks until the process's input is closed.
+    pub fn hold(&self, app: &str, sql: &str) -> Child {
         let mut psql =
             psql(&self.url, app).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        writeln!(psql.stdin.as_ref().unwrap(), "BEGIN; LOCK format IN EXCLUSIVE MODE; SELECT 1;")
-            .unwrap();
+        writeln!(psql.stdin.as_ref().unwrap(), "BEGIN; {sql}; SELECT 1;").unwrap();
         assert_eq!(
             BufReader::new(psql.stdout.take().unwrap()).lines().next().unwrap().unwrap(),
             "1"

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rusqlite::{Connection, types::ValueRef};
 use tokio::process::Command;
 
-use super::{Farebox, Value, farebox, succeeds};
+use super::{Api, Farebox, Value, eventually, farebox, succeeds};
 
 /// A store's write lock.
 pub enum Stall {
@@ -31,17 +31,55 @@ impl Farebox {
     /// Holds an app's write lock, which stops the flow at its next write there.
     pub fn stall(&self, app: &str) -> Stall {
         if let Some(database) = &self.database {
-            return Stall::Postgres(database.lock(app));
+            return Stall::Postgres(database.hold(app, "LOCK format IN EXCLUSIVE MODE"));
         }
         let connection = self.connect(app);
         connection.execute_batch("BEGIN IMMEDIATE").unwrap();
         Stall::Sqlite { _connection: connection }
     }
 
+    /// Waits until a write of the rail's is waiting for the store. The market must be `watched`.
+    pub async fn is_writing(&self) {
+        let config = std::fs::read_to_string(self.folder.path().join("config.toml")).unwrap();
+        let config: toml::Table = config.parse().unwrap();
+        let address = config["telemetry"]["metrics_listen"].as_str().unwrap();
+        eventually(async || {
+            let page = Api::new(&format!("http://{address}")).get("/metrics").await.body;
+            let waits = |app| {
+                let name = format!("farebox_store_queue_depth{{app=\"{app}\"}} ");
+                page.lines().any(|line| line.strip_prefix(&name).is_some_and(|depth| depth != "0"))
+            };
+            (waits("x402") && waits("ledger")).then_some(()).ok_or("no write waits".into())
+        })
+        .await;
+    }
+
+    /// Makes each insert into a table of the money store fail, until [`Farebox::mend`].
+    pub fn break_table(&self, table: &str) {
+        self.sql("ledger", &match self.database {
+            Some(_) => format!("ALTER TABLE {table} ADD CONSTRAINT broken CHECK (FALSE) NOT VALID"),
+            None => format!("CREATE TRIGGER broken BEFORE INSERT ON {table} BEGIN SELECT raise(ABORT, 'broken'); END"),
+        });
+    }
+
+    pub fn mend(&self, table: &str) {
+        self.sql(
+            "ledger",
+            &match self.database {
+                Some(_) => format!("ALTER TABLE {table} DROP CONSTRAINT broken"),
+                None => "DROP TRIGGER broken".into(),
+            },
+        );
+    }
+
     /// Runs a statement, and gives its rows, with `|` between columns.
     pub fn sql(&self, app: &str, sql: &str) -> Vec<String> {
+        self.try_sql(app, sql).unwrap_or_else(|error| panic!("{sql}: {error}"))
+    }
+
+    pub fn try_sql(&self, app: &str, sql: &str) -> Result<Vec<String>, String> {
         if let Some(database) = &self.database {
-            return database.sql(app, sql);
+            return database.try_sql(app, sql);
         }
         let cell = |value: ValueRef<'_>| match value {
             ValueRef::Integer(number) => number.to_string(),
@@ -50,13 +88,10 @@ impl Farebox {
         let line = |row: &rusqlite::Row<'_>| {
             Ok((0..).map_while(|at| row.get_ref(at).ok()).map(cell).collect::<Vec<_>>().join("|"))
         };
-        self.connect(app)
-            .prepare(sql)
-            .unwrap()
-            .query_map([], line)
-            .unwrap()
-            .map(Result::unwrap)
-            .collect()
+        let rows = || -> rusqlite::Result<Vec<_>> {
+            self.connect(app).prepare(sql)?.query_map([], line)?.collect()
+        };
+        rows().map_err(|error| error.to_string())
     }
 
     pub fn count(&self, app: &str, rows: &str) -> i64 {

@@ -98,7 +98,7 @@ async fn a_kill_between_settling_and_granting_grants_once_with_or_without_the_bu
         let stall = shop.m.farebox.stall("metering");
         let lost = tokio::spawn(request().try_answer());
         until("the settlement", || {
-            shop.m.farebox.count("x402", "settlements WHERE payment = 'settled'") == 1
+            shop.m.farebox.count("ledger", "settlements WHERE payment = 'settled'") == 1
         })
         .await;
         shop.m.farebox.kill().await;

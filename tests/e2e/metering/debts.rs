@@ -184,7 +184,7 @@ async fn a_kill_between_settling_and_clearing_a_debt_clears_it_and_the_retry_is_
     let stall = shop.m.farebox.stall("metering");
     tokio::spawn(request().try_answer());
     until("the settlement", || {
-        shop.m.farebox.count("x402", "settlements WHERE payment = 'settled'") == 1
+        shop.m.farebox.count("ledger", "settlements WHERE payment = 'settled'") == 1
     })
     .await;
     shop.m.farebox.kill().await;

@@ -13,7 +13,7 @@ use crate::harness::*;
 async fn sale(m: &Market) -> String {
     let answer = m.buyer.buy(&m.url).await;
     answer.paid();
-    until("the close", || m.farebox.count("x402", "settlements WHERE open") == 0).await;
+    until("the close", || m.farebox.count("ledger", "settlements WHERE open") == 0).await;
     answer.header("x-farebox-settlement").unwrap().to_owned()
 }
 

@@ -34,14 +34,14 @@ async fn a_top_up_is_off_by_default_never_paid_from_the_ledger_and_credited_once
     assert_eq!(served(&join_all((0..20).map(|_| paying(&payment).answer())).await), 1);
     m.buyer.has("1.60", "0.00").await;
 
-    let stall = m.farebox.stall("ledger");
+    m.farebox.break_table("deposits");
     tokio::spawn(paying(&payment.another(&m.buyer.signer)).try_answer());
     until("the settlement", || {
-        m.farebox.count("x402", "settlements WHERE settled_ms IS NOT NULL") == 2
+        m.farebox.count("ledger", "settlements WHERE settled_ms IS NOT NULL") == 2
     })
     .await;
     m.farebox.kill().await;
-    drop(stall);
+    m.farebox.mend("deposits");
     m.farebox.restart().await;
     m.at_rest().await;
     assert_eq!(

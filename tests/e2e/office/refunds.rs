@@ -63,17 +63,17 @@ async fn a_payment_in_flight_or_voided_is_not_refunded() {
 async fn a_refund_that_a_crash_cuts_off_is_finished_once() {
     let mut m = Market::with(QUICK).await;
     let id = sale(&m).await;
-    let stall = m.farebox.stall("ledger");
+    m.farebox.break_table("transfer_refunds");
     let request = m.seller.api.request(Method::POST, &format!("/v1/x402/settlements/{id}/refunds"));
     tokio::spawn(request.json(&json!({"amount": "0.01", "ref": "a"})).try_answer());
-    until("the refund", || m.farebox.count("x402", "refunds") == 1).await;
+    until("the refund", || m.farebox.count("ledger", "refunds") == 1).await;
     m.farebox.kill().await;
-    drop(stall);
+    m.farebox.mend("transfer_refunds");
     m.farebox.restart().await;
     m.has_sold(0).await;
-    until("its end", || m.farebox.count("x402", "refunds WHERE state = 'done'") == 1).await;
+    until("its end", || m.farebox.count("ledger", "refunds WHERE state = 'done'") == 1).await;
     m.farebox.books_balance().await;
-    m.farebox.sql("ledger", "UPDATE refunds SET state = 'refused'");
+    m.farebox.sql("ledger", "UPDATE transfer_refunds SET state = 'refused'");
     assert!(
         exits(1, &mut m.farebox.on_stores(&["verify"])).await.contains("disagree on this refund")
     );

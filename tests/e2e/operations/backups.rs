@@ -70,17 +70,17 @@ async fn a_migration_that_is_cut_short_resumes_and_neither_side_serves_out_of_tu
     let serve = |m: &Market| m.farebox.on_stores(&["serve", "--listen", "127.0.0.1:0"]);
     assert!(exits(1, &mut serve(&m)).await.contains("farebox migrate"));
 
-    // The copy fails at the rail's table, after the other apps' rows have been committed.
+    // The copy fails at the rail's table, after other rows have been committed.
     let trap = "CREATE FUNCTION trap() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-        IF to_regclass('farebox_x402.answers') IS NOT NULL AND tg_tag = 'CREATE TABLE'
+        IF to_regclass('farebox_ledger.answers') IS NOT NULL AND tg_tag = 'CREATE TABLE'
         AND NOT EXISTS (SELECT FROM pg_constraint WHERE conname = 'trap') THEN
-        ALTER TABLE farebox_x402.settlements ADD CONSTRAINT trap CHECK (seq < 0); END IF; END $$;
+        ALTER TABLE farebox_ledger.settlements ADD CONSTRAINT trap CHECK (seq < 0); END IF; END $$;
         CREATE EVENT TRIGGER trap ON ddl_command_end EXECUTE FUNCTION trap()";
     database.sql("", &format!("SET search_path = public; {trap}"));
     assert!(
         exits(1, &mut m.farebox.on_stores(&["migrate"]))
             .await
-            .contains("ledger.transfers: 1 of 1 rows")
+            .contains("ledger.entries: 6 of 6 rows")
     );
     let elsewhere = tempfile::tempdir().unwrap();
     let refusal = exits(
@@ -90,11 +90,11 @@ async fn a_migration_that_is_cut_short_resumes_and_neither_side_serves_out_of_tu
     .await;
     assert!(refusal.contains("has not finished"), "{refusal}");
     assert!(exits(1, &mut m.farebox.verify()).await.contains("has not finished"));
-    database.sql("x402", "DROP EVENT TRIGGER trap; ALTER TABLE settlements DROP CONSTRAINT trap");
+    database.sql("ledger", "DROP EVENT TRIGGER trap; ALTER TABLE settlements DROP CONSTRAINT trap");
 
     let progress = exits(0, &mut m.farebox.on_stores(&["migrate"])).await;
     assert!(
-        progress.contains("x402.settlements: 1 of 1") && !progress.contains("ledger."),
+        progress.contains("ledger.settlements: 1 of 1") && !progress.contains("ledger.entries"),
         "{progress}"
     );
     assert!(exits(1, &mut m.farebox.on_stores(&["migrate"])).await.contains("already"));

@@ -8,7 +8,7 @@ use super::{
 };
 
 /// Turns a fixture's SQL into a backup.
-fn backup_of(fixture: &std::path::Path) -> tempfile::TempDir {
+pub fn backup_of(fixture: &std::path::Path) -> tempfile::TempDir {
     let backup = tempfile::tempdir().unwrap();
     for path in fs::read_dir(fixture)
         .unwrap()
@@ -48,7 +48,7 @@ async fn every_stored_format_opens_whole_on_both_engines_and_goes_on_selling() {
     let fixtures: Vec<_> = fs::read_dir(in_repo("tests/fixtures"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_dir())
+        .filter(|path| path.join("answers.json").exists())
         .collect();
     let mut formats = std::collections::BTreeSet::new();
     for fixture in &fixtures {

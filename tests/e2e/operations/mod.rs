@@ -2,10 +2,12 @@
 
 mod backups;
 mod formats;
+mod pooler;
 mod replicas;
 mod retention;
 mod telemetry;
 mod tls;
+mod upgrades;
 
 use crate::harness::*;
 

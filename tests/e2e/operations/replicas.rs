@@ -196,3 +196,63 @@ async fn replicas_together_serve_no_more_ahead_of_payment_than_the_cap() {
     m.upstream.release();
     m.has_sold(m.upstream.count() as u64).await;
 }
+
+/// Sends 90 payments of a cent at once, across three replicas, and returns how many were served.
+async fn race(m: &Market, others: &[Farebox; 2], buyer: &Org) -> usize {
+    let (terms, urls) =
+        (buyer.sign(&m.url).await, [m.url.clone(), at(m, &others[0]), at(m, &others[1])]);
+    let payments: Vec<_> = (0..90).map(|_| terms.another(&buyer.signer)).collect();
+    let answers =
+        join_all(payments.iter().zip(urls.iter().cycle()).map(|(it, url)| buyer.pay(url, it)))
+            .await;
+    assert!(answers.iter().all(|answer| [200, 402].contains(&answer.status)), "{answers:?}");
+    answers.iter().filter(|answer| answer.status == 200).count()
+}
+
+#[tokio::test]
+async fn replicas_that_write_at_once_pass_neither_a_balance_nor_a_budget() {
+    let cluster = Cluster::start().await;
+    let (m, others) = three(&cluster.database(), "").await;
+    let poor = Org::create(&m.farebox.admin, "0.40").await;
+    assert_eq!(race(&m, &others, &poor).await, 40);
+    poor.has("0.00", "0.00").await;
+
+    let key = m.buyer.api.get("/v1/iam/me").await.ok()["keyId"].take();
+    m.buyer.api.post("/v1/x402/budgets", json!({"subject": key, "perMonth": "0.30"})).await.ok();
+    assert_eq!(race(&m, &others, &m.buyer).await, 30);
+    m.seller.has("0.70", "0.00").await;
+
+    // The seller's earnings lie in each replica's slot, and can be spent as one.
+    assert_eq!(m.farebox.count("ledger", "(SELECT DISTINCT slot FROM balance_slots) AS slots"), 3);
+    let payout = json!({"amount": "0.70", "destination": "a bank", "ref": "all"});
+    m.seller.api.post("/v1/ledger/payouts", payout).await.ok();
+    assert_eq!(m.seller.api.get("/v1/x402/totals?role=payee").await.ok()["total"]["gross"], "0.70");
+    m.farebox.books_balance().await;
+}
+
+#[tokio::test]
+async fn a_replica_that_is_stuck_in_a_write_delays_no_other_and_its_late_row_is_counted() {
+    let cluster = Cluster::start().await;
+    let database = cluster.database();
+    let (m, [other, _]) = three(&database, "").await;
+    let (free, stuck) = (Org::create(&m.farebox.admin, "1").await, m.buyer.sign(&m.url).await);
+    let payment = free.sign(&m.url).await;
+    let lock = format!("UPDATE balance_slots SET slot = slot WHERE org = '{}'", m.buyer.id);
+    let mut holder = database.hold("ledger", &lock);
+    let request = tokio::spawn(m.buyer.paying(&m.url, &stuck).answer());
+    until("the wait", || m.farebox.count("ledger", "pg_locks WHERE NOT granted") == 1).await;
+
+    free.pay(&at(&m, &other), &payment).await.paid();
+    let total = async || {
+        m.seller.api.get("/v1/x402/totals?role=payee").await.ok()["total"]["payments"].take()
+    };
+    eventually(async || (total().await == 1).then_some(()).ok_or("not counted".into())).await;
+    assert!(!request.is_finished());
+
+    holder.wait().unwrap();
+    request.await.unwrap().paid();
+    m.at_rest().await;
+    assert_eq!(total().await, 2);
+    let listed = m.seller.api.get("/v1/x402/settlements?role=payee").await.ok();
+    assert_eq!(listed["settlements"][1]["id"], stuck.id());
+}

@@ -20,14 +20,14 @@ async fn old_records_go_and_receipts_and_live_credentials_stay() {
         m.edit(json!({"secretHeader": "X-Key: hush"})).await.ok();
         m.seller.api.delete(&m.listing).await.ok();
         m.farebox.kill().await;
-        m.farebox.sql("x402", "UPDATE settlements SET created_ms = 0, expires_ms = CASE WHEN seq = 3 THEN expires_ms ELSE 0 END");
-        m.farebox.sql("x402", "UPDATE answers SET expires_ms = 0");
+        m.farebox.sql("ledger", "UPDATE settlements SET created_ms = 0, expires_ms = CASE WHEN seq = 3 THEN expires_ms ELSE 0 END");
+        m.farebox.sql("ledger", "UPDATE answers SET expires_ms = 0");
         m.farebox.sql("iam", "UPDATE keys SET revoked_ms = 0 WHERE revoked_ms > 0");
         m.farebox.sql("marketplace", "UPDATE listings SET updated_ms = 0");
         m.farebox.restart().await;
         for (app, rows) in [
-            ("x402", "settlements WHERE seq = 2"),
-            ("x402", "answers"),
+            ("ledger", "settlements WHERE seq = 2"),
+            ("ledger", "answers"),
             ("iam", "keys WHERE revoked_ms = 0"),
             ("marketplace", "listings WHERE secret IS NOT NULL"),
         ] {

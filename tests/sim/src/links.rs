@@ -11,14 +11,17 @@ use farebox_plane::{
     },
     *,
 };
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, Usd};
 use farebox_x402::{
     claim::{
         Claim,
         budget::{Budget, Subject},
         refund::{Refund, RefundAdmission},
     },
-    store::{Budgets, Change, CoverSearch, Filter, Refunds, Role, Statements, Store, Sums, Unpaid},
+    store::{
+        Budgets, Change, CoverSearch, Filter, Refunds, Role, Statements, Store, Sums, Unpaid,
+        Written,
+    },
 };
 
 use crate::{
@@ -84,13 +87,7 @@ macro_rules! ledger_through_faults {
 
 ledger_through_faults! {
     asset(Empty) -> AssetReply;
-    funds(FundsRequest) -> FundsReply;
-    hold(HoldRequest) -> TransferReply;
-    post(TransferRequest) -> TransferReply;
-    void(TransferRequest) -> TransferReply;
     find_token(TransferRequest) -> FindTokenReply;
-    refund(RefundRequest) -> RefundReply;
-    undo_refund(RefundRequest) -> Empty;
     top_up(TopUpRequest) -> Empty;
     note(NoteRequest) -> Empty;
 }
@@ -108,7 +105,8 @@ macro_rules! store_through_faults {
 
 store_through_faults! {
     Store {
-        write(change: Change) -> bool;
+        write(change: Change) -> Written;
+        has_funds(org: &str, amount: Usd, afresh: bool) -> bool;
         get(id: SettlementId) -> Option<Claim>;
         key_holder(signer: &str, key: [u8; 32]) -> Option<Claim>;
         bill_holder(record: &str) -> Option<Claim>;
@@ -129,13 +127,14 @@ store_through_faults! {
         refunds(settlement: SettlementId) -> Vec<Refund>;
         open_refund(claim: Claim, refund: Refund) -> RefundAdmission;
         lease_refund(id: String, steady_ms: i64, until_ms: i64) -> bool;
+        book_refund(refund: Refund, undo: bool, wall_ms: i64) -> bool;
         end_refund(claim: Claim, refund: Refund) -> ();
         idle_refunds(steady_ms: i64, limit: u32) -> Vec<Refund>;
     }
     Statements {
         settled(filter: Filter, page: Page) -> Vec<(i64, Claim)>;
         by_transaction(hash: String) -> Vec<Claim>;
-        tally() -> ();
+        sweep() -> ();
         sums(org: String, role: Role, days: Range<i64>, top: u32) -> (Vec<(i64, Sums)>, Vec<(String, Sums)>);
     }
 }

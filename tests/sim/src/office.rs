@@ -65,7 +65,7 @@ pub async fn work(world: &Arc<World>) {
 async fn refund(world: &World, number: u64) {
     let (chaos, sql) = (
         &world.chaos,
-        "SELECT id FROM settlements WHERE backend = 'ledger' AND settled_ms IS NOT NULL ORDER BY seq LIMIT 1 OFFSET ?",
+        "SELECT id FROM settlements WHERE backend = 'ledger' AND settled_ms IS NOT NULL ORDER BY seq LIMIT 1 OFFSET $1",
     );
     let offset = chaos.pick(0..3) as i64;
     let Some(id) = world
@@ -118,7 +118,7 @@ async fn pay_out(world: &World, number: u64) {
             decision,
         )
         .await;
-        world.store.tally().await.unwrap();
+        world.store.sweep().await.unwrap();
     }
 }
 
@@ -151,11 +151,16 @@ pub async fn check(world: &World) {
         sums.payments, sums.gross.micros(), sums.refunded.micros()
     );
     require(rail(&true_sums) == 1, "the totals differ from the settlements");
+    let listed = "(SELECT seq FROM parties WHERE role = 'payee' UNION ALL SELECT seq FROM unswept)";
+    require(
+        rail(listed) == rail("settlements WHERE settled_ms IS NOT NULL"),
+        "a receipt is in no list, or in two",
+    );
     for (name, count) in [
         ("refunds", rail("refunds WHERE state = 'done'")),
         ("shared payments", rail("settlements WHERE shares IS NOT NULL AND payment = 'cleared'")),
-        ("payouts paid", world.count(&world.ledger, "payouts WHERE state = 'paid'")),
-        ("payouts rejected", world.count(&world.ledger, "payouts WHERE state = 'rejected'")),
+        ("payouts paid", rail("payouts WHERE state = 'paid'")),
+        ("payouts rejected", rail("payouts WHERE state = 'rejected'")),
     ] {
         world.chaos.counts.lock().insert(name, count as u64);
     }

@@ -143,9 +143,9 @@ async fn open_shop(jar: Arc<Jar>) -> Settle {
     let link = Arc::new(Link { life: Life { chaos, death: Default::default() }, world });
     let mut context = Context::new("".into(), Config::default(), "http://toy".into(), "run".into());
     (context.peers.marketplace, context.peers.wallets) = (link.clone(), link);
-    let store = Arc::new(Sql::open(Db::in_memory(SCHEMA).unwrap()).await.unwrap());
+    let store = Arc::new(Sql::open(Db::in_memory(SCHEMA).unwrap()).unwrap());
 
-    let mut ways = WaysToPay::basic(store.clone(), &context);
+    let mut ways = WaysToPay::basic(store.clone(), store.clone(), &context);
     ways.dialects.add(ToyHeaders);
     ways.schemes.push(Arc::new(Vouchers));
     ways.backends.push(jar);

@@ -45,7 +45,6 @@ pub const PAYEE: Address = Address::repeat_byte(0x11);
 pub struct World {
     pub chaos: Arc<Chaos>,
     pub store: Arc<Sql>,
-    pub ledger: Db,
     pub books: Arc<Books>,
     pub meters: Db,
     pub chain: Chain,
@@ -114,14 +113,13 @@ pub async fn simulate(seed: u64) -> Run {
 impl World {
     /// Returns the host's task too.
     pub async fn start(chaos: Arc<Chaos>) -> (Arc<Self>, JoinHandle<()>) {
-        let ledger = Db::in_memory(farebox_ledger::SCHEMA).unwrap();
+        let money = Db::in_memory(sql::SCHEMA).unwrap();
         let world = Arc::new(Self {
-            store: Sql::open(Db::in_memory(sql::SCHEMA).unwrap()).await.unwrap().into(),
-            books: Arc::new(Books::open(ledger.clone(), &context(&chaos, 0)).await.unwrap()),
+            store: Sql::open(money.clone()).unwrap().into(),
+            books: Arc::new(Books::open(money, &context(&chaos, 0)).await.unwrap()),
             meters: Db::in_memory(MeteringApp.schema().unwrap()).unwrap(),
             rail: Mutex::new((Arc::new(Absent), CancellationToken::new())),
             chaos,
-            ledger,
             chain: Chain::default(),
             service: Mutex::default(),
             office: Office::default(),
@@ -184,7 +182,7 @@ impl World {
             let chain =
                 ChainBackend::simulated(link.clone(), &network.unwrap().networks[0], &context)
                     .await;
-            let mut ways = WaysToPay::basic(link.world.store.clone(), &context);
+            let mut ways = WaysToPay::basic(link.clone(), link.world.store.clone(), &context);
             ways.backends.push(chain.unwrap());
             match RailService::start(link.clone(), ways, &context).await {
                 Ok(rail) => {
@@ -239,19 +237,21 @@ impl World {
 
     /// Whether the payer is out of pocket, going by the backends and not by the rail.
     pub fn is_charged(&self, id: SettlementId) -> bool {
-        let sql = "SELECT 1 FROM transfers WHERE id = ? AND state IN ('pending', 'posted')";
+        let sql = "SELECT 1 FROM transfers WHERE id = $1 AND state IN ('pending', 'posted')";
         self.chain.landed.lock().contains(&id)
-            || self.ledger.read_here(|db| db.one(sql, params![&id], |_| Ok(()))).unwrap().is_some()
+            || self
+                .store
+                .db
+                .read_here(|db| db.one(sql, params![&id], |_| Ok(())))
+                .unwrap()
+                .is_some()
     }
 
     fn verdict(&self) -> Run {
         let deliveries = self.witness.deliveries();
         let audited = self.store.db.read_here(|claims| {
-            let audit = |ledger: Conn<'_>, meters: Conn<'_>| {
-                farebox_audit::audit_with(Some(sqlite(claims)), sqlite(ledger), Some(sqlite(meters))).unwrap()
-            };
-            let report = self.ledger.read_here(|ledger| Ok(self.meters.read_here(|meters| Ok(audit(ledger, meters)))));
-            let mut report = report.unwrap().unwrap();
+            let audit = |meters: Conn<'_>| Ok(farebox_audit::audit(sqlite(claims), Some(sqlite(meters)))?);
+            let mut report = self.meters.read_here(audit).unwrap();
             let unrecorded = farebox_audit::check_deliveries(sqlite(claims), &deliveries, &mut report)?;
             let sql = "SELECT id FROM settlements WHERE backend != 'ledger' AND payment IN ('cleared', 'owed')";
             Ok((report, unrecorded, claims.all(sql, [], |row| row.get(0).map(SettlementId))?))

@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
+    backend::MoneyOutcome,
     claim::{
         Claim,
         error::FlowError,
-        state::{DeliveryState, Event, PaymentState},
+        state::{DeliveryState, PaymentState},
     },
     flow::Flow,
 };
@@ -78,6 +79,7 @@ impl From<Claim> for Doubt {
             state: match progress.payment {
                 PaymentState::Dispatched => "in_doubt",
                 PaymentState::Refused if delivered => "uncollectable",
+                PaymentState::Cleared => "settled",
                 other => other.as_str(),
             },
             delivered,
@@ -120,26 +122,25 @@ async fn list(flow: Arc<Flow>, _: Principal, query: PageQuery) -> Result<DoubtPa
 }
 
 async fn resolve(flow: Arc<Flow>, caller: Principal, input: Resolution) -> Result<Doubt, ApiError> {
-    let event = match (input.outcome, input.tx_hash) {
-        (Finding::Settled, Some(hash)) => Event::Settle {
-            tx_hash: Some(text::line("txHash", &hash, MAX_HASH_BYTES)?),
-            response: None,
-            holder: None,
-        },
-        (Finding::Refused, None) => Event::Refuse(Reason::InvalidTransactionState.as_str().into()),
+    let hash = match (input.outcome, input.tx_hash) {
+        (Finding::Settled, Some(hash)) => Some(text::line("txHash", &hash, MAX_HASH_BYTES)?),
+        (Finding::Refused, None) => None,
         _ => return Err(ApiError::invalid("txHash: give it for `settled`, and only then")),
     };
     let missing = || ApiError::not_found("settlement");
     let claim =
         flow.store.get(input.id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
+    let outcome = match hash {
+        Some(_) => MoneyOutcome::Settled { tx_hash: hash, response: None },
+        None => MoneyOutcome::Refused { reason: Reason::InvalidTransactionState.as_str().into() },
+    };
     let not_in_doubt = || {
         ApiError::conflict("only a payment on a chain or a card that is in doubt can be resolved")
     };
-    let is_local = flow.ways.backend(&claim.network).is_ok_and(|it| it.abilities().is_local);
-    if is_local || claim.progress.delivery == DeliveryState::Leased {
+    if flow.is_local(&claim) || claim.progress.delivery == DeliveryState::Leased {
         return Err(not_in_doubt());
     }
-    let claim = flow.advance(claim, event).await.map_err(|error| match error {
+    let claim = flow.record(claim, outcome, None).await.map_err(|error| match error {
         FlowError::Down(outage) => outage.into(),
         _ => not_in_doubt(),
     })?;

@@ -106,7 +106,7 @@ fn row(claim: &Claim, name: Option<String>, is_payee: bool) -> [String; 18] {
         claim.listing.clone(),
         name.unwrap_or_default(),
         claim.resource.clone(),
-        claim.amount.to_string(),
+        claim.charge().to_string(),
         claim.progress.refunded.to_string(),
         shared(true),
         shared(false),

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const MAX_LISTINGS: u32 = 100;
-const TALLY_EVERY: Duration = Duration::from_secs(10);
+const SWEEP_EVERY: Duration = Duration::from_secs(2);
 
 pub fn operation() -> Operation<Flow> {
     Operation::new(Method::GET, "/v1/x402/totals", get)
@@ -27,11 +27,11 @@ pub fn operation() -> Operation<Flow> {
         .own_org_only()
 }
 
-/// Adds up new payments in the background, so that a request has few left to add.
+/// Sweeps in the background, so that a request has few new payments to add up or to search.
 pub async fn keep_up(flow: Arc<Flow>) {
     loop {
-        tokio::time::sleep(TALLY_EVERY).await;
-        if let Err(error) = flow.store.tally().await {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        if let Err(error) = flow.store.sweep().await {
             tracing::warn!(cause = error.cause, "the totals wait for the next pass");
         }
     }

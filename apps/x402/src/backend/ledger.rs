@@ -1,32 +1,42 @@
 //! Pays from one org's balance to another's, on the built-in ledger.
+//!
+//! The store moves this money as it writes the claim, so there is nothing here to send.
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use farebox_kit::ApiError;
-use farebox_plane::{
-    Empty, FindLinkRequest, Funding, FundsRequest, HoldRequest, Ledger, Peers, RefundRequest,
-    Share, TransferReply, TransferRequest, TransferState, Unavailable, Wallet, Wallets,
-};
+use farebox_kit::{ApiError, Clock, Context};
+use farebox_plane::{Empty, FindLinkRequest, Ledger, Unavailable, Wallet, Wallets};
 use farebox_wire::{
-    Address, CRAWLER, LEDGER_NETWORK, STRIPE, solana,
+    Address, CRAWLER, LEDGER_NETWORK, solana,
     x402::{self, Reason},
 };
 
 use super::{Abilities, Backend, MoneyOutcome};
-use crate::claim::{
-    Claim, credential::Authorization, error::FlowError, evidence::BY_TOKEN, quote::Destination,
-    refund::Refund, request::NewPayment,
+use crate::{
+    claim::{
+        Claim, credential::Authorization, error::FlowError, evidence::BY_TOKEN, quote::Destination,
+        refund::Refund, request::NewPayment,
+    },
+    store::Store,
 };
 
 pub struct LedgerBackend {
     ledger: Arc<dyn Ledger>,
     wallets: Arc<dyn Wallets>,
+    store: Arc<dyn Store>,
+    clock: Clock,
 }
 
 impl LedgerBackend {
-    pub fn new(peers: &Peers) -> Self {
-        Self { ledger: peers.ledger.clone(), wallets: peers.wallets.clone() }
+    pub fn new(store: Arc<dyn Store>, context: &Context) -> Self {
+        let Context { peers, clock, .. } = context;
+        Self {
+            ledger: peers.ledger.clone(),
+            wallets: peers.wallets.clone(),
+            store,
+            clock: clock.clone(),
+        }
     }
 
     /// The org of the API key or, with no key, the org that linked the signing address.
@@ -46,7 +56,7 @@ impl LedgerBackend {
     }
 
     pub(super) async fn undo_refund(&self, refund: &Refund) -> Result<(), Unavailable> {
-        self.ledger.undo_refund(refund_request(refund)).await.map(drop)
+        Ok(self.store.book_refund(refund.clone(), true, self.clock.wall_ms()).await.map(drop)?)
     }
 }
 
@@ -101,61 +111,20 @@ impl Backend for LedgerBackend {
         Ok(())
     }
 
-    async fn has_funds(&self, claim: &Claim) -> Result<bool, Unavailable> {
+    async fn has_funds(&self, claim: &Claim, serves_first: bool) -> Result<bool, Unavailable> {
         if claim.evidence.as_deref() == Some(BY_TOKEN) {
             return Ok(true);
         }
-        let funds = self
-            .ledger
-            .funds(FundsRequest {
-                org: claim.payer.clone().unwrap_or_default(),
-                wanted_micros: claim.amount.micros(),
-            })
-            .await?;
-        Ok(funds.available_micros >= claim.amount.micros())
+        Ok(self
+            .store
+            .has_funds(claim.payer.as_deref().unwrap_or_default(), claim.amount, serves_first)
+            .await?)
     }
 
-    async fn settle(&self, claim: &Claim, _: Duration) -> MoneyOutcome {
-        let (funding, payer) = match claim.evidence.as_deref() {
-            _ if claim.network == STRIPE => (Funding::Outside, Some(STRIPE.into())),
-            Some(BY_TOKEN) => (Funding::Token, claim.payer.clone()),
-            _ => (Funding::Balance, claim.payer.clone()),
-        };
-        let hold = HoldRequest {
-            settlement_id: claim.id.to_string(),
-            funding: funding.into(),
-            payer: payer.unwrap_or_default(),
-            payee: claim.payee_org.clone(),
-            amount_micros: claim.amount.micros(),
-            listing: claim.listing.clone(),
-            shares: claim
-                .shares
-                .iter()
-                .map(|share| Share {
-                    org: share.org.clone(),
-                    amount_micros: share.micros,
-                    fee: share.fee,
-                })
-                .collect(),
-        };
-        let refused = |reason: Reason| MoneyOutcome::Refused { reason: reason.as_str().into() };
-        match self.ledger.hold(hold).await.map(|reply| reply.state()) {
-            Ok(TransferState::Pending) => MoneyOutcome::Settled { tx_hash: None, response: None },
-            Ok(TransferState::Refused) => refused(Reason::InsufficientFunds),
-            // The ledger has seen this id through to its end, so it must not be served again.
-            Ok(TransferState::Posted | TransferState::Voided) => {
-                refused(Reason::InvalidTransactionState)
-            }
-            Ok(TransferState::Unknown) => MoneyOutcome::InDoubt,
-            Err(outage) => {
-                tracing::warn!(settlement = %claim.id, cause = outage.cause, "the ledger left a payment in doubt");
-                MoneyOutcome::InDoubt
-            }
-        }
+    async fn settle(&self, _: &Claim, _: Duration) -> MoneyOutcome {
+        MoneyOutcome::Settled { tx_hash: None, response: None }
     }
 
-    /// The first hold may still be on its way, so "not seen" would prove nothing. Sending it
-    /// again gives an answer that stays true.
     async fn inquire(&self, claim: &Claim, _: bool) -> MoneyOutcome {
         self.settle(claim, Duration::ZERO).await
     }
@@ -168,40 +137,12 @@ impl Backend for LedgerBackend {
     }
 
     async fn refund(&self, _: &Claim, refund: &Refund) -> MoneyOutcome {
-        match self.ledger.refund(refund_request(refund)).await {
-            Ok(reply) if reply.done => MoneyOutcome::Settled { tx_hash: None, response: None },
-            Ok(_) => MoneyOutcome::Refused { reason: Reason::InsufficientFunds.as_str().into() },
+        match self.store.book_refund(refund.clone(), false, self.clock.wall_ms()).await {
+            Ok(true) => MoneyOutcome::Settled { tx_hash: None, response: None },
+            Ok(false) => {
+                MoneyOutcome::Refused { reason: Reason::InsufficientFunds.as_str().into() }
+            }
             Err(_) => MoneyOutcome::InDoubt,
         }
-    }
-
-    async fn confirm(&self, claim: &Claim) -> Result<(), Unavailable> {
-        let reply =
-            self.ledger.post(TransferRequest { settlement_id: claim.id.to_string() }).await?;
-        expect(claim, reply, TransferState::Posted)
-    }
-
-    async fn void(&self, claim: &Claim) -> Result<(), Unavailable> {
-        let reply =
-            self.ledger.void(TransferRequest { settlement_id: claim.id.to_string() }).await?;
-        expect(claim, reply, TransferState::Voided)
-    }
-}
-
-fn refund_request(refund: &Refund) -> RefundRequest {
-    RefundRequest {
-        id: refund.id.clone(),
-        settlement_id: refund.settlement.to_string(),
-        amount_micros: refund.amount.micros(),
-    }
-}
-
-fn expect(claim: &Claim, reply: TransferReply, wanted: TransferState) -> Result<(), Unavailable> {
-    match reply.state() {
-        state if state == wanted => Ok(()),
-        state => Err(Unavailable::new(
-            "ledger",
-            format!("{} is {state:?} on the ledger, not {wanted:?}", claim.id),
-        )),
     }
 }

@@ -27,8 +27,8 @@ pub struct Abilities {
     pub can_void: bool,
     /// It can pay a fee and splits out of the price.
     pub can_split: bool,
-    /// It is part of Farebox. So it is quick, it ends its own doubts, and callers with an API key
-    /// are offered it first.
+    /// Its money is in the rail's own store, and moves in the write that says so. So it is quick,
+    /// it leaves no doubt, and callers with an API key are offered it first.
     pub is_local: bool,
     /// How many unfinished payments a second it may be asked about. None for no limit.
     pub inquiries_per_second: Option<u32>,
@@ -78,8 +78,9 @@ pub trait Backend: Send + Sync {
         found: &mut Authorization,
     ) -> Result<(), FlowError>;
 
-    /// A last look at the payer's funds, for a backend that `verify` did not ask.
-    async fn has_funds(&self, _: &Claim) -> Result<bool, Unavailable> {
+    /// A last look at the payer's funds, for a backend that `verify` did not ask. If the payment
+    /// `serves_first`, nothing else checks them before the handler runs.
+    async fn has_funds(&self, _: &Claim, _serves_first: bool) -> Result<bool, Unavailable> {
         Ok(true)
     }
 
@@ -91,12 +92,8 @@ pub trait Backend: Send + Sync {
     /// served, and the backend may send the payment again.
     async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome;
 
-    /// Makes a delivered payment final. It is called only with [`Abilities::can_void`].
-    async fn confirm(&self, _: &Claim) -> Result<(), Unavailable> {
-        Ok(())
-    }
-
-    /// Gives a settled payment back. It is called only with [`Abilities::can_void`].
+    /// Gives a settled payment back. It is called only with [`Abilities::can_void`], and never
+    /// with [`Abilities::is_local`].
     async fn void(&self, _: &Claim) -> Result<(), Unavailable> {
         Err(Unavailable::new(self.name(), "its payments cannot be voided"))
     }

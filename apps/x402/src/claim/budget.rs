@@ -3,11 +3,7 @@
 use farebox_kit::clock::{DAY_MS, day_of, month_of, rfc3339};
 use farebox_wire::Usd;
 
-use super::{
-    Claim,
-    error::FlowError,
-    state::{PaymentState, Progress},
-};
+use super::{Claim, error::FlowError, state::PaymentState};
 
 /// An org, and one of its API keys or linked addresses.
 pub type Subject = (String, String);
@@ -19,7 +15,7 @@ pub struct Budget {
     pub per_payment: Option<Usd>,
     pub per_day: Option<Usd>,
     pub per_month: Option<Usd>,
-    /// Only claims with a higher `seq` have been counted.
+    /// No claim up to this `seq` has been counted.
     pub since_seq: i64,
     /// The start of the UTC day that the sums are for.
     pub day_ms: i64,
@@ -44,8 +40,8 @@ pub fn subjects(claim: &Claim) -> impl Iterator<Item = Subject> {
 }
 
 /// Whether a claim has ended at no cost to its payer.
-pub fn is_free(progress: &Progress) -> bool {
-    matches!(progress.payment, PaymentState::Refused | PaymentState::Voided)
+pub fn is_free(payment: PaymentState) -> bool {
+    matches!(payment, PaymentState::Refused | PaymentState::Voided)
 }
 
 impl Budget {

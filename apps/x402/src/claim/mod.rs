@@ -56,6 +56,7 @@ pub struct Frozen {
     pub payee: String,
     /// The ledger subject of the payee's wallet.
     pub payee_org: String,
+    /// The most that the payer has authorised.
     pub amount: Usd,
     pub network: String,
     pub backend: String,
@@ -83,6 +84,11 @@ pub struct Frozen {
 }
 
 impl Claim {
+    /// What the payer was charged or, until the money moves, the most that they can be.
+    pub fn charge(&self) -> Usd {
+        self.progress.captured.unwrap_or(self.amount)
+    }
+
     /// Whether its money passes through the ledger, which holds it until it is delivered.
     pub(crate) fn is_on_ledger(&self) -> bool {
         [LEDGER_NETWORK, STRIPE].contains(&self.network.as_str())
@@ -99,7 +105,7 @@ impl Claim {
             return self.progress.response.clone().unwrap_or_default();
         }
         let transaction = self.progress.tx_hash.clone().unwrap_or_else(|| self.id.to_string());
-        let amount = Some(self.amount.micros().to_string());
+        let amount = Some(self.charge().micros().to_string());
         self.response(SettleResponse {
             success: true,
             transaction,

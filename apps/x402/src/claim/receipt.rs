@@ -103,7 +103,7 @@ pub fn status(claim: &Claim) -> &'static str {
     match (progress.payment, progress.delivery) {
         (PaymentState::Voided, DeliveryState::Failed) => "voided",
         (PaymentState::Voided, _) => "refunded",
-        _ if progress.refunded == claim.amount => "refunded",
+        _ if progress.refunded == claim.charge() => "refunded",
         _ if progress.refunded > Usd::ZERO => "partly_refunded",
         (PaymentState::Owed, _) => "owed",
         _ if progress.settled_ms.is_none() => "unpaid",
@@ -128,7 +128,7 @@ impl ReceiptView {
 
 impl From<Claim> for ReceiptView {
     fn from(claim: Claim) -> Self {
-        let status = status(&claim);
+        let (status, amount) = (status(&claim), claim.charge());
         let (progress, claim) = (claim.progress, Arc::unwrap_or_clone(claim.frozen));
         Self {
             id: claim.id.to_string(),
@@ -138,7 +138,7 @@ impl From<Claim> for ReceiptView {
             from: claim.signer,
             payee: claim.payee,
             payee_org: claim.payee_org,
-            amount: claim.amount,
+            amount,
             nonce: claim.nonce,
             network: claim.network,
             settled_via: claim.backend,

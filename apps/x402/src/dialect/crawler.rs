@@ -104,7 +104,7 @@ impl Dialect for Crawler {
     }
 
     fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
-        (String::new(), vec![Header::new("crawler-charged", format!("USD {}", claim.amount))])
+        (String::new(), vec![Header::new("crawler-charged", format!("USD {}", claim.charge()))])
     }
 
     /// Only Cloudflare's own codes start with a capital.

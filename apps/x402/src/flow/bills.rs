@@ -48,7 +48,7 @@ impl Flow {
                 receipts.push(Receipt {
                     settlement_id: claim.id.to_string(),
                     from: claim.signer.clone(),
-                    amount_micros: claim.amount.micros(),
+                    amount_micros: claim.charge().micros(),
                     record: claim.bill.clone(),
                     network: claim.network.clone(),
                     ..Receipt::default()

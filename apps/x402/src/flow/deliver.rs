@@ -25,14 +25,14 @@ const MAX_ANSWER_HEAD_BYTES: usize = 128 * 1024;
 
 impl Flow {
     /// Tells the caller to serve a claim that has just been leased to it.
-    pub async fn grant(&self, request: &PaymentRequest, claim: Claim) -> Outcome {
-        let (payment_response, headers) = self.ways.dialects.of(&request.carrier).receipt(&claim);
+    pub fn grant(&self, request: &PaymentRequest, claim: &Claim) -> Outcome {
+        let (payment_response, headers) = self.ways.dialects.of(&request.carrier).receipt(claim);
         let receipt = Receipt {
             settlement_id: claim.id.to_string(),
             handler_id: claim.progress.served.handler_id.map(|id| id.to_string()),
             payer: claim.payer.clone(),
             from: claim.signer.clone(),
-            amount_micros: claim.amount.micros(),
+            amount_micros: claim.charge().micros(),
             payment_response,
             headers,
             attempt: claim.progress.attempts,
@@ -43,10 +43,6 @@ impl Flow {
             collect: claim.progress.settled_ms.is_none() && request.stage != Stage::Collect,
             lease_ms: (claim.progress.lease_until_ms - request.arrived_ms).max(0) as u64,
         };
-        if claim.progress.delivery == DeliveryState::Delivered {
-            // Reconcile closes it if this fails.
-            let _ = Box::pin(self.close(claim)).await;
-        }
         Outcome::Receipt(receipt)
     }
 

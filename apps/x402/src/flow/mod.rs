@@ -21,7 +21,7 @@ mod ways;
 use std::sync::Arc;
 
 use farebox_kit::Context;
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, x402::Reason};
 
 use self::limits::Limits;
 pub use self::{service::RailService, ways::WaysToPay};
@@ -30,9 +30,9 @@ use crate::{
     claim::{
         Claim, budget,
         error::FlowError,
-        state::{ClaimStatus, Event, Moment},
+        state::{ClaimStatus, Event, Moment, PaymentState},
     },
-    store::{Change, Store},
+    store::{Change, Store, Written},
 };
 
 /// How often one request starts again after losing a race, before it is told to retry.
@@ -61,13 +61,13 @@ impl Flow {
         }
     }
 
-    /// Stores a verified payment, in its state after the `first` event. Its id can be taken only once.
-    pub async fn claim(&self, claim: Claim, first: Event) -> Result<Claim, FlowError> {
-        let progress = claim.progress.after(first, self.now()).ok_or(FlowError::Raced)?;
-        let claim = Claim { progress, ..claim };
+    /// Stores a verified payment, in its state after `event`. Its id can be taken only once.
+    pub async fn claim(&self, before: Claim, event: Event) -> Result<Claim, FlowError> {
+        let claim = self.after(&before, event)?;
         match self.store.write(Change { insert: Some(claim.clone()), ..Change::default() }).await? {
-            true => Ok(claim),
-            false => Err(Box::pin(self.why_lost(&claim)).await?),
+            Written::Done => Ok(claim),
+            Written::Lost => Err(Box::pin(self.why_lost(&claim)).await?),
+            Written::NoFunds => Box::pin(self.claim(before, no_funds())).await,
         }
     }
 
@@ -79,17 +79,38 @@ impl Flow {
     /// Applies `event` by compare-and-set, in one transaction with `also`.
     pub async fn advance_with(
         &self,
-        claim: Claim,
+        before: Claim,
         event: Event,
         also: Change,
     ) -> Result<Claim, FlowError> {
-        let progress = claim.progress.after(event, self.now()).ok_or(FlowError::Raced)?;
-        self.write(Change { update: Some((claim.id, progress.clone())), ..also }).await?;
-        Ok(Claim { progress, ..claim })
+        let claim = self.after(&before, event)?;
+        let update = Some((before.progress.version, claim.clone()));
+        match self.store.write(Change { update, ..also }).await? {
+            Written::Done => Ok(claim),
+            Written::Lost => Err(FlowError::Raced),
+            Written::NoFunds => Box::pin(self.advance(before, no_funds())).await,
+        }
     }
 
     pub async fn write(&self, change: Change) -> Result<(), FlowError> {
-        if self.store.write(change).await? { Ok(()) } else { Err(FlowError::Raced) }
+        if self.store.write(change).await? == Written::Done {
+            Ok(())
+        } else {
+            Err(FlowError::Raced)
+        }
+    }
+
+    /// The claim after `event`. It closes at once, unless a backend has to give its money back first.
+    fn after(&self, claim: &Claim, event: Event) -> Result<Claim, FlowError> {
+        let now = self.now();
+        let progress = claim.progress.after(event, now).ok_or(FlowError::Raced)?;
+        let can_close = progress.payment != PaymentState::Voiding || self.is_local(claim);
+        let closed = can_close.then(|| progress.after(Event::Close, now)).flatten();
+        Ok(Claim { frozen: claim.frozen.clone(), progress: closed.unwrap_or(progress) })
+    }
+
+    pub fn is_local(&self, claim: &Claim) -> bool {
+        self.ways.backend(&claim.network).is_ok_and(|backend| backend.abilities().is_local)
     }
 
     pub fn now(&self) -> Moment<'_> {
@@ -117,4 +138,8 @@ impl Flow {
             self.ways.backend(network).ok().and_then(|it| it.abilities().inquiries_per_second);
         self.pace.take_turn(network, rate, id, inquirer).await
     }
+}
+
+fn no_funds() -> Event {
+    Event::Refuse(Reason::InsufficientFunds.as_str().into())
 }

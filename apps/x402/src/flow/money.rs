@@ -16,6 +16,21 @@ use crate::{
 };
 
 impl Flow {
+    /// Claims a verified payment, moves its money, and leases it to the caller.
+    pub async fn charge(&self, request: &PaymentRequest, claim: Claim) -> Result<Claim, FlowError> {
+        let (holder, dispatch) = (&request.holder, Event::Dispatch { call: request.holder.call });
+        // A caller who will not report is served by the write that settles, so it must be known
+        // to be waiting still, after a first write that may have queued.
+        if !self.is_local(&claim) || holder.reporter.is_none() {
+            return Box::pin(self.move_money(request, self.claim(claim, dispatch).await?)).await;
+        }
+        let dispatched = self.after(&claim, dispatch)?;
+        let holder = Some(holder.clone()).filter(|_| !request.is_abandoned());
+        let settle =
+            Event::Settle { captured: claim.amount, tx_hash: None, response: None, holder };
+        may_serve(self.claim(dispatched, settle).await?)
+    }
+
     /// Settles a claim whose dispatch is on record, and marks it settled and leased to the caller.
     pub async fn move_money(
         &self,
@@ -39,19 +54,7 @@ impl Flow {
     ) -> Result<Claim, FlowError> {
         // A caller who has gone serves nobody, so the payment stays redeemable.
         let holder = Some(request.holder.clone()).filter(|_| !request.is_abandoned());
-        let claim = self.record(claim, outcome, holder).await?;
-        match claim.progress.payment {
-            PaymentState::Settled if claim.progress.delivery != DeliveryState::Waiting => Ok(claim),
-            PaymentState::Refused => Err(FlowError::declined(
-                &claim,
-                claim.progress.reason.as_deref().unwrap_or_default(),
-            )),
-            PaymentState::Unsent => {
-                Err(Unavailable::new("facilitator", format!("{} was not reached", claim.network))
-                    .into())
-            }
-            _ => Err(FlowError::in_doubt(&claim)),
-        }
+        may_serve(self.record(claim, outcome, holder).await?)
     }
 
     /// Asks the backend what became of a claim that is in doubt, if its turn has come.
@@ -87,7 +90,7 @@ impl Flow {
     ) -> Result<Claim, FlowError> {
         let event = match outcome {
             MoneyOutcome::Settled { tx_hash, response } => {
-                Event::Settle { tx_hash, response, holder }
+                Event::Settle { captured: claim.amount, tx_hash, response, holder }
             }
             MoneyOutcome::Refused { reason } => Event::Refuse(reason),
             MoneyOutcome::NotSent => Event::NotSent,
@@ -97,14 +100,12 @@ impl Flow {
         self.advance(claim, event).await
     }
 
-    /// The second phase: gives the money to the payee for a delivery, or back to the payer.
-    /// The claim's state already says which, so this is safe to repeat.
+    /// Closes a claim that did not close as it ended, and first has its backend give back a failed
+    /// payment. The claim's state already says which, so this is safe to repeat.
     pub async fn close(&self, claim: Claim) -> Result<Claim, FlowError> {
         match (claim.progress.payment, claim.progress.delivery) {
-            (PaymentState::Settled, DeliveryState::Delivered) if !self.can_void(&claim) => {}
-            (PaymentState::Settled, DeliveryState::Delivered) => {
-                self.ways.backend(&claim.network)?.confirm(&claim).await?
-            }
+            (PaymentState::Settled, DeliveryState::Delivered) => {}
+            (PaymentState::Voiding, _) if self.is_local(&claim) => {}
             (PaymentState::Voiding, _) => self.ways.backend(&claim.network)?.void(&claim).await?,
             _ => return Ok(claim),
         }
@@ -129,5 +130,21 @@ impl Flow {
             _ => claim,
         };
         self.close(self.advance(claim, Event::GiveUp { voidable }).await?).await
+    }
+}
+
+/// The claim, if its money has moved and it is the caller's to serve.
+fn may_serve(claim: Claim) -> Result<Claim, FlowError> {
+    match claim.progress.payment {
+        PaymentState::Settled if claim.progress.delivery != DeliveryState::Waiting => Ok(claim),
+        PaymentState::Cleared => Ok(claim),
+        PaymentState::Refused => {
+            Err(FlowError::declined(&claim, claim.progress.reason.as_deref().unwrap_or_default()))
+        }
+        PaymentState::Unsent => {
+            Err(Unavailable::new("facilitator", format!("{} was not reached", claim.network))
+                .into())
+        }
+        _ => Err(FlowError::in_doubt(&claim)),
     }
 }

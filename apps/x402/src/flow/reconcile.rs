@@ -100,7 +100,7 @@ impl Flow {
             ClaimStatus::Redeemable if overdue => self.give_up(claim).await?,
             ClaimStatus::Exhausted => self.give_up(claim).await?,
             ClaimStatus::Redirected if now_ms >= claim.progress.lease_until_ms => {
-                self.close(self.advance(claim, Event::Conclude).await?).await?
+                self.advance(claim, Event::Conclude).await?
             }
             ClaimStatus::Delivered => self.collect_debt(claim).await?,
             ClaimStatus::Voiding

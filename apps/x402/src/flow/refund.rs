@@ -86,7 +86,7 @@ impl Flow {
 
     /// Stores `new`, or returns the refund that has its ref.
     async fn open_refund(&self, claim: &Claim, new: Refund) -> Result<Refund, ApiError> {
-        let mut opened = new.admit(claim.amount, &self.store.refunds(claim.id).await?);
+        let mut opened = new.admit(claim.charge(), &self.store.refunds(claim.id).await?);
         if let RefundAdmission::New = opened {
             self.ways.backend(&claim.network)?.check_refund(claim, &new).await?;
             if let Some(hash) = &new.tx_hash {

@@ -69,7 +69,7 @@ impl Flow {
                 let claim =
                     self.advance(paying, Event::Dispatch { call: request.holder.call }).await?;
                 let claim = self.move_money(request, claim).await?;
-                Ok(self.grant(request, claim).await)
+                Ok(self.grant(request, &claim))
             }
             ClaimStatus::Redeemable => {
                 self.redeem(request, payment, paying, shown, Change::default()).await
@@ -113,7 +113,7 @@ impl Flow {
         };
         let event = Event::Redeem { holder: request.holder.clone(), request: other, handler_id };
         let also = Change { forget: other.map(|_| claim.id), ..also };
-        Ok(self.grant(request, self.advance_with(claim, event, also).await?).await)
+        Ok(self.grant(request, &self.advance_with(claim, event, also).await?))
     }
 
     /// A stock client sends its payment again when it follows a redirect.
@@ -128,8 +128,6 @@ impl Flow {
             return self.follow(request, payment, claim, price, Change::default()).await;
         }
         let claim = self.advance(claim, Event::Conclude).await?;
-        // Reconcile closes it if this fails.
-        let _ = self.close(claim.clone()).await;
         let message =
             "this payment bought a redirect to something dearer; ask again without it for terms";
         match price {
@@ -152,7 +150,7 @@ impl Flow {
         let (holder, is_cheaper) = (request.holder.clone(), price < claim.amount);
         let event = Event::Follow { holder, request: payment.as_target, is_cheaper };
         let also = Change { forget: Some(claim.id), ..also };
-        Ok(self.grant(request, self.advance_with(claim, event, also).await?).await)
+        Ok(self.grant(request, &self.advance_with(claim, event, also).await?))
     }
 
     /// The claim that holds the money: `claim` itself, or the one that covers it.

@@ -1,12 +1,14 @@
 //! From a request to its outcome.
 //!
 //! ```text
-//! no payment:       price ─ payee ─ 402 with terms
-//! a known payment:  resume its claim
-//! a new payment:    price ─ payee ─ verify ─ claim ─ move money ─ mark settled ─ lease to serve
+//! no payment:        price ─ payee ─ 402 with terms
+//! a known payment:   resume its claim
+//! on the ledger:     price ─ payee ─ verify ─ [claim, debit, lease] ─ serve ─ [delivered, credit]
+//! on a chain, card:  price ─ payee ─ verify ─ [claim] ─ move money ─ [settled, lease] ─ serve ─ [delivered]
 //! ```
 //!
-//! A listing that serves first takes its lease at the claim, and moves the money in `serve_first.rs`.
+//! Each bracket is one transaction. A listing that serves first takes its lease at the claim, and moves
+//! the money in `serve_first.rs`.
 
 use std::time::Instant;
 
@@ -25,7 +27,7 @@ use crate::{
         error::{FlowError, Invalid},
         quote::Quote,
         request::{PaymentRequest, PresentedPayment},
-        state::{ClaimStatus, Event},
+        state::ClaimStatus,
     },
     dialect::tls_required,
 };
@@ -62,17 +64,15 @@ impl Flow {
         if verified.claim.bill.is_some() {
             Box::pin(self.check_bill(&verified.claim)).await?;
         }
-        self.check_funds(request, &verified).await?;
-        let claim = if quote.serve_first
-            && verified.can_serve_first
-            && request.stage == Stage::MayCollect
-        {
+        let serves_first =
+            quote.serve_first && verified.can_serve_first && request.stage == Stage::MayCollect;
+        self.check_funds(request, &verified, serves_first).await?;
+        let claim = if serves_first {
             Box::pin(self.serve_before_settling(request, verified.claim)).await?
         } else {
-            let dispatch = Event::Dispatch { call: request.holder.call };
-            self.move_money(request, self.claim(verified.claim, dispatch).await?).await?
+            self.charge(request, verified.claim).await?
         };
-        Ok(self.grant(request, claim).await)
+        Ok(self.grant(request, &claim))
     }
 
     /// Runs the flow to an outcome. Whatever goes wrong ends in a refusal, never in "free".

@@ -90,7 +90,7 @@ impl Flow {
             }
             outcome => self.record_for(request, claim, outcome).await?,
         };
-        Ok(self.grant(request, claim).await)
+        Ok(self.grant(request, &claim))
     }
 
     /// Tries again for the money of an answer that has been released.

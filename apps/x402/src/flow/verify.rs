@@ -88,9 +88,11 @@ impl Flow {
         &self,
         request: &PaymentRequest,
         verified: &Verified,
+        serves_first: bool,
     ) -> Result<(), FlowError> {
         let Verified { claim, lacks_funds, .. } = verified;
-        if !lacks_funds && self.ways.backend(&claim.network)?.has_funds(claim).await? {
+        if !lacks_funds && self.ways.backend(&claim.network)?.has_funds(claim, serves_first).await?
+        {
             return Ok(());
         }
         let own = self.ways.dialects.of(&request.carrier).lacks_funds();

@@ -1,4 +1,7 @@
-//! What the rail keeps. No rule of money lives below these traits.
+//! What the rail keeps.
+//!
+//! A claim whose money passes through the ledger is written together with that money: the store brings
+//! its transfer to the state that the claim implies, in the same transaction.
 
 mod filter;
 pub mod sql;
@@ -8,14 +11,14 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_plane::rail::Answer;
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, Usd};
 
 pub use self::filter::{ALL_TIME, Filter, Party, Role, Status, Sums};
 use crate::claim::{
     Claim, Frozen,
     budget::{Budget, Subject},
     refund::{Refund, RefundAdmission},
-    state::{DeliveryState, PaymentState, Progress},
+    state::{DeliveryState, PaymentState},
 };
 
 /// Writes that happen together or not at all.
@@ -24,12 +27,22 @@ pub struct Change {
     /// Loses if its id, its quote, its bill, or its turn at an idempotency key, is taken, or if
     /// a budget has no room for it.
     pub insert: Option<Claim>,
-    /// Loses unless the stored version is the one before it.
-    pub update: Option<(SettlementId, Progress)>,
+    /// A claim as it is to be. Loses unless its stored version is the one given. An `insert` beside
+    /// it must be one that moves no money.
+    pub update: Option<(u32, Claim)>,
     /// An answer to keep until the given time. The first one stays.
     pub keep: Option<(SettlementId, Answer, i64)>,
     /// The claim whose kept answer is out of date.
     pub forget: Option<SettlementId>,
+}
+
+/// What became of a change. Unless it is done, nothing was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    Done,
+    Lost,
+    /// It settles a payment on the ledger, and the payer cannot cover that.
+    NoFunds,
 }
 
 /// A search for earlier payments by the same signer that can be served in place of a new one.
@@ -76,8 +89,10 @@ pub struct Unpaid {
 
 #[async_trait]
 pub trait Store: Budgets + Refunds + Statements {
-    /// Durably applies `change`. False means that it lost a race, and nothing was written.
-    async fn write(&self, change: Change) -> Result<bool, StoreError>;
+    /// Durably applies `change`.
+    async fn write(&self, change: Change) -> Result<Written, StoreError>;
+    /// Whether `org` can spend `amount` on the ledger. Unless `afresh`, a yes can be out of date.
+    async fn has_funds(&self, org: &str, amount: Usd, afresh: bool) -> Result<bool, StoreError>;
     async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError>;
     /// The claim with the highest turn at this signer's idempotency key.
     async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError>;
@@ -127,6 +142,14 @@ pub trait Refunds: Send + Sync {
         steady_ms: i64,
         until_ms: i64,
     ) -> Result<bool, StoreError>;
+    /// Moves a refund's money on the ledger, once, or with `undo` moves it back. Returns whether it
+    /// now stands. One that the payee could not cover never will.
+    async fn book_refund(
+        &self,
+        refund: Refund,
+        undo: bool,
+        wall_ms: i64,
+    ) -> Result<bool, StoreError>;
     /// Stores the state and the lease of a refund that is pending, and counts it if it is done.
     async fn end_refund(&self, claim: Claim, refund: Refund) -> Result<(), StoreError>;
     /// Up to `limit` pending refunds whose leases have ended, longest idle first.
@@ -139,8 +162,8 @@ pub trait Statements: Send + Sync {
     async fn settled(&self, filter: Filter, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
     /// The first claims that a transaction paid, or refunded.
     async fn by_transaction(&self, hash: String) -> Result<Vec<Claim>, StoreError>;
-    /// Brings the sums up to date.
-    async fn tally(&self) -> Result<(), StoreError>;
+    /// Adds the claims that have closed to the sums, and to the look-ups by party.
+    async fn sweep(&self) -> Result<(), StoreError>;
     /// An org's sums for each day that has any, and for its largest listings.
     async fn sums(
         &self,

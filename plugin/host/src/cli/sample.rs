@@ -78,9 +78,10 @@ fn spread_over_a_month(data_dir: &Path) -> Result<()> {
             shifts AS (SELECT of, CAST(age * (age + 1) / 2 * {DAYS} * {DAY_MS} AS INTEGER) AS ms FROM ages)
         UPDATE settlements SET created_ms = created_ms - ms, settled_ms = settled_ms - ms, delivery_ms = delivery_ms - ms, closed_ms = closed_ms - ms
             FROM shifts WHERE seq = of;
-        DELETE FROM tallies; DELETE FROM tallied; DELETE FROM untallied; COMMIT"
+        DELETE FROM tallies; DELETE FROM parties;
+        INSERT OR IGNORE INTO unswept SELECT seq FROM settlements WHERE settled_ms IS NOT NULL; COMMIT"
     );
-    Ok(rusqlite::Connection::open(data_dir.join("x402.db"))?.execute_batch(&sql)?)
+    Ok(rusqlite::Connection::open(data_dir.join("ledger.db"))?.execute_batch(&sql)?)
 }
 
 impl Market {

@@ -45,17 +45,17 @@ fn remote(app: &'static str, context: &Context) -> Result<Remote> {
 
 /// The plane service and the routes of a child.
 pub fn peer(row: Row, context: &Context) -> Result<Peer> {
-    let app = row.name;
+    let (app, process) = (row.name, row.process());
     let config = &context.config;
     let step = config.plane.deadline_ms.duration();
     let on_chain = config.time_on_chain();
-    let remote = remote(app, context)?.deadline(match app {
+    let remote = remote(process, context)?.named(app).deadline(match app {
         // Long enough for the rail to give up on a peer of its own, and say so.
         "x402" => step * 2 + Duration::from_secs(1) + on_chain,
         "facilitator" => step + on_chain,
         _ => step,
     });
-    let forwarder = Forwarder::new(app, data_dir::socket(&context.data_dir, app));
+    let forwarder = Forwarder::new(app, data_dir::socket(&context.data_dir, process));
     let routes = Router::new().fallback(async move |request| forwarder.send(request).await);
     Ok(Peer { row, service: Provides::remote(app, remote), routes })
 }

@@ -1,30 +1,28 @@
-//! `farebox plugin APP`: one app, as a child of the host.
+//! `farebox plugin APP`: one app and any that shares its process, as a child of the host.
 
-use std::{fs::File, io::stdin};
+use std::{fs::File, io::stdin, sync::Arc};
 
-use anyhow::{Context as _, Result};
-use axum::{extract::Request, response::IntoResponse};
+use anyhow::{Context as _, Result, ensure};
+use axum::{Router, extract::Request, response::IntoResponse};
 use farebox_kit::{
-    Config, Context, Provides,
+    Config, Context,
     server::{self, Protocols},
 };
-use farebox_manifest::APPS;
-use farebox_plane::{serve::health_and_reflection, trace::Parent};
+use farebox_manifest::{APPS, start_order};
+use farebox_plane::{serve::health_and_reflection_of, trace::Parent};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::{Brief, STOP, forward};
 use crate::{
-    data_dir, mount,
+    data_dir,
+    mount::{self, Peer},
     telemetry::{self, Telemetry},
 };
 
 /// Runs the app called `name` until the host stops it or is gone.
 pub async fn run_plugin(name: &str) -> Result<()> {
-    let row = APPS
-        .iter()
-        .find(|row| row.name == name)
-        .with_context(|| format!("no app is named {name}"))?;
+    ensure!(APPS.iter().any(|row| row.process() == name), "no app runs as {name}");
     let (brief, closing) =
         attach_to_host().context("only `farebox serve --processes` starts a plugin")?;
     // The last process of this app may still be dying.
@@ -40,22 +38,23 @@ pub async fn run_plugin(name: &str) -> Result<()> {
 
     let telemetry = Telemetry::start(&context, &format!("farebox-{name}"))?;
     context.join_database().await.map_err(anyhow::Error::from_boxed)?;
-    let peers =
-        APPS.iter().filter(|peer| row.peers.contains(&peer.name) && peer.is_on(&context.config));
-    let peers = peers.map(|peer| super::peer(*peer, &context)).collect::<Result<Vec<_>>>()?;
-    let started = mount::start(row, &context, &peers).await?;
-    let (service, grpc) = started.provides.map(Provides::grpc).unzip();
-    let routes = started
-        .routes
-        .merge(grpc.unwrap_or_default())
-        .merge(health_and_reflection(service)?.1)
+    let apps = start(name, &context).await?;
+    let (services, grpc): (Vec<_>, Vec<_>) =
+        apps.iter().filter_map(|app| Some(app.service.clone()?.grpc())).unzip();
+    let internal = grpc
+        .into_iter()
+        .fold(health_and_reflection_of(&services)?.1, Router::merge)
         .merge(telemetry::metrics::child_route())
         .with_state(());
 
+    let apps = Arc::new(apps);
     let handle = move |_, request: Request| {
-        // Any other path can hold a buyer's secrets.
+        // An app's path can hold a buyer's secrets, so the span is not named for it.
         let path = request.uri().path();
-        let name = if row.owns(path) { row.name.to_owned() } else { path.to_owned() };
+        let (name, routes) = match apps.iter().find(|app| app.row.owns(path)) {
+            Some(app) => (app.row.name.to_owned(), &app.routes),
+            None => (path.to_owned(), &internal),
+        };
         let answer = Parent::of(request.headers())
             .resume(name, routes.clone().oneshot(forward::receive(request)));
         async move { answer.await.into_response() }
@@ -65,6 +64,21 @@ pub async fn run_plugin(name: &str) -> Result<()> {
     context.drain().await;
     telemetry.flush().await;
     Ok(())
+}
+
+/// Starts the apps of the process called `name`. They call each other directly.
+async fn start(name: &str, context: &Context) -> Result<Vec<Peer>> {
+    let mut peers = Vec::new();
+    for row in start_order(APPS)?.into_iter().filter(|row| row.is_on(&context.config)) {
+        peers.push(if row.process() == name {
+            let started = mount::start(&row, context, &peers).await?;
+            Peer { row, service: started.provides, routes: started.routes.with_state(()) }
+        } else {
+            super::peer(row, context)?
+        });
+    }
+    peers.retain(|peer| peer.row.process() == name);
+    Ok(peers)
 }
 
 /// Reads the brief, and ties this process's life to the host's.

@@ -1,6 +1,7 @@
 //! Keeps one child running: it restarts one that exits, and kills one that stops answering.
 
 use std::{
+    collections::BTreeMap,
     io,
     process::{ExitStatus, Stdio},
     sync::Arc,
@@ -10,6 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use axum::{extract::Request, response::Response};
 use farebox_kit::{ApiError, Context};
+use farebox_manifest::Row;
 use farebox_plane::{Remote, Unavailable};
 use tokio::{io::AsyncWriteExt, process::Command, sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -43,8 +45,27 @@ pub struct Supervised {
 }
 
 impl Supervised {
+    /// Starts the children of the apps in `order` that are on, and gives each app's. A child with two
+    /// apps starts at the turn of the later one.
+    pub async fn start_all(
+        order: &[Row],
+        context: &Context,
+        brief: &Brief,
+    ) -> Result<BTreeMap<&'static str, Arc<Self>>> {
+        let rows: Vec<_> = order.iter().filter(|row| row.is_on(&context.config)).collect();
+        let mut children = BTreeMap::new();
+        for row in &rows {
+            let together = rows.iter().filter(|other| other.process() == row.process());
+            if together.clone().next_back().is_some_and(|last| last.name == row.name) {
+                let child = Self::start(row.process(), context, brief).await?;
+                children.extend(together.map(|row| (row.name, child.clone())));
+            }
+        }
+        Ok(children)
+    }
+
     /// Returns once the child is healthy. A first start that fails is not tried again.
-    pub async fn start(app: &'static str, context: &Context, brief: &Brief) -> Result<Arc<Self>> {
+    async fn start(app: &'static str, context: &Context, brief: &Brief) -> Result<Arc<Self>> {
         let child = Arc::new(Self {
             app,
             brief: serde_json::to_string(brief)? + "\n",

@@ -25,43 +25,40 @@ pub fn export(
     let from = Conn::Postgres(&session);
     from.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
     for schema in schemas {
-        let app = schema.app;
-        if from
-            .one(
-                "SELECT 1 FROM pg_namespace WHERE nspname = ?",
-                params![format!("farebox_{app}")],
-                |_| Ok(()),
-            )?
-            .is_none()
-        {
-            ensure!(app != "ledger", "the database holds no ledger");
-            continue;
+        let format = copy_store(from, schema, to, filling)?;
+        ensure!(format.is_some() || schema.app != "ledger", "the database holds no ledger");
+        if let Some(absorbed) = schema.absorbs.filter(|it| format < Some(it.into_format)) {
+            copy_store(from, absorbed.schema, to, filling)?;
         }
-        let unfinished = from.one(
-            &format!("SELECT 1 FROM farebox_{app}.format WHERE filling IS NOT NULL"),
-            [],
-            |_| Ok(()),
-        )?;
-        ensure!(
-            filling || unfinished.is_none(),
-            "a `farebox migrate` or `restore` into this database has not finished"
-        );
-        let format: u32 = from
-            .one(&format!("SELECT version FROM farebox_{app}.format"), [], |row| row.get(0))?
-            .unwrap_or_default();
-        let migrations = schema
-            .migrations
-            .get(..format as usize)
-            .with_context(|| format!("a newer Farebox wrote {app}'s store"))?;
-        Db::open(to, Schema { migrations, ..schema })?;
-        let copy = Connection::open(schema.path(to))?;
-        copy.execute_batch("PRAGMA journal_mode = DELETE; PRAGMA synchronous = OFF; BEGIN")?;
-        tables(&copy)?.iter().try_for_each(|table| copy_table(from, app, table, &copy))?;
-        copy.execute_batch("COMMIT")?;
-        drop(copy);
-        File::open(schema.path(to))?.sync_all()?;
     }
     Ok(())
+}
+
+/// Returns the store's format, if it exists.
+fn copy_store(from: Conn<'_>, schema: Schema, to: &Path, filling: bool) -> Result<Option<u32>> {
+    let (app, exists) = (schema.app, "SELECT 1 FROM pg_namespace WHERE nspname = $1");
+    if from.one(exists, params![format!("farebox_{app}")], |_| Ok(()))?.is_none() {
+        return Ok(None);
+    }
+    let sql = format!("SELECT version, filling IS NOT NULL FROM farebox_{app}.format");
+    let (format, unfinished): (u32, bool) =
+        from.one(&sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
+    ensure!(
+        filling || !unfinished,
+        "a `farebox migrate` or `restore` into this database has not finished"
+    );
+    let migrations = schema
+        .migrations
+        .get(..format as usize)
+        .with_context(|| format!("a newer Farebox wrote {app}'s store"))?;
+    Db::open(to, Schema { migrations, ..schema })?;
+    let copy = Connection::open(schema.path(to))?;
+    copy.execute_batch("PRAGMA journal_mode = DELETE; PRAGMA synchronous = OFF; BEGIN")?;
+    tables(&copy)?.iter().try_for_each(|table| copy_table(from, app, table, &copy))?;
+    copy.execute_batch("COMMIT")?;
+    drop(copy);
+    File::open(schema.path(to))?.sync_all()?;
+    Ok(Some(format))
 }
 
 fn copy_table(from: Conn<'_>, app: &str, table: &str, to: &Connection) -> Result<()> {

@@ -90,7 +90,7 @@ impl Store {
         if self.filling.as_ref().is_some_and(|earlier| earlier != source) {
             db.script(&format!("TRUNCATE {}", tables(&self.from)?.join(", ")))?;
         }
-        Ok(db.run("UPDATE format SET filling = ?", params![source]).map(drop)?)
+        Ok(db.run("UPDATE format SET filling = $1", params![source]).map(drop)?)
     }
 
     fn copy(&self, table: &str, progress: &mut dyn FnMut(&str, u64, u64)) -> Result<()> {
@@ -102,11 +102,9 @@ impl Store {
         let total = self.from.query_row(&count, [], |row| row.get(0))?;
         let mut done: u64 = db.one(&count, [], |row| row.get(0))?.unwrap_or_default();
         let sql = "SELECT atttypid::regtype::text, attidentity != '' FROM pg_attribute
-            WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+            WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
         let columns: Vec<(String, bool)> =
             db.all(sql, params![table], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        let insert =
-            format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns.len()].join(", "));
         let mut select = self
             .from
             .prepare(&format!("SELECT * FROM {table} NOT INDEXED LIMIT -1 OFFSET {done}"))?;
@@ -129,7 +127,7 @@ impl Store {
                 );
             }
             ensure!(!batch.is_empty(), "{name} changed while it was being copied");
-            done += db.run_each(&insert, &batch)? as u64;
+            done += self.to.copy_into(table, &batch)?;
             progress(&name, done, total);
         }
         ensure!(done == total, "{name} has {done} rows in the database, and {total} in the folder");

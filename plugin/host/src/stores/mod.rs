@@ -35,9 +35,14 @@ fn schemas() -> impl Iterator<Item = Schema> {
     APPS.iter().filter_map(|row| row.app.schema())
 }
 
+/// Today's stores, and those of earlier releases that they absorb.
+fn every_schema() -> impl Iterator<Item = Schema> {
+    schemas().chain(schemas().filter_map(|schema| Some(schema.absorbs?.schema)))
+}
+
 /// The schemas that have a file in `folder`.
 fn kept_in(folder: &Path) -> Vec<Schema> {
-    schemas().filter(|schema| schema.path(folder).exists()).collect()
+    every_schema().filter(|schema| schema.path(folder).exists()).collect()
 }
 
 /// Those that refer to others come last.
@@ -160,9 +165,9 @@ impl Stores {
             folder.display()
         );
         write_durably(&mark, RESTORING)?;
-        for (schema, ending) in schemas().flat_map(|schema| {
-            ["db", "db-wal", "db-shm", "index", "index-wal"].map(|ending| (schema, ending))
-        }) {
+        for (schema, ending) in every_schema()
+            .flat_map(|schema| ["db", "db-wal", "db-shm"].map(|ending| (schema, ending)))
+        {
             let _ = fs::remove_file(schema.path(folder).with_extension(ending));
         }
         stage(from, folder)?;

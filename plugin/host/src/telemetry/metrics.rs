@@ -67,7 +67,9 @@ async fn gather(apps: &Apps) -> String {
         ::metrics::gauge!("farebox_app_up", "app" => app).set(u8::from(up));
         ::metrics::counter!("farebox_app_restarts_total", "app" => app).absolute(restarts.into());
     }
-    let children = apps.0.iter().filter(|app| matches!(app.place, Place::Child(_))).map(of_child);
+    let has_own_child =
+        |app: &&Mounted| matches!(app.place, Place::Child(_)) && app.row.process() == app.row.name;
+    let children = apps.0.iter().filter(has_own_child).map(of_child);
     let pages: Vec<_> = futures_util::future::join_all(children)
         .await
         .into_iter()

@@ -1,53 +1,49 @@
-//! An app's store on PostgreSQL: a schema named `farebox_<app>`, which replicas share.
-//!
-//! A write holds the lock on the schema's `format` table until it commits. So a store has one
-//! writer at a time across all replicas, as it has on SQLite, and the same reasoning holds.
+//! A store on PostgreSQL: a schema named `farebox_<app>`, which replicas read and write at once.
 
+mod migrate;
+mod pooler;
 mod session;
 mod target;
 
 use std::time::{Duration, Instant};
 
+use deadpool::unmanaged;
 use parking_lot::Mutex;
+use tokio::{task::spawn_blocking, time::timeout};
 
-pub use self::{session::Session, target::Postgres};
-use super::{Conn, Schema, SqlError, SqlResult, dialect, migrate, writer::Link};
-use crate::params;
+pub use self::{
+    session::{Reply, Session},
+    target::Postgres,
+};
+use crate::{Conn, SqlError, SqlResult, params};
 
-/// How many reads of one store run at once, each on a connection of its own.
-pub const MAX_READERS: usize = 3;
+const READERS: usize = 4;
+const WRITERS: usize = 2;
+/// How long a call waits for a connection, and a read for its answer as well.
+pub const WAIT_LIMIT: Duration = Duration::from_secs(5);
 /// How long it may take to notice another replica's change.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 
-/// What a replica keeps for reading a store.
-pub struct Readers {
-    server: Postgres,
-    app: &'static str,
-    idle: Mutex<Vec<Session>>,
+/// What a replica keeps for one store.
+pub struct Connections {
+    pub readers: Pool,
+    pub writers: Pool,
+    /// For [`crate::Db::write_hot`] alone, so that nothing else can keep it waiting.
+    pub hot_writer: Pool,
     /// When the store's generation was last asked for, and what it was.
     seen: Mutex<Option<(Instant, i64)>>,
     pub asking: tokio::sync::Mutex<()>,
 }
 
-impl Readers {
+impl Connections {
     pub fn new(server: &Postgres, app: &'static str) -> Self {
-        let (idle, seen, asking) = Default::default();
-        Self { server: server.clone(), app, idle, seen, asking }
-    }
-
-    /// It blocks. After a failure every idle connection goes, since the server may have restarted.
-    pub fn read<T>(&self, query: impl Fn(Conn<'_>) -> SqlResult<T>) -> SqlResult<T> {
-        let run = |session| {
-            let found = query(Conn::Postgres(&session))?;
-            self.idle.lock().push(session);
-            Ok(found)
-        };
-        let idle = self.idle.lock().pop();
-        if let Some(Ok(found)) = idle.map(run) {
-            return Ok(found);
-        }
-        self.idle.lock().clear();
-        run(self.server.connect(self.app)?)
+        let [readers, writers, hot_writer] = [READERS, WRITERS, 1].map(|size| Pool {
+            server: server.clone(),
+            app,
+            sessions: std::iter::repeat_with(|| None).take(size).collect::<Vec<_>>().into(),
+        });
+        let (seen, asking) = Default::default();
+        Self { readers, writers, hot_writer, seen, asking }
     }
 
     pub fn is_fresh(&self) -> bool {
@@ -64,55 +60,47 @@ impl Readers {
     }
 }
 
-/// The writer's connection.
-pub struct Writing {
-    pub server: Postgres,
-    pub app: &'static str,
-    pub session: Option<Session>,
+/// A few sessions, each opened when it is first needed.
+#[derive(Clone)]
+pub struct Pool {
+    server: Postgres,
+    app: &'static str,
+    sessions: unmanaged::Pool<Option<Session>>,
 }
 
-impl Link for Writing {
-    fn begin(&mut self) -> SqlResult<Conn<'_>> {
-        let begin = |session: Session| {
-            session.script("BEGIN; LOCK format IN EXCLUSIVE MODE").map(|()| session)
+impl Pool {
+    /// Runs `work` on a thread that may block. A session that fails is closed, which undoes its
+    /// transaction.
+    pub async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Session) -> SqlResult<T> + Send + 'static,
+    ) -> SqlResult<T> {
+        let busy = |_| SqlError::failed("every connection to PostgreSQL is busy");
+        let place = timeout(WAIT_LIMIT, self.sessions.get()).await.map_err(busy)?;
+        let mut place = place.map_err(SqlError::failed)?;
+        let run = move || {
+            let idle = place.take().filter(Session::is_alive);
+            let session = idle.map_or_else(|| self.server.connect(self.app), Ok)?;
+            let done = work(&session)?;
+            *place = Some(session);
+            Ok(done)
         };
-        let asked = Instant::now();
-        let session = match self.session.take().map(begin) {
-            Some(Ok(session)) => session,
-            // It waited for the lock or for the server, and a new connection would wait again.
-            Some(Err(error)) if asked.elapsed() > Duration::from_secs(1) => return Err(error),
-            _ => begin(self.server.connect(self.app)?)?,
-        };
-        Ok(Conn::Postgres(self.session.insert(session)))
-    }
-
-    fn end(&mut self, committed: bool) {
-        self.session.take_if(|_| !committed);
+        spawn_blocking(run).await.map_err(SqlError::failed)?
     }
 }
 
-impl Postgres {
-    /// Brings the store up to date, while other replicas that are starting wait. It blocks.
-    ///
-    /// Returns a session without deadlines, and what the store is being filled from, if anything.
-    pub fn migrate(&self, schema: Schema) -> SqlResult<(Session, Option<String>)> {
-        let session = self.connect(schema.app)?.patient()?;
-        let db = Conn::Postgres(&session);
-        db.script(&format!(
-            "BEGIN; SELECT pg_advisory_xact_lock(hashtext('farebox_{0}'));
-             CREATE SCHEMA IF NOT EXISTS farebox_{0};
-             CREATE TABLE IF NOT EXISTS format AS SELECT 0::bigint AS version, 0::bigint AS generation, NULL::text AS filling",
-            schema.app
-        ))?;
-        let found = db
-            .one("SELECT version, filling FROM format", [], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        let (found, filling) = found.ok_or_else(|| SqlError("the format table is empty".into()))?;
-        for (version, sql) in migrate::pending(schema, found)? {
-            db.script("LOCK format IN EXCLUSIVE MODE")?;
-            db.script(&dialect::postgres_migration(sql))?;
-            db.run("UPDATE format SET version = ?", params![version])?;
-        }
-        db.script("COMMIT")?;
-        Ok((session, filling))
-    }
+/// Runs `change` in a transaction that first locks each of `subjects`. The inner error is the
+/// commit's, after which the session is out of its transaction.
+pub fn transaction<T>(
+    session: &Session,
+    subjects: &[String],
+    change: impl FnOnce(Conn<'_>) -> SqlResult<T>,
+) -> SqlResult<SqlResult<T>> {
+    let db = Conn::Postgres(session);
+    // Writers do not exclude each other with this lock. A migration excludes them all.
+    session.queue_script("BEGIN; LOCK format IN ROW EXCLUSIVE MODE");
+    let lock = "SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ' ' || $1, 0))";
+    db.defer(lock, subjects.iter().map(|subject| params![subject]))?;
+    let done = change(db)?;
+    Ok(db.script("COMMIT").map(|()| done))
 }

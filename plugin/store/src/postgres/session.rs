@@ -1,24 +1,34 @@
 //! One connection to PostgreSQL, whose calls block their thread and have a deadline.
+//!
+//! Statements queue here until an answer is needed, and are then sent together.
 
-use std::{borrow::Cow, cell::RefCell, collections::HashMap, pin::pin, time::Duration};
+use std::{cell::RefCell, collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::TryStreamExt;
-use tokio::runtime::{Builder, Runtime};
+use futures_util::{
+    FutureExt, TryStreamExt,
+    future::{BoxFuture, poll_immediate},
+};
+use parking_lot::Mutex;
+use tokio::{
+    runtime::{Builder, Runtime},
+    task::yield_now,
+};
 use tokio_postgres::{
-    Client, Row, Statement,
+    Client, Error, Row, SimpleQueryMessage, Statement,
+    binary_copy::BinaryCopyInWriter,
     types::{ToSql, Type},
 };
 
 use super::Postgres;
-use crate::{SqlError, SqlResult, Value, dialect};
+use crate::{SqlError, SqlResult, Value};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Longer than the wait for a lock, so that the server's reason is heard.
 const CALL_LIMIT: Duration = Duration::from_secs(7);
 const MAX_STATEMENTS: usize = 128;
 
-/// A replica that freezes with a store's lock loses it before the others give up. Every statement
-/// follows an index, which a plan made while its table was small would not.
+/// A replica that freezes with a lock loses it before the others give up. Every statement follows
+/// an index, which a plan made while its table was small would not.
 const SETTINGS: &str = "
     SET lock_timeout = '5s'; SET statement_timeout = '6s'; SET idle_in_transaction_session_timeout = '3s';
     SET default_transaction_isolation = 'read committed'; SET jit = off;
@@ -28,42 +38,57 @@ const SETTINGS: &str = "
 pub struct Session {
     client: Client,
     statements: RefCell<HashMap<String, Statement>>,
+    queued: RefCell<Vec<(Call, Reply)>>,
     limit: Duration,
     /// It drives the socket on the caller's thread, and only during a call.
     runtime: Option<Runtime>,
 }
 
-type Bound<'a> = (Box<dyn ToSql + Sync + 'a>, Type);
+enum Call {
+    Script(String),
+    Execute(Statement, Vec<Value<'static>>),
+}
+
+#[derive(Default)]
+pub struct Answer {
+    pub rows: Vec<Row>,
+    pub changed: usize,
+}
+
+/// Where the answer to a queued statement will be.
+#[derive(Clone, Default)]
+pub struct Reply(Arc<Mutex<Answer>>);
 
 impl Postgres {
     /// Connects, with the schema of `app` as the one that statements name. It blocks.
     pub fn connect(&self, app: &str) -> SqlResult<Session> {
-        let runtime = Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(|error| SqlError(error.to_string()))?;
-        let (client, socket) =
-            within(&runtime, CONNECT_LIMIT, self.config.connect(self.tls.clone()))
-                .map_err(|error| SqlError(format!("cannot connect to PostgreSQL: {error}")))?;
-        runtime.spawn(socket);
-        let session = Session {
-            client,
-            statements: RefCell::default(),
-            limit: CALL_LIMIT,
-            runtime: Some(runtime),
-        };
+        self.refuse_shared_sessions()?;
+        let session = self.connect_bare()?;
         session.script(&format!("SET search_path = farebox_{app}; {SETTINGS}"))?;
         Ok(session)
+    }
+
+    pub(super) fn connect_bare(&self) -> SqlResult<Session> {
+        let runtime =
+            Builder::new_current_thread().enable_all().build().map_err(SqlError::failed)?;
+        let (client, socket) =
+            within(&runtime, CONNECT_LIMIT, self.config.connect(self.tls.clone())).map_err(
+                |error| SqlError::Failed(format!("cannot connect to PostgreSQL: {error}")),
+            )?;
+        runtime.spawn(socket);
+        let (statements, queued) = Default::default();
+        Ok(Session { client, statements, queued, limit: CALL_LIMIT, runtime: Some(runtime) })
     }
 }
 
 fn within<T>(
     runtime: &Runtime,
     limit: Duration,
-    call: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    call: impl Future<Output = Result<T, Error>>,
 ) -> SqlResult<T> {
     let answer = runtime.block_on(async { tokio::time::timeout(limit, call).await });
-    Ok(answer.map_err(|_| SqlError(format!("PostgreSQL gave no answer within {limit:?}")))??)
+    let late = |_| SqlError::Failed(format!("PostgreSQL gave no answer within {limit:?}"));
+    Ok(answer.map_err(late)??)
 }
 
 impl Session {
@@ -75,40 +100,87 @@ impl Session {
         Ok(self)
     }
 
-    fn call<T>(
-        &self,
-        call: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> SqlResult<T> {
-        within(self.runtime.as_ref().ok_or_else(|| SqlError("closed".into()))?, self.limit, call)
-    }
-
-    pub(crate) fn script(&self, sql: &str) -> SqlResult<()> {
-        self.call(self.client.batch_execute(sql))
-    }
-
-    /// The rows, and how many were changed. Unless it is `bulk`, there is one set of parameters.
-    pub(crate) fn query<'v>(
-        &self,
-        sql: &str,
-        sets: &[impl AsRef<[Value<'v>]>],
-        bulk: bool,
-    ) -> SqlResult<(Vec<Row>, usize)> {
-        let first = sets.first().map_or(&[][..], AsRef::as_ref);
-        let bind = |(at, like)| column(like, sets.iter().map(|set| &set.as_ref()[at]), bulk);
-        let (params, types): (Vec<_>, Vec<_>) = first.iter().enumerate().map(bind).unzip();
-        let statement = self.prepare(sql, &types, bulk)?;
+    /// Adds rows to a table in bulk.
+    pub fn copy_into(&self, table: &str, rows: &[Vec<Value<'static>>]) -> SqlResult<u64> {
+        let types: Vec<_> = rows.first().into_iter().flatten().map(type_of).collect();
         self.call(async {
-            let stream =
-                self.client.query_raw(&statement, params.iter().map(|param| &**param)).await?;
-            let (mut stream, mut rows) = (pin!(stream), Vec::new());
-            while let Some(row) = stream.try_next().await? {
-                rows.push(row);
+            let sink = self.client.copy_in(&format!("COPY {table} FROM STDIN BINARY")).await?;
+            let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));
+            for row in rows {
+                writer.as_mut().write_raw(row.iter().map(bound)).await?;
             }
-            Ok((rows, stream.rows_affected().unwrap_or(0) as usize))
+            writer.finish().await
         })
     }
 
-    fn prepare(&self, sql: &str, types: &[Type], bulk: bool) -> SqlResult<Statement> {
+    /// False if the server has closed the connection while it was idle.
+    pub(super) fn is_alive(&self) -> bool {
+        // One turn to poll the socket, and one for its task to see the result.
+        let look = yield_now().then(|()| yield_now()).map(Ok);
+        self.call(look).is_ok() && !self.client.is_closed()
+    }
+
+    /// The first value that a script gives. It leaves nothing behind in the session.
+    pub(super) fn first_value(&self, sql: &str) -> SqlResult<Option<String>> {
+        Ok(self.call(self.client.simple_query(sql))?.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
+            _ => None,
+        }))
+    }
+
+    pub(crate) fn script(&self, sql: &str) -> SqlResult<()> {
+        self.queue_script(sql);
+        self.flush()
+    }
+
+    pub(super) fn queue_script(&self, sql: &str) {
+        self.queued.borrow_mut().push((Call::Script(sql.to_owned()), Reply::default()));
+    }
+
+    /// Queues a statement once for each set of parameters.
+    pub(crate) fn queue<'v>(
+        &self,
+        sql: &str,
+        sets: &[impl AsRef<[Value<'v>]>],
+    ) -> SqlResult<Reply> {
+        let types: Vec<_> = sets.first().iter().flat_map(|set| set.as_ref()).map(type_of).collect();
+        let (statement, reply) = (self.prepare(sql, &types)?, Reply::default());
+        self.queued.borrow_mut().extend(sets.iter().map(|set| {
+            let values = set.as_ref().iter().map(Value::to_static).collect();
+            (Call::Execute(statement.clone(), values), reply.clone())
+        }));
+        Ok(reply)
+    }
+
+    pub(crate) fn wait(&self, reply: Reply) -> SqlResult<Answer> {
+        self.flush()?;
+        Ok(std::mem::take(&mut *reply.0.lock()))
+    }
+
+    /// Sends all that is queued, in order, and then reads the answers.
+    fn flush(&self) -> SqlResult<()> {
+        let queued = self.queued.take();
+        self.call(async {
+            let mut sent: Vec<BoxFuture<'_, _>> = Vec::new();
+            for (call, reply) in &queued {
+                let mut answer = exchange(&self.client, call, reply).boxed();
+                // The first poll sends it. If that fails, a commit further on must not be sent.
+                if poll_immediate(&mut answer).await.transpose()?.is_none() {
+                    sent.push(answer);
+                }
+            }
+            for answer in sent {
+                answer.await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn call<T>(&self, call: impl Future<Output = Result<T, Error>>) -> SqlResult<T> {
+        within(self.runtime.as_ref().ok_or_else(|| SqlError::failed("closed"))?, self.limit, call)
+    }
+
+    fn prepare(&self, sql: &str, types: &[Type]) -> SqlResult<Statement> {
         let mut statements = self.statements.borrow_mut();
         if let Some(statement) = statements.get(sql).filter(|known| known.params() == types) {
             return Ok(statement.clone());
@@ -116,42 +188,44 @@ impl Session {
         if statements.len() >= MAX_STATEMENTS {
             statements.clear();
         }
-        let theirs =
-            if bulk { dialect::postgres_bulk(sql, types.len()) } else { dialect::postgres(sql) };
-        let statement = self.call(self.client.prepare_typed(&theirs, types))?;
+        let statement = self.call(self.client.prepare_typed(sql, types))?;
         statements.insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
 }
 
-/// One parameter: an array of `values` if it is `bulk`, and else the only one.
-fn column<'a, 'v: 'a>(
-    like: &Value<'_>,
-    values: impl Iterator<Item = &'a Value<'v>>,
-    bulk: bool,
-) -> Bound<'a> {
-    macro_rules! bind {
-        ($variant:ident, $one:ident, $many:ident, $read:expr) => {{
-            let mut values = values.map(|value| {
-                if let Value::$variant(value) = value { value.as_ref().map($read) } else { None }
-            });
-            match bulk {
-                true => (Box::new(values.collect::<Vec<_>>()), Type::$many),
-                false => (Box::new(values.next().flatten()), Type::$one),
-            }
-        }};
+async fn exchange(client: &Client, call: &Call, reply: &Reply) -> Result<(), Error> {
+    let (statement, values) = match call {
+        Call::Script(sql) => return client.batch_execute(sql).await,
+        Call::Execute(statement, values) => (statement, values),
+    };
+    let values: Vec<_> = values.iter().map(bound).collect();
+    let mut rows = pin!(client.query_raw(statement, values).await?);
+    while let Some(row) = rows.try_next().await? {
+        reply.0.lock().rows.push(row);
     }
-    match like {
-        Value::Flag(_) => bind!(Flag, BOOL, BOOL_ARRAY, bool::clone),
-        Value::Number(_) => bind!(Number, INT8, INT8_ARRAY, i64::clone),
-        Value::Bytes(_) => bind!(Bytes, BYTEA, BYTEA_ARRAY, |bytes| &bytes[..]),
-        Value::Text(_) => bind!(Text, TEXT, TEXT_ARRAY, |text| storable(text)),
+    reply.0.lock().changed += rows.rows_affected().unwrap_or(0) as usize;
+    Ok(())
+}
+
+fn type_of(value: &Value<'_>) -> Type {
+    match value {
+        Value::Flag(_) => Type::BOOL,
+        Value::Number(_) => Type::INT8,
+        Value::Text(_) => Type::TEXT,
+        Value::Bytes(_) => Type::BYTEA,
     }
 }
 
-/// PostgreSQL's text cannot hold NUL, and one would fail every write that shares its commit.
-fn storable(text: &str) -> Cow<'_, str> {
-    if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
+fn bound<'a>(value: &'a Value<'static>) -> Box<dyn ToSql + Send + Sync + 'a> {
+    match value {
+        Value::Flag(flag) => Box::new(flag),
+        Value::Number(number) => Box::new(number),
+        // PostgreSQL's text cannot hold NUL, and one would fail every write that shares its commit.
+        Value::Text(Some(text)) if text.contains('\0') => Box::new(text.replace('\0', "\u{fffd}")),
+        Value::Text(text) => Box::new(text),
+        Value::Bytes(bytes) => Box::new(bytes),
+    }
 }
 
 impl Drop for Session {

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -17,6 +18,8 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 pub struct Postgres {
     pub(super) config: tokio_postgres::Config,
     pub(super) tls: MakeRustlsConnect,
+    /// Set once it is known not to be behind a pooler in transaction mode.
+    pub(super) has_own_sessions: Arc<AtomicBool>,
 }
 
 impl Postgres {
@@ -28,7 +31,7 @@ impl Postgres {
         let (config, authority) = read(url)?;
         let tls =
             trusting(authority.as_deref()).map_err(|error| format!("sslrootcert: {error}"))?;
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls), has_own_sessions: Arc::default() })
     }
 
     /// Checks a URL's form, and reads no file.

@@ -371,61 +371,6 @@ pub struct AssetReply {
     pub address: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct FundsRequest {
-    #[prost(string, tag = "1")]
-    pub org: ::prost::alloc::string::String,
-    /// If it is set and the org has that much, the reply may understate the rest.
-    #[prost(uint64, tag = "2")]
-    pub wanted_micros: u64,
-}
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct FundsReply {
-    #[prost(uint64, tag = "1")]
-    pub available_micros: u64,
-}
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct HoldRequest {
-    #[prost(string, tag = "1")]
-    pub settlement_id: ::prost::alloc::string::String,
-    #[prost(string, tag = "2")]
-    pub payer: ::prost::alloc::string::String,
-    #[prost(string, tag = "3")]
-    pub payee: ::prost::alloc::string::String,
-    #[prost(uint64, tag = "4")]
-    pub amount_micros: u64,
-    #[prost(string, tag = "5")]
-    pub listing: ::prost::alloc::string::String,
-    #[prost(enumeration = "Funding", tag = "6")]
-    pub funding: i32,
-    /// The parts of the amount that go to others than the payee.
-    #[prost(message, repeated, tag = "7")]
-    pub shares: ::prost::alloc::vec::Vec<Share>,
-}
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct Share {
-    #[prost(string, tag = "1")]
-    pub org: ::prost::alloc::string::String,
-    #[prost(uint64, tag = "2")]
-    pub amount_micros: u64,
-    #[prost(bool, tag = "3")]
-    pub fee: bool,
-}
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct RefundRequest {
-    #[prost(string, tag = "1")]
-    pub id: ::prost::alloc::string::String,
-    #[prost(string, tag = "2")]
-    pub settlement_id: ::prost::alloc::string::String,
-    #[prost(uint64, tag = "3")]
-    pub amount_micros: u64,
-}
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct RefundReply {
-    /// If not, it never will be.
-    #[prost(bool, tag = "1")]
-    pub done: bool,
-}
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TopUpRequest {
     #[prost(string, tag = "1")]
     pub settlement_id: ::prost::alloc::string::String,
@@ -456,12 +401,6 @@ pub struct TransferRequest {
     #[prost(string, tag = "1")]
     pub settlement_id: ::prost::alloc::string::String,
 }
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct TransferReply {
-    /// The transfer's state after the call.
-    #[prost(enumeration = "TransferState", tag = "1")]
-    pub state: i32,
-}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 #[prost(skip_debug)]
 pub struct FacilitatorCall {
@@ -475,73 +414,6 @@ pub struct FacilitatorReply {
     pub status: u32,
     #[prost(string, tag = "2")]
     pub json: ::prost::alloc::string::String,
-}
-/// Where a transfer's money comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum Funding {
-    Balance = 0,
-    /// The payer's token of the same id. What is left of its value goes back to the balance.
-    Token = 1,
-    /// It was taken outside the ledger, and `payer` names the provider.
-    Outside = 2,
-}
-impl Funding {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Balance => "FUNDING_BALANCE",
-            Self::Token => "FUNDING_TOKEN",
-            Self::Outside => "FUNDING_OUTSIDE",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "FUNDING_BALANCE" => Some(Self::Balance),
-            "FUNDING_TOKEN" => Some(Self::Token),
-            "FUNDING_OUTSIDE" => Some(Self::Outside),
-            _ => None,
-        }
-    }
-}
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum TransferState {
-    Unknown = 0,
-    Pending = 1,
-    Posted = 2,
-    Voided = 3,
-    Refused = 4,
-}
-impl TransferState {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unknown => "TRANSFER_STATE_UNKNOWN",
-            Self::Pending => "TRANSFER_STATE_PENDING",
-            Self::Posted => "TRANSFER_STATE_POSTED",
-            Self::Voided => "TRANSFER_STATE_VOIDED",
-            Self::Refused => "TRANSFER_STATE_REFUSED",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "TRANSFER_STATE_UNKNOWN" => Some(Self::Unknown),
-            "TRANSFER_STATE_PENDING" => Some(Self::Pending),
-            "TRANSFER_STATE_POSTED" => Some(Self::Posted),
-            "TRANSFER_STATE_VOIDED" => Some(Self::Voided),
-            "TRANSFER_STATE_REFUSED" => Some(Self::Refused),
-            _ => None,
-        }
-    }
 }
 /// Orgs and their API keys.
 #[async_trait::async_trait]
@@ -1052,41 +924,11 @@ pub fn marketplace_routes(service: std::sync::Arc<dyn Marketplace>) -> axum::Rou
 pub trait Ledger: Send + Sync {
     /// The asset address that payments to this deployment are signed for.
     async fn asset(&self, request: Empty) -> Result<AssetReply, crate::Unavailable>;
-    /// What an org can spend.
-    async fn funds(
-        &self,
-        request: FundsRequest,
-    ) -> Result<FundsReply, crate::Unavailable>;
-    /// Debits the payer and credits the payee as pending, or refuses for want of funds.
-    async fn hold(
-        &self,
-        request: HoldRequest,
-    ) -> Result<TransferReply, crate::Unavailable>;
-    /// Makes a pending credit available.
-    async fn post(
-        &self,
-        request: TransferRequest,
-    ) -> Result<TransferReply, crate::Unavailable>;
-    /// Returns a pending credit to the payer. An unknown id is remembered as voided.
-    async fn void(
-        &self,
-        request: TransferRequest,
-    ) -> Result<TransferReply, crate::Unavailable>;
     /// Finds the unspent crawler token that has this settlement id.
     async fn find_token(
         &self,
         request: TransferRequest,
     ) -> Result<FindTokenReply, crate::Unavailable>;
-    /// Gives some of a posted transfer back to its payer, once for each refund id.
-    async fn refund(
-        &self,
-        request: RefundRequest,
-    ) -> Result<RefundReply, crate::Unavailable>;
-    /// Reverses a refund that could not be paid out. An unknown id is remembered as refused.
-    async fn undo_refund(
-        &self,
-        request: RefundRequest,
-    ) -> Result<Empty, crate::Unavailable>;
     /// Credits an org with what it has paid the operator outside the ledger.
     async fn top_up(&self, request: TopUpRequest) -> Result<Empty, crate::Unavailable>;
     /// Adds an operator's act to the audit trail.
@@ -1097,34 +939,10 @@ impl Ledger for crate::Absent {
     async fn asset(&self, _: Empty) -> Result<AssetReply, crate::Unavailable> {
         Err(Self::error("ledger"))
     }
-    async fn funds(&self, _: FundsRequest) -> Result<FundsReply, crate::Unavailable> {
-        Err(Self::error("ledger"))
-    }
-    async fn hold(&self, _: HoldRequest) -> Result<TransferReply, crate::Unavailable> {
-        Err(Self::error("ledger"))
-    }
-    async fn post(
-        &self,
-        _: TransferRequest,
-    ) -> Result<TransferReply, crate::Unavailable> {
-        Err(Self::error("ledger"))
-    }
-    async fn void(
-        &self,
-        _: TransferRequest,
-    ) -> Result<TransferReply, crate::Unavailable> {
-        Err(Self::error("ledger"))
-    }
     async fn find_token(
         &self,
         _: TransferRequest,
     ) -> Result<FindTokenReply, crate::Unavailable> {
-        Err(Self::error("ledger"))
-    }
-    async fn refund(&self, _: RefundRequest) -> Result<RefundReply, crate::Unavailable> {
-        Err(Self::error("ledger"))
-    }
-    async fn undo_refund(&self, _: RefundRequest) -> Result<Empty, crate::Unavailable> {
         Err(Self::error("ledger"))
     }
     async fn top_up(&self, _: TopUpRequest) -> Result<Empty, crate::Unavailable> {
@@ -1139,47 +957,11 @@ impl Ledger for crate::Remote {
     async fn asset(&self, request: Empty) -> Result<AssetReply, crate::Unavailable> {
         self.call("/farebox.Ledger/Asset", tonic::Request::new(request)).await
     }
-    async fn funds(
-        &self,
-        request: FundsRequest,
-    ) -> Result<FundsReply, crate::Unavailable> {
-        self.call("/farebox.Ledger/Funds", tonic::Request::new(request)).await
-    }
-    async fn hold(
-        &self,
-        request: HoldRequest,
-    ) -> Result<TransferReply, crate::Unavailable> {
-        self.call("/farebox.Ledger/Hold", tonic::Request::new(request)).await
-    }
-    async fn post(
-        &self,
-        request: TransferRequest,
-    ) -> Result<TransferReply, crate::Unavailable> {
-        self.call("/farebox.Ledger/Post", tonic::Request::new(request)).await
-    }
-    async fn void(
-        &self,
-        request: TransferRequest,
-    ) -> Result<TransferReply, crate::Unavailable> {
-        self.call("/farebox.Ledger/Void", tonic::Request::new(request)).await
-    }
     async fn find_token(
         &self,
         request: TransferRequest,
     ) -> Result<FindTokenReply, crate::Unavailable> {
         self.call("/farebox.Ledger/FindToken", tonic::Request::new(request)).await
-    }
-    async fn refund(
-        &self,
-        request: RefundRequest,
-    ) -> Result<RefundReply, crate::Unavailable> {
-        self.call("/farebox.Ledger/Refund", tonic::Request::new(request)).await
-    }
-    async fn undo_refund(
-        &self,
-        request: RefundRequest,
-    ) -> Result<Empty, crate::Unavailable> {
-        self.call("/farebox.Ledger/UndoRefund", tonic::Request::new(request)).await
     }
     async fn top_up(&self, request: TopUpRequest) -> Result<Empty, crate::Unavailable> {
         self.call("/farebox.Ledger/TopUp", tonic::Request::new(request)).await
@@ -1201,65 +983,11 @@ pub fn ledger_routes(service: std::sync::Arc<dyn Ledger>) -> axum::Router {
             ),
         )
         .route(
-            "/farebox.Ledger/Funds",
-            crate::serve::unary(
-                &service,
-                |service, request| async move {
-                    service.funds(request.into_inner()).await
-                },
-            ),
-        )
-        .route(
-            "/farebox.Ledger/Hold",
-            crate::serve::unary(
-                &service,
-                |service, request| async move {
-                    service.hold(request.into_inner()).await
-                },
-            ),
-        )
-        .route(
-            "/farebox.Ledger/Post",
-            crate::serve::unary(
-                &service,
-                |service, request| async move {
-                    service.post(request.into_inner()).await
-                },
-            ),
-        )
-        .route(
-            "/farebox.Ledger/Void",
-            crate::serve::unary(
-                &service,
-                |service, request| async move {
-                    service.void(request.into_inner()).await
-                },
-            ),
-        )
-        .route(
             "/farebox.Ledger/FindToken",
             crate::serve::unary(
                 &service,
                 |service, request| async move {
                     service.find_token(request.into_inner()).await
-                },
-            ),
-        )
-        .route(
-            "/farebox.Ledger/Refund",
-            crate::serve::unary(
-                &service,
-                |service, request| async move {
-                    service.refund(request.into_inner()).await
-                },
-            ),
-        )
-        .route(
-            "/farebox.Ledger/UndoRefund",
-            crate::serve::unary(
-                &service,
-                |service, request| async move {
-                    service.undo_refund(request.into_inner()).await
                 },
             ),
         )

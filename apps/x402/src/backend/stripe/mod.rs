@@ -1,5 +1,5 @@
-//! Takes a card through Stripe, and credits the publisher on the ledger. Stripe has the last word on
-//! the card, and the ledger's idempotency makes the credit happen once.
+//! Takes a card through Stripe, which has the last word on it. The store credits the publisher on the
+//! ledger as it records the charge.
 
 mod client;
 mod intents;
@@ -64,9 +64,9 @@ impl StripeBackend {
         let client = Client::new(config, context.config.x402.chain_deadline() / 2)?;
         Ok(Some(Arc::new(Self {
             claims: store.clone(),
-            intents: store,
+            intents: store.clone(),
             client,
-            ledger: LedgerBackend::new(&context.peers),
+            ledger: LedgerBackend::new(store, context),
             clock: context.clock.clone(),
         })))
     }
@@ -136,12 +136,7 @@ impl StripeBackend {
                 if intent["amount_received"].as_u64() == claim.amount.card_cents()
                     && intent["currency"] == "usd" =>
             {
-                match self.ledger.settle(claim, Duration::ZERO).await {
-                    MoneyOutcome::Settled { .. } => {
-                        MoneyOutcome::Settled { tx_hash: Some(id.to_owned()), response: None }
-                    }
-                    _ => MoneyOutcome::InDoubt,
-                }
+                MoneyOutcome::Settled { tx_hash: Some(id.to_owned()), response: None }
             }
             Some("canceled" | "requires_payment_method") => declined(),
             Some("requires_action" | "requires_confirmation" | "requires_capture") => {
@@ -178,16 +173,6 @@ impl StripeBackend {
             Some(intent) => self.conclude(claim, self.retrieve(intent).await).await,
             None if !key_lasts && found["data"].as_array().is_some_and(Vec::is_empty) => declined(),
             None => MoneyOutcome::InDoubt,
-        }
-    }
-
-    /// Makes sure that the ledger holds the card's credit. It may not, if an operator settled a doubt.
-    async fn credit(&self, claim: &Claim) -> Result<(), Unavailable> {
-        match self.ledger.settle(claim, Duration::ZERO).await {
-            MoneyOutcome::InDoubt => {
-                Err(Unavailable::new("ledger", "it did not take a card's credit"))
-            }
-            _ => Ok(()),
         }
     }
 }
@@ -271,14 +256,7 @@ impl Backend for StripeBackend {
         self.refund_card(claim, refund).await
     }
 
-    async fn confirm(&self, claim: &Claim) -> Result<(), Unavailable> {
-        self.credit(claim).await?;
-        self.ledger.confirm(claim).await
-    }
-
     async fn void(&self, claim: &Claim) -> Result<(), Unavailable> {
-        self.credit(claim).await?;
-        self.ledger.void(claim).await?;
         match self
             .act(
                 "refunds",

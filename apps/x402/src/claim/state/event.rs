@@ -1,6 +1,6 @@
 //! What can happen to a claim. `Progress::after` says when each can.
 
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, Usd};
 
 /// The call that serves a payment.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,7 @@ pub enum Event {
     },
     /// The money moved. There is no `holder` when no buyer is waiting, as in reconcile.
     Settle {
+        captured: Usd,
         tx_hash: Option<String>,
         response: Option<String>,
         holder: Option<LeaseHolder>,
@@ -87,6 +88,6 @@ pub enum Event {
     GiveUp {
         voidable: bool,
     },
-    /// The backend has confirmed the void, or the delivery.
+    /// The money has ended where the delivery says that it should.
     Close,
 }

@@ -68,6 +68,8 @@ pub struct Progress {
     pub lease_until_ms: i64,
     pub refund_at_ms: i64,
     pub settled_ms: Option<i64>,
+    /// What was taken, once the money has moved. The claim's `amount` is the most that can be.
+    pub captured: Option<Usd>,
     pub tx_hash: Option<String>,
     /// The facilitator's own answer, for `PAYMENT-RESPONSE`.
     pub response: Option<String>,
@@ -152,6 +154,7 @@ impl Progress {
             lease_until_ms: 0,
             refund_at_ms: now.steady_ms + now.timers.refund_window_ms.0 as i64,
             settled_ms: None,
+            captured: None,
             tx_hash: None,
             response: None,
             on_credit: false,
@@ -250,10 +253,11 @@ impl Progress {
                 to(P::Refused, idle)
             }
 
-            (Event::Settle { tx_hash, response, holder }, P::Dispatched, _) => {
+            (Event::Settle { captured, tx_hash, response, holder }, P::Dispatched, _) => {
                 let (settled_ms, refund_at_ms) =
                     (Some(now.wall_ms), Self::claimed(now).refund_at_ms);
                 let settled = |delivery| Self {
+                    captured: Some(captured),
                     tx_hash,
                     response,
                     settled_ms,

@@ -9,6 +9,7 @@ fn any_event(rng: &mut StdRng) -> Event {
     match rng.random_range(0..28) {
         0 | 1 => Event::Dispatch { call },
         2..=4 => Event::Settle {
+            captured: Usd::from_micros(1),
             tx_hash: None,
             response: None,
             holder: rng.random_bool(0.8).then_some(holder),

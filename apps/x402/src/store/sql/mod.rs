@@ -7,147 +7,136 @@ mod refunds;
 mod rows;
 mod shared;
 mod statements;
-mod tallies;
+mod sweep;
+mod transfers;
+mod unique;
 mod write;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use farebox_kit::{
-    db::{Batcher, Conn, Db, Index, Indexed, Row, Schema, SqlError, StoreError},
+    db::{Batcher, Db, Row, SqlError, StoreError},
     page::Page,
     params,
 };
+pub use farebox_ledger::SCHEMA;
+use farebox_ledger::money::Sheet;
 use farebox_plane::rail::Answer;
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, Usd};
 use parking_lot::Mutex;
 use prost::Message;
 
 use self::{
     open::Open,
-    rows::{claim, numbered},
+    rows::{BY_ID, claim},
     shared::Shared,
-    write::Claims,
+    unique::BY_BILL,
 };
 use crate::{
     claim::Claim,
-    store::{Change, CoverSearch, Store, Unpaid},
+    store::{Change, CoverSearch, Store, Unpaid, Written},
 };
 
-/// The rail's database.
-pub const SCHEMA: Schema = Schema {
-    app: "x402",
-    migrations: &[
-        include_str!("../../../migrations/0001_settlements.sql"),
-        include_str!("../../../migrations/0002_quotes.sql"),
-        include_str!("../../../migrations/0003_bills.sql"),
-        include_str!("../../../migrations/0004_refunds.sql"),
-        include_str!("../../../migrations/0005_course.sql"),
-    ],
-};
+const APP: &str = "x402";
+const MAX_REMEMBERED_FUNDS: usize = 65_536;
 
 /// Deletes claims that never cost anything, once their credentials have long expired. The newest
 /// row stays, so that no `seq` is used twice.
 pub(crate) const RETIRE: &str = "DELETE FROM settlements WHERE seq IN (SELECT seq FROM settlements
-    WHERE (payment = 'refused' OR payment = 'covered') AND expires_ms < ?1 AND delivery != 'delivered'
-    AND seq < (SELECT max(seq) FROM settlements) LIMIT ?2)";
-
-const INDEXED: Indexed = Indexed {
-    table: "settlements",
-    columns: &["id", "payer", "payee_org", "(CASE WHEN api_key_id IS NULL THEN signer END)"],
-};
-
-const BY_BILL: &str =
-    "FROM settlements WHERE bill = ? AND payment != 'refused' AND payment != 'covered'";
+    WHERE (payment = 'refused' OR payment = 'covered') AND expires_ms < $1 AND delivery != 'delivered'
+    AND seq < (SELECT max(seq) FROM settlements) LIMIT $2)";
 
 /// The store in a database that has [`SCHEMA`].
 pub struct Sql {
     pub db: Db,
-    finder: Arc<Finder>,
-    changes: Batcher<Change, bool>,
-    /// Held while the sums are brought up to date.
-    tallying: tokio::sync::Mutex<()>,
+    recent: Arc<Recent>,
+    changes: Batcher<Change, Written>,
+    sweeping: tokio::sync::Mutex<()>,
 }
 
-/// The ways to a claim's row.
-struct Finder {
-    index: Arc<Index>,
-    recent: Recent,
+/// What spares a payment in flight most of its reads.
+struct Recent {
+    claims: Claims,
+    /// What recent orgs had available. If it has been spent since, the write refuses the payment.
+    funds: Mutex<HashMap<String, Usd>>,
 }
 
-/// Where the claims in flight are read from.
-enum Recent {
+enum Claims {
     Here(Mutex<Open>),
     Shared(Shared),
 }
 
 impl Sql {
-    /// On SQLite, nothing else may write to `db` from here on.
-    pub async fn open(db: Db) -> Result<Self, StoreError> {
-        let index = Index::open(&db, INDEXED).await?;
-        let recent = if db.is_shared() {
-            Recent::Shared(Shared::new(&db, index.clone()))
+    /// On SQLite, nothing else may change an open claim in `db` from here on.
+    pub fn open(db: Db) -> Result<Self, StoreError> {
+        let claims = if db.is_shared() {
+            Claims::Shared(Shared::new(&db))
         } else {
             let mut open = Open::default();
             let rows =
-                db.read_here(|db| db.all("SELECT * FROM settlements WHERE open", [], numbered))?;
-            rows.into_iter().for_each(|(seq, claim)| open.put(seq, claim));
-            Recent::Here(Mutex::new(open))
+                db.read_here(|db| db.all("SELECT * FROM settlements WHERE open", [], claim))?;
+            rows.into_iter().for_each(|claim| open.put(claim));
+            Claims::Here(Mutex::new(open))
         };
-        let finder = Arc::new(Finder { index, recent });
-        let writing = finder.clone();
-        Ok(Self {
-            changes: Batcher::new(&db, move |db, changes| writing.clone().write(db, changes)),
-            db,
-            finder,
-            tallying: Default::default(),
-        })
+        let recent = Arc::new(Recent { claims, funds: Mutex::default() });
+        let writing = recent.clone();
+        let changes = Batcher::new(&db, APP, move |db, changes| writing.clone().write(db, changes));
+        Ok(Self { db, recent, changes, sweeping: Default::default() })
     }
 }
 
-impl Finder {
-    /// Batches run one at a time, so the copy of the open claims is up to date for each.
-    async fn write(self: Arc<Self>, db: Db, changes: Vec<Change>) -> Result<Vec<bool>, StoreError> {
-        let (mut missing, mut known, index) =
-            (write::touched(&changes), Claims::new(), self.index.clone());
-        if let Recent::Here(open) = &self.recent {
-            let open = open.lock();
-            known.extend(missing.iter().filter_map(|id| Some((*id, open.get(*id)?.clone()))));
-            missing.retain(|id| !known.contains_key(id));
-        }
-        let apply = move |db: Conn<'_>| {
-            let found = index.find(db, missing.iter().map(|id| &id.0[..]), numbered)?;
-            known.extend(found.into_iter().map(|row| (row.1.id, row)));
-            write::apply(db, &index, known, changes)
-        };
-        let (won, changed) = db.write_hot(apply).await?;
-        if let Recent::Here(open) = &self.recent {
+impl Recent {
+    /// Batches run one at a time, so the copy of the open claims changes in the order of commits.
+    async fn write(
+        self: Arc<Self>,
+        db: Db,
+        changes: Vec<Change>,
+    ) -> Result<Vec<Written>, StoreError> {
+        let changes = Arc::new(changes);
+        let batch = changes.clone();
+        let (written, sheet) = db.write_hot(move |db| write::apply(db, &batch)).await?;
+        if let Claims::Here(open) = &self.claims {
             let mut open = open.lock();
-            changed.into_values().for_each(|(seq, claim)| open.put(seq, claim));
+            let done = changes.iter().zip(&written).filter(|(_, it)| **it == Written::Done);
+            done.flat_map(|(change, _)| write::claims(change)).for_each(|it| open.put(it.clone()));
         }
-        self.index.tend();
-        Ok(won)
+        let mut funds = self.funds.lock();
+        if funds.len() >= MAX_REMEMBERED_FUNDS {
+            funds.clear();
+        }
+        funds.extend(sheet.into_funds());
+        Ok(written)
     }
 }
 
 #[async_trait]
 impl Store for Sql {
-    async fn write(&self, change: Change) -> Result<bool, StoreError> {
+    async fn write(&self, change: Change) -> Result<Written, StoreError> {
         self.changes.call(change).await
     }
 
+    async fn has_funds(&self, org: &str, amount: Usd, afresh: bool) -> Result<bool, StoreError> {
+        if !afresh && self.recent.funds.lock().get(org).is_some_and(|had| *had >= amount) {
+            return Ok(true);
+        }
+        let org = org.to_owned();
+        self.db
+            .read(move |db| Ok(Sheet::of_orgs(db, [org.as_str()])?.available(&org) >= amount))
+            .await
+    }
+
     async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError> {
-        let open = match &self.finder.recent {
-            Recent::Shared(shared) => return shared.by_id.call(id).await,
-            Recent::Here(open) => open.lock().get(id).map(|(_, claim)| claim.clone()),
+        let open = match &self.recent.claims {
+            Claims::Shared(shared) => return Ok(shared.by_id.call(id).await?.pop()),
+            Claims::Here(open) => open.lock().get(id).cloned(),
         };
-        let stored =
-            || Ok(self.db.read_here(|db| self.finder.index.find(db, [&id.0[..]], claim))?.pop());
+        let stored = || self.db.read_here(|db| db.one(BY_ID, params![&id], claim));
         open.map_or_else(stored, |claim| Ok(Some(claim)))
     }
 
     async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError> {
-        let sql = "SELECT * FROM settlements WHERE signer = ? AND idempotency_key = ? AND key_turn IS NOT NULL
+        let sql = "SELECT * FROM settlements WHERE signer = $1 AND idempotency_key = $2 AND key_turn IS NOT NULL
             ORDER BY key_turn DESC LIMIT 1";
         self.db.one(sql, params![signer.to_owned(), key.to_vec()], claim).await
     }
@@ -158,52 +147,55 @@ impl Store for Sql {
     }
 
     async fn able_to_cover(&self, search: CoverSearch) -> Result<Vec<Claim>, StoreError> {
-        let open = match &self.finder.recent {
-            Recent::Shared(shared) => return shared.able_to_cover.call(search).await,
-            Recent::Here(open) => open.lock(),
+        let open = match &self.recent.claims {
+            Claims::Shared(shared) => return shared.able_to_cover.call(search).await,
+            Claims::Here(open) => open.lock(),
         };
         let able = open.of_signer(&search.new.signer).filter(|claim| search.matches(claim));
         Ok(able.take(CoverSearch::MAX_CLAIMS as usize).cloned().collect())
     }
 
     async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError> {
-        match &self.finder.recent {
-            Recent::Shared(_) => shared::open(&self.db, after, limit).await,
-            Recent::Here(open) => {
+        match &self.recent.claims {
+            Claims::Shared(_) => shared::open(&self.db, after, limit).await,
+            Claims::Here(open) => {
                 Ok(open.lock().after(after.as_ref()).take(limit as usize).cloned().collect())
             }
         }
     }
 
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {
-        let sql = "SELECT CAST(coalesce(sum(amount) FILTER (WHERE signer = ?), 0) AS BIGINT), CAST(coalesce(sum(amount), 0) AS BIGINT)
-            FROM settlements INDEXED BY unpaid WHERE on_credit AND settled_ms IS NULL AND (open OR created_ms > ?)";
+        let claims = self.db.table_by("settlements", "unpaid");
+        let sql = format!("SELECT CAST(coalesce(sum(amount) FILTER (WHERE signer = $1), 0) AS BIGINT), CAST(coalesce(sum(amount), 0) AS BIGINT)
+            FROM {claims} WHERE on_credit AND settled_ms IS NULL AND (open OR created_ms > $2)");
         let read =
             |row: Row<'_>| Ok(Unpaid { payer_micros: row.get(0)?, total_micros: row.get(1)? });
         Ok(self.db.one(sql, params![signer.to_owned(), since_ms], read).await?.unwrap_or_default())
     }
 
     async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
-        let sql = "SELECT * FROM settlements INDEXED BY doubts WHERE (payment = 'owed'
+        let claims = self.db.table_by("settlements", "doubts");
+        let sql = format!("SELECT * FROM {claims} WHERE (payment = 'owed'
             OR (payment = 'dispatched' AND delivery != 'leased') OR (delivery = 'delivered' AND settled_ms IS NULL))
-            AND refunded < amount AND seq < ?1 ORDER BY seq DESC LIMIT ?2";
+            AND refunded < coalesce(captured, amount) AND seq < $1 ORDER BY seq DESC LIMIT $2");
         self.db.page(sql, page, None, claim).await
     }
 
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError> {
-        let sql = "SELECT answer FROM answers WHERE id = ? AND expires_ms > ?";
+        let sql = "SELECT answer FROM answers WHERE id = $1 AND expires_ms > $2";
         let decode = |row: Row<'_>| {
-            Answer::decode(&row.get::<Vec<u8>>(0)?[..]).map_err(|error| SqlError(error.to_string()))
+            Answer::decode(&row.get::<Vec<u8>>(0)?[..])
+                .map_err(|error| SqlError::Failed(error.to_string()))
         };
         self.db.scan(move |db| db.one(sql, params![&id, wall_ms], decode)).await
     }
 
     async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError> {
-        let any = "SELECT 1 FROM answers WHERE expires_ms <= ? LIMIT 1";
+        let any = "SELECT 1 FROM answers WHERE expires_ms <= $1 LIMIT 1";
         if self.db.one(any, params![wall_ms], |_| Ok(())).await?.is_none() {
             return Ok(0);
         }
-        let sql = "DELETE FROM answers WHERE id IN (SELECT id FROM answers WHERE expires_ms <= ? LIMIT ?)";
-        self.db.write(move |db| db.run(sql, params![wall_ms, limit])).await
+        let sql = "DELETE FROM answers WHERE id IN (SELECT id FROM answers WHERE expires_ms <= $1 LIMIT $2)";
+        self.db.write(["answers".into()], move |db| db.run(sql, params![wall_ms, limit])).await
     }
 }

@@ -16,8 +16,7 @@ type Place = ([u8; 8], SettlementId);
 /// It changes only after a commit, and in their order.
 #[derive(Default)]
 pub struct Open {
-    /// Each with its `seq`.
-    claims: HashMap<SettlementId, (i64, Claim)>,
+    claims: HashMap<SettlementId, Claim>,
     order: BTreeSet<Place>,
 }
 
@@ -26,17 +25,17 @@ fn place(signer: &str, id: SettlementId) -> Place {
 }
 
 impl Open {
-    pub fn get(&self, id: SettlementId) -> Option<&(i64, Claim)> {
+    pub fn get(&self, id: SettlementId) -> Option<&Claim> {
         self.claims.get(&id)
     }
 
     /// Takes in a claim as it now stands.
-    pub fn put(&mut self, seq: i64, claim: Claim) {
+    pub fn put(&mut self, claim: Claim) {
         let place = place(&claim.signer, claim.id);
         if !claim.progress.is_open() {
             self.claims.remove(&claim.id);
             self.order.remove(&place);
-        } else if self.claims.insert(claim.id, (seq, claim)).is_none() {
+        } else if self.claims.insert(claim.id, claim).is_none() {
             self.order.insert(place);
         }
     }
@@ -56,6 +55,6 @@ impl Open {
         &'a self,
         places: impl Iterator<Item = &'a Place>,
     ) -> impl Iterator<Item = &'a Claim> {
-        places.filter_map(|(.., id)| Some(&self.claims.get(id)?.1))
+        places.filter_map(|(.., id)| self.claims.get(id))
     }
 }

@@ -27,17 +27,17 @@ impl Quotes for Sql {
         only_first: bool,
     ) -> Result<(), StoreError> {
         let add = move |db: Conn<'_>| {
-            let sql = "INSERT INTO quote_keys (seed, created_ms) SELECT ?, ? WHERE NOT (? AND EXISTS (SELECT 1 FROM quote_keys))";
+            let sql = "INSERT INTO quote_keys (seed, created_ms) SELECT $1, $2 WHERE NOT ($3 AND EXISTS (SELECT 1 FROM quote_keys))";
             db.run(sql, params![&seed, now_ms, only_first])?;
-            db.run("DELETE FROM quote_keys WHERE seq NOT IN (SELECT seq FROM quote_keys ORDER BY seq DESC LIMIT ?)", params![MAX_KEYS])
+            db.run("DELETE FROM quote_keys WHERE seq NOT IN (SELECT seq FROM quote_keys ORDER BY seq DESC LIMIT $1)", params![MAX_KEYS])
         };
-        self.db.write(add).await.map(drop)
+        self.db.write(["quote keys".into()], add).await.map(drop)
     }
 
     async fn is_spent(&self, quote: [u8; 32]) -> Result<bool, StoreError> {
         Ok(self
             .db
-            .one("SELECT 1 FROM settlements WHERE quote = ?", params![quote.to_vec()], |_| Ok(()))
+            .one("SELECT 1 FROM settlements WHERE quote = $1", params![quote.to_vec()], |_| Ok(()))
             .await?
             .is_some())
     }
@@ -49,9 +49,12 @@ impl Quotes for Sql {
         expires_ms: i64,
     ) -> Result<(), StoreError> {
         self.db
-            .write(move |db| {
-                db.run("INSERT INTO intents VALUES (?, ?, ?)", params![id, &settlement, expires_ms])
-                    .map(drop)
+            .write([], move |db| {
+                db.run(
+                    "INSERT INTO intents VALUES ($1, $2, $3)",
+                    params![id, &settlement, expires_ms],
+                )
+                .map(drop)
             })
             .await
     }
@@ -61,7 +64,7 @@ impl Quotes for Sql {
         now_ms: i64,
         limit: u32,
     ) -> Result<Vec<(String, SettlementId)>, StoreError> {
-        let sql = "SELECT id, settlement FROM intents WHERE expires_ms <= ? ORDER BY expires_ms DESC LIMIT ?";
+        let sql = "SELECT id, settlement FROM intents WHERE expires_ms <= $1 ORDER BY expires_ms DESC LIMIT $2";
         self.db
             .read(move |db| {
                 db.all(sql, params![now_ms, limit], |row| {
@@ -73,7 +76,7 @@ impl Quotes for Sql {
 
     async fn forget_intent(&self, id: String) -> Result<(), StoreError> {
         self.db
-            .write(move |db| db.run("DELETE FROM intents WHERE id = ?", params![id]).map(drop))
+            .write([], move |db| db.run("DELETE FROM intents WHERE id = $1", params![id]).map(drop))
             .await
     }
 }

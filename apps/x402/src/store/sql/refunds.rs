@@ -5,9 +5,10 @@ use farebox_kit::{
     db::{Conn, Row, SqlResult, StoreError},
     params,
 };
+use farebox_ledger::money;
 use farebox_wire::SettlementId;
 
-use super::{Sql, tallies};
+use super::{Sql, sweep};
 use crate::{
     claim::{
         Claim,
@@ -16,7 +17,8 @@ use crate::{
     store::Refunds,
 };
 
-const LIVE: &str = "SELECT * FROM refunds WHERE settlement = ? AND state != 'refused' ORDER BY seq";
+const LIVE: &str =
+    "SELECT * FROM refunds WHERE settlement = $1 AND state != 'refused' ORDER BY seq";
 
 fn refund(row: Row<'_>) -> SqlResult<Refund> {
     Ok(Refund {
@@ -38,10 +40,11 @@ impl Refunds for Sql {
     }
 
     async fn open_refund(&self, claim: Claim, new: Refund) -> Result<RefundAdmission, StoreError> {
+        let subjects = [claim.id.to_string()];
         let open = move |db: Conn<'_>| {
-            let opened = new.admit(claim.amount, &db.all(LIVE, params![&claim.id], refund)?);
+            let opened = new.admit(claim.charge(), &db.all(LIVE, params![&claim.id], refund)?);
             let sql = "INSERT INTO refunds (id, settlement, ref, amount, state, tx_hash, recipient, created_ms, lease_until_ms)
-                VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT DO NOTHING";
+                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0) ON CONFLICT DO NOTHING";
             let values = params![
                 new.id,
                 &claim.id,
@@ -59,7 +62,7 @@ impl Refunds for Sql {
                 other => other,
             })
         };
-        self.db.write(open).await
+        self.db.write(subjects, open).await
     }
 
     async fn lease_refund(
@@ -68,32 +71,40 @@ impl Refunds for Sql {
         steady_ms: i64,
         until_ms: i64,
     ) -> Result<bool, StoreError> {
-        let sql = "UPDATE refunds SET lease_until_ms = ? WHERE id = ? AND state = 'pending' AND lease_until_ms <= ?";
-        Ok(self.db.write(move |db| db.run(sql, params![until_ms, id, steady_ms])).await? == 1)
+        let sql = "UPDATE refunds SET lease_until_ms = $1 WHERE id = $2 AND state = 'pending' AND lease_until_ms <= $3";
+        Ok(self.db.write([], move |db| db.run(sql, params![until_ms, id, steady_ms])).await? == 1)
+    }
+
+    async fn book_refund(
+        &self,
+        refund: Refund,
+        undo: bool,
+        wall_ms: i64,
+    ) -> Result<bool, StoreError> {
+        let Refund { id, settlement, amount, .. } = refund;
+        let refund = money::Refund { id, settlement, amount, created_ms: wall_ms };
+        self.db.write_retrying([settlement.to_string()], move |db| refund.book(db, undo)).await
     }
 
     async fn end_refund(&self, claim: Claim, ended: Refund) -> Result<(), StoreError> {
-        let index = self.finder.index.clone();
         let end = move |db: Conn<'_>| {
-            let sql = "UPDATE refunds SET state = ?, lease_until_ms = ? WHERE id = ? AND state = 'pending'";
+            let sql = "UPDATE refunds SET state = $1, lease_until_ms = $2 WHERE id = $3 AND state = 'pending'";
             if db.run(sql, params![ended.state, ended.lease_until_ms, ended.id])? == 0
                 || ended.state != RefundState::Done
             {
                 return Ok(());
             }
-            let seq: i64 =
-                index.find(db, [&claim.id.0[..]], |row| row.get(0))?.pop().unwrap_or_default();
-            db.run(
-                "UPDATE settlements SET refunded = refunded + ? WHERE seq = ?",
-                params![ended.amount, seq],
-            )?;
-            tallies::add_refund(db, seq, &claim, ended.amount)
+            let sql = "UPDATE settlements SET refunded = refunded + $1 WHERE id = $2 RETURNING seq";
+            let seq = db
+                .one(sql, params![ended.amount, &claim.id], |row| row.get(0))?
+                .unwrap_or_default();
+            sweep::add_refund(db, seq, &claim, ended.amount)
         };
-        self.db.write(end).await
+        self.db.write([], end).await
     }
 
     async fn idle_refunds(&self, steady_ms: i64, limit: u32) -> Result<Vec<Refund>, StoreError> {
-        let sql = "SELECT * FROM refunds WHERE state = 'pending' AND lease_until_ms <= ? ORDER BY lease_until_ms LIMIT ?";
+        let sql = "SELECT * FROM refunds WHERE state = 'pending' AND lease_until_ms <= $1 ORDER BY lease_until_ms LIMIT $2";
         self.db.read(move |db| db.all(sql, params![steady_ms, limit], refund)).await
     }
 }

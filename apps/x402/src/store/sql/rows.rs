@@ -4,50 +4,57 @@ use farebox_kit::{
     db::{Row, SqlResult, Value},
     params,
 };
-use farebox_wire::{SettlementId, shares};
+use farebox_wire::{SettlementId, Usd, shares};
 
 use crate::claim::{
     Claim, Frozen,
     state::{Progress, ServedRequest},
 };
 
-pub const INSERT: &str =
-    "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-    ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+pub const BY_ID: &str = "SELECT * FROM settlements WHERE id = $1";
 
-pub const UPDATE: &str = "UPDATE settlements SET version = ?2, payment = ?3, delivery = ?4, attempts = ?5,
-    holder = ?6, lease_until_ms = ?7, refund_at_ms = ?8, settled_ms = ?9, tx_hash = ?10, reason = ?11,
-    call = ?12, served_key = ?13, on_credit = ?14, response = ?15, open = ?16,
-    delivery_ms = ?18, closed_ms = ?19,
-    request = ?20, handler_id = ?21, target = ?22, get_target = ?23,
-    hops = ?24, follows = ?25, earned = ?26,
-    evidence = CASE WHEN ?16 THEN evidence END WHERE seq = ?1 AND version = ?17";
+pub const INSERT: &str = "INSERT INTO settlements VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
+    $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34, $35, $36,
+    $37, $38, $39, $40, $41, $42, $43, $44, $45, $46, $47, $48, $49, $50, $51, $52)";
+
+/// It fails if another replica has changed the row.
+pub const UPDATE: &str = "UPDATE settlements SET version = CASE WHEN version = $17 THEN $2 END,
+    payment = $3, delivery = $4, attempts = $5,
+    holder = $6, lease_until_ms = $7, refund_at_ms = $8, settled_ms = $9, tx_hash = $10, reason = $11,
+    call = $12, served_key = $13, on_credit = $14, response = $15, open = $16,
+    delivery_ms = $18, closed_ms = $19,
+    request = $20, handler_id = $21, target = $22, get_target = $23,
+    hops = $24, follows = $25, earned = $26, captured = $27, transfer = $28,
+    evidence = CASE WHEN $16 THEN evidence END WHERE seq = $1";
 
 #[rustfmt::skip]
-pub fn inserted(seq: i64, c: &Claim) -> impl AsRef<[Value<'_>]> {
+pub fn inserted(seq: i64, c: &Claim, transfer: Option<i64>, counted_by: u32) -> impl AsRef<[Value<'_>]> {
     let p = &c.progress;
+    let evidence = c.evidence.as_ref().filter(|_| p.is_open());
     params![
         seq, &c.id, &c.credential, &c.fingerprint, &c.signer, &c.nonce, c.payer.as_ref(),
         c.api_key_id.as_ref(), &c.payee, &c.payee_org, c.amount, &c.network, &c.backend, &c.listing,
         &c.resource, c.idempotency_key.as_ref(), c.key_turn, c.covered_by.as_ref(), c.created_ms,
         p.version, p.payment, p.delivery, p.attempts, &p.holder, p.lease_until_ms, p.refund_at_ms,
         p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call, p.served_key.as_ref(),
-        p.on_credit, p.response.as_ref(), p.is_open(), c.evidence.as_ref(), c.expires_ms,
+        p.on_credit, p.response.as_ref(), p.is_open(), evidence, c.expires_ms,
         c.quote.as_ref(), c.bill.as_ref(), shares::stored(&c.shares),
         p.refunded, p.delivery_ms, p.closed_ms,
         p.served.request.as_ref(), p.served.handler_id.as_ref(), p.served.target.as_ref(),
         p.served.get_target.as_ref(), p.served.hops, p.served.follows, p.served.earned,
+        p.captured, transfer, counted_by,
     ]
 }
 
 #[rustfmt::skip]
-pub fn updated(seq: i64, was: u32, p: &Progress) -> impl AsRef<[Value<'_>]> {
+pub fn updated(seq: i64, was: u32, p: &Progress, transfer: Option<i64>) -> impl AsRef<[Value<'_>]> {
     params![
         seq, p.version, p.payment, p.delivery, p.attempts, &p.holder, p.lease_until_ms,
         p.refund_at_ms, p.settled_ms, p.tx_hash.as_ref(), p.reason.as_ref(), p.call,
         p.served_key.as_ref(), p.on_credit, p.response.as_ref(), p.is_open(), was, p.delivery_ms, p.closed_ms,
         p.served.request.as_ref(), p.served.handler_id.as_ref(), p.served.target.as_ref(),
         p.served.get_target.as_ref(), p.served.hops, p.served.follows, p.served.earned,
+        p.captured, transfer,
     ]
 }
 
@@ -93,6 +100,7 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
             lease_until_ms: row.get(24)?,
             refund_at_ms: row.get(25)?,
             settled_ms: row.get(26)?,
+            captured: row.get::<Option<_>>(49)?.map(Usd::from_micros),
             tx_hash: row.get(27)?,
             reason: row.get(28)?,
             call: row.get(29)?,

@@ -5,15 +5,16 @@ use std::ops::Range;
 use async_trait::async_trait;
 use farebox_kit::{
     clock::day_of,
-    db::{Conn, Index, Param, Row, SqlResult, StoreError},
+    db::{Conn, Db, Row, SqlResult, StoreError},
     page::Page,
     params,
 };
+use farebox_ledger::money::{PartyQuery, Side};
 
 use super::{
-    INDEXED, Sql,
+    Sql,
     rows::{claim, numbered},
-    tallies,
+    sweep,
 };
 use crate::{
     claim::Claim,
@@ -22,7 +23,7 @@ use crate::{
 
 /// A relayer puts fewer payments than this in one transaction.
 const MAX_IN_TRANSACTION: u32 = 200;
-const OF_ORG: &str = "FROM tallies WHERE org = ? AND role = ? AND day_ms >= ? AND day_ms < ?";
+const OF_ORG: &str = "FROM tallies WHERE org = $1 AND role = $2 AND day_ms >= $3 AND day_ms < $4";
 
 fn condition(status: Option<Status>) -> &'static str {
     match status {
@@ -30,63 +31,47 @@ fn condition(status: Option<Status>) -> &'static str {
         Some(Status::Settled) => "payment != 'voided' AND payment != 'owed' AND refunded = 0",
         Some(Status::Voided) => "payment = 'voided' AND delivery = 'failed'",
         Some(Status::Refunded) => {
-            "(payment = 'voided' AND delivery != 'failed') OR refunded = amount"
+            "(payment = 'voided' AND delivery != 'failed') OR refunded = captured"
         }
-        Some(Status::PartlyRefunded) => "refunded > 0 AND refunded < amount",
+        Some(Status::PartlyRefunded) => "refunded > 0 AND refunded < captured",
         Some(Status::Owed) => "payment = 'owed' AND refunded = 0",
     }
 }
 
-/// The rows that can match, as far as the tallies know.
-fn bounds(db: Conn<'_>, filter: &Filter) -> SqlResult<Range<i64>> {
-    let (Party::Org(org, role), true) = (&filter.party, filter.is_narrow()) else {
-        return Ok(0..i64::MAX);
-    };
-    let listing = filter.listing.as_ref().filter(|_| *role == Role::Payee);
-    let sql = format!(
-        "SELECT coalesce(min(first_seq), 0), coalesce(max(last_seq) + 1, 0) {OF_ORG} AND listing = coalesce(?, listing)"
-    );
-    let values = params![
-        org,
-        role.as_str(),
-        day_of(filter.created_ms.start),
-        filter.created_ms.end,
-        listing
-    ];
-    Ok(db.one(&sql, values, |row| Ok(row.get(0)?..row.get(1)?))?.unwrap_or_default())
-}
-
-fn settled(
-    db: Conn<'_>,
-    index: &Index,
-    filter: &Filter,
-    page: Page,
-) -> SqlResult<Vec<(i64, Claim)>> {
-    let (column, party) = match &filter.party {
-        Party::Org(org, Role::Payer) => (1, org),
-        Party::Org(org, Role::Payee) => (2, org),
-        Party::Wallet(address) => (3, address),
-    };
-    let matches = format!(
-        "settled_ms IS NOT NULL AND created_ms >= ? AND created_ms < ? AND listing = coalesce(?, listing) AND ({})",
+/// A statement for a page of the claims that match. After the page's three parameters come the
+/// period, the listing, and the start of the period's first day.
+fn matching(db: &Db, side: Side, filter: &Filter) -> String {
+    let condition = format!(
+        "created_ms >= $4 AND created_ms < $5 AND listing = coalesce($6, listing) AND ({})",
         condition(filter.status)
     );
-    let values = params![filter.created_ms.start, filter.created_ms.end, filter.listing.as_ref()];
-    let bounds = bounds(db, filter)?;
-    let seqs = bounds.start..bounds.end.min(page.before);
-    if filter.status.is_none_or(|status| status == Status::Settled) {
-        return index.rows(db, (column, party), (&matches, &values), (seqs, page.rows()), claim);
+    if filter.status.is_some_and(|status| status != Status::Settled) {
+        return format!(
+            "SELECT * FROM {} WHERE (payment = 'voided' OR payment = 'owed' OR refunded > 0)
+            AND {} = $3 AND {condition} AND seq < $1 ORDER BY seq DESC LIMIT $2",
+            db.table_by("settlements", "returned"),
+            side.column(),
+        );
     }
-    let sql = format!(
-        "SELECT * FROM settlements INDEXED BY returned WHERE (payment = 'voided' OR payment = 'owed' OR refunded > 0)
-        AND {} = ? AND {matches} AND seq >= ? AND seq < ? ORDER BY seq DESC LIMIT ?",
-        INDEXED.columns[column]
+    // The tallies know which of an org's rows each day and listing lies between.
+    let tallies = format!(
+        "FROM tallies WHERE org = $3 AND tallies.role = '{}' AND day_ms >= $7 AND day_ms < $5
+        AND tallies.listing IN ('', coalesce($6, tallies.listing))",
+        side.as_str()
     );
-    db.all(
-        &sql,
-        [&[party.value()], &values[..], &params![seqs.start, seqs.end, page.rows()]].concat(),
-        numbered,
-    )
+    let bounds = format!(
+        "parties.seq >= (SELECT min(first_seq) {tallies})
+        AND parties.seq < (SELECT CASE WHEN max(last_seq) < $1 THEN max(last_seq) + 1 ELSE $1 END {tallies})"
+    );
+    let bounds = Some(bounds.as_str()).filter(|_| filter.is_narrow() && side != Side::Wallet);
+    PartyQuery {
+        side,
+        columns: "settlements.*",
+        tables: "settlements",
+        condition: &condition,
+        bounds,
+    }
+    .sql()
 }
 
 fn sums(row: Row<'_>) -> SqlResult<Sums> {
@@ -96,29 +81,30 @@ fn sums(row: Row<'_>) -> SqlResult<Sums> {
 #[async_trait]
 impl Statements for Sql {
     async fn settled(&self, filter: Filter, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
-        if filter.is_narrow() && page.before == i64::MAX {
-            self.tally().await?;
-        }
-        let index = self.finder.index.clone();
-        self.db.scan(move |db| settled(db, &index, &filter, page)).await
+        let (side, party) = match filter.party.clone() {
+            Party::Org(org, Role::Payer) => (Side::Payer, org),
+            Party::Org(org, Role::Payee) => (Side::Payee, org),
+            Party::Wallet(address) => (Side::Wallet, address),
+        };
+        let (sql, Range { start, end }) = (matching(&self.db, side, &filter), filter.created_ms);
+        let values =
+            params![page.before, page.rows(), party, start, end, filter.listing, day_of(start)];
+        self.db.scan(move |db| db.all(&sql, values, numbered)).await
     }
 
     async fn by_transaction(&self, hash: String) -> Result<Vec<Claim>, StoreError> {
-        let index = self.finder.index.clone();
+        let paid = "SELECT * FROM settlements WHERE tx_hash IS NOT NULL AND lower(tx_hash) = lower($1) LIMIT $2";
+        let refunded = "SELECT * FROM settlements WHERE id IN (SELECT settlement FROM refunds WHERE refunds.tx_hash = $1 LIMIT $2)";
+        let values = params![hash, MAX_IN_TRANSACTION];
         let find = move |db: Conn<'_>| {
-            let sql = "SELECT * FROM settlements WHERE tx_hash IS NOT NULL AND lower(tx_hash) = lower(?) LIMIT ?";
-            let paid = db.all(sql, params![&hash, MAX_IN_TRANSACTION], claim)?;
-            let sql = "SELECT settlement FROM refunds WHERE tx_hash = ? LIMIT ?";
-            let refunded: Vec<Vec<u8>> =
-                db.all(sql, params![&hash, MAX_IN_TRANSACTION], |row| row.get(0))?;
-            Ok([paid, index.find(db, refunded.iter().map(Vec::as_slice), claim)?].concat())
+            Ok([db.all(paid, &values, claim)?, db.all(refunded, &values, claim)?].concat())
         };
         self.db.scan(find).await
     }
 
-    async fn tally(&self) -> Result<(), StoreError> {
-        let _alone = self.tallying.lock().await;
-        tallies::catch_up(&self.db).await
+    async fn sweep(&self) -> Result<(), StoreError> {
+        let _alone = self.sweeping.lock().await;
+        sweep::catch_up(&self.db).await
     }
 
     async fn sums(
@@ -129,7 +115,7 @@ impl Statements for Sql {
         listings: u32,
     ) -> Result<(Vec<(i64, Sums)>, Vec<(String, Sums)>), StoreError> {
         const SUMS: &str = "CAST(sum(payments) AS BIGINT), CAST(sum(gross) AS BIGINT), CAST(sum(refunded) AS BIGINT)";
-        self.tally().await?;
+        self.sweep().await?;
         let values = params![org, role.as_str(), days_ms.start, days_ms.end];
         let by_day = format!(
             "SELECT day_ms, {SUMS} {OF_ORG} AND payments > 0 GROUP BY day_ms ORDER BY day_ms"

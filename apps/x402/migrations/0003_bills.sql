@@ -1,5 +1,0 @@
--- Frozen: what the metering app records for this payment. No two that can cost anything share one.
-ALTER TABLE settlements ADD bill TEXT;
-CREATE UNIQUE INDEX live_bills ON settlements (bill) WHERE bill IS NOT NULL AND payment != 'refused' AND payment != 'covered';
-
-/* postgres */ CREATE INDEX settlements_by_wallet ON settlements ((CASE WHEN api_key_id IS NULL THEN signer END), seq);

@@ -1,0 +1,191 @@
+//! Opens a store, and reads it. Its writes are in `write.rs`.
+
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
+
+use crate::{
+    Conn, Page, Param, Postgres, Row, Schema, SqlError, SqlResult, StoreError, Value, params,
+    postgres::{Connections, WAIT_LIMIT},
+    sqlite::{self, writer::Writer},
+};
+
+/// How many long reads of a file run at once; the rest wait their turn.
+const MAX_SCANS: usize = 4;
+
+/// One store.
+#[derive(Clone)]
+pub struct Db {
+    pub(crate) schema: Schema,
+    pub(crate) engine: Arc<Engine>,
+    /// Grows when the store is seen to change.
+    pub(crate) changes: Arc<AtomicU64>,
+}
+
+pub(crate) enum Engine {
+    File {
+        readers: sqlite::Readers,
+        scans: Arc<Semaphore>,
+        writer: Writer,
+    },
+    /// `name` differs for each replica.
+    Postgres {
+        connections: Box<Connections>,
+        name: String,
+    },
+    /// No threads, so that a simulation is deterministic.
+    Memory(Mutex<Connection>),
+}
+
+impl Db {
+    /// Opens the store's file, creating and migrating it as needed.
+    pub fn open(data_dir: &Path, schema: Schema) -> Result<Self, StoreError> {
+        let changes = Arc::<AtomicU64>::default();
+        let (readers, writer) =
+            sqlite::open(data_dir, schema, changes.clone()).map_err(|error| schema.error(error))?;
+        let engine = Engine::File { readers, scans: Semaphore::new(MAX_SCANS).into(), writer };
+        Ok(Self { schema, engine: engine.into(), changes })
+    }
+
+    /// Opens the store's schema on a server, creating and migrating it as needed.
+    pub async fn on_postgres(server: &Postgres, schema: Schema) -> Result<Self, StoreError> {
+        let migrating = server.clone();
+        let filling = spawn_blocking(move || Ok(migrating.migrate(schema)?.1)).await;
+        let filling = filling.map_err(SqlError::failed).flatten();
+        if filling.map_err(|error| schema.error(error))?.is_some() {
+            return Err(schema.error("a `farebox migrate` or `restore` into this database has not finished; run it again"));
+        }
+        let connections = Box::new(Connections::new(server, schema.app));
+        let engine = Engine::Postgres { connections, name: rand::random::<u64>().to_string() };
+        Ok(Self { schema, engine: engine.into(), changes: Arc::default() })
+    }
+
+    /// A database that lives only in this value, for tests.
+    pub fn in_memory(schema: Schema) -> Result<Self, StoreError> {
+        let mut connection = Connection::open_in_memory().map_err(|error| schema.error(error))?;
+        connection.set_prepared_statement_cache_capacity(sqlite::CACHED_STATEMENTS);
+        sqlite::migrate::apply(&mut connection, schema, false)
+            .map_err(|error| schema.error(error))?;
+        let engine = Engine::Memory(Mutex::new(connection));
+        Ok(Self { schema, engine: engine.into(), changes: Arc::default() })
+    }
+
+    /// Whether other replicas write it too.
+    pub fn is_shared(&self) -> bool {
+        matches!(*self.engine, Engine::Postgres { .. })
+    }
+
+    /// The one of two statements that is for this store's engine.
+    pub fn either<T>(&self, sqlite: T, postgres: T) -> T {
+        if self.is_shared() { postgres } else { sqlite }
+    }
+
+    /// A table for a `FROM` clause. SQLite keeps no statistics, so it is told which index to use.
+    pub fn table_by(&self, table: &str, index: &str) -> String {
+        self.either(format!("{table} INDEXED BY {index}"), table.to_owned())
+    }
+
+    /// Runs an indexed look-up. SQLite's runs on the calling thread, which costs less than a
+    /// hand-off would.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(Conn<'_>) -> SqlResult<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        if self.is_shared() { Box::pin(self.scan(query)).await } else { self.read_here(query) }
+    }
+
+    /// Reads a store that is not shared, on the calling thread.
+    pub fn read_here<T>(
+        &self,
+        query: impl FnOnce(Conn<'_>) -> SqlResult<T>,
+    ) -> Result<T, StoreError> {
+        match &*self.engine {
+            Engine::File { readers, .. } => readers.read(query),
+            Engine::Postgres { .. } => Err(SqlError::failed("a shared store is read in a task")),
+            Engine::Memory(connection) => query(Conn::Sqlite(&connection.lock())),
+        }
+        .map_err(|error| self.schema.error(error))
+    }
+
+    /// Runs a longer read off the async threads.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(Conn<'_>) -> SqlResult<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        match &*self.engine {
+            Engine::File { scans, .. } => {
+                let (turn, db) = (scans.clone().acquire_owned().await, self.clone());
+                let found = spawn_blocking(move || (db.read_here(query), turn).0).await;
+                found.map_err(|error| self.schema.error(error))?
+            }
+            Engine::Postgres { connections, .. } => {
+                let read =
+                    connections.readers.clone().run(|session| query(Conn::Postgres(session)));
+                self.in_time(read).await?.map_err(|error| self.schema.error(error))
+            }
+            Engine::Memory(_) => self.read_here(query),
+        }
+    }
+
+    async fn in_time<T>(&self, read: impl Future<Output = T>) -> Result<T, StoreError> {
+        timeout(WAIT_LIMIT, read)
+            .await
+            .map_err(|_| self.schema.error("PostgreSQL is not answering"))
+    }
+
+    /// Reads the row of a statement that gives one at most.
+    pub async fn one<T: Send + 'static>(
+        &self,
+        sql: impl AsRef<str> + Send + 'static,
+        params: impl AsRef<[Value<'static>]> + Send + 'static,
+        read: fn(Row<'_>) -> SqlResult<T>,
+    ) -> Result<Option<T>, StoreError> {
+        self.read(move |db| db.one(sql.as_ref(), params, read)).await
+    }
+
+    /// Reads a page of rows with their `seq`. `sql` gets the bound on `seq` as `$1`, the limit as
+    /// `$2`, and `owner`, if any, as `$3`.
+    pub async fn page<T: Send + 'static>(
+        &self,
+        sql: impl AsRef<str> + Send + 'static,
+        page: Page,
+        owner: Option<String>,
+        read: fn(Row<'_>) -> SqlResult<T>,
+    ) -> Result<Vec<(i64, T)>, StoreError> {
+        let params: Vec<_> =
+            params![page.before, page.rows()].into_iter().chain(owner.map(Param::value)).collect();
+        let numbered = move |row: Row<'_>| Ok((row.get("seq")?, read(row)?));
+        self.scan(move |db| db.all(sql.as_ref(), params, numbered)).await
+    }
+
+    /// A number that grows whenever [`Db::write`] has changed the store, on any replica.
+    pub(crate) async fn changes(&self) -> Result<u64, StoreError> {
+        if let Engine::Postgres { connections, .. } = &*self.engine
+            && !connections.is_fresh()
+        {
+            let ask = async {
+                let _alone = connections.asking.lock().await;
+                if !connections.is_fresh() {
+                    let asked = Instant::now();
+                    let generation =
+                        self.one("SELECT generation FROM format", [], |row| row.get(0)).await?;
+                    connections.saw(asked, generation.unwrap_or_default(), || {
+                        _ = self.changes.fetch_add(1, Ordering::Release)
+                    });
+                }
+                Ok::<_, StoreError>(())
+            };
+            Box::pin(self.in_time(ask)).await??;
+        }
+        Ok(self.changes.load(Ordering::Acquire))
+    }
+}
