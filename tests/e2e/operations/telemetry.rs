@@ -80,9 +80,9 @@ async fn one_trace_follows_a_payment_across_the_processes_and_to_the_upstream() 
     for (service, name) in [
         ("farebox", "gateway"),
         ("farebox-gateway", "handler"),
-        ("farebox-x402", "move money"),
-        ("farebox-ledger", "/farebox.Ledger/Hold"),
-        ("farebox-ledger", "/farebox.Ledger/Post"),
+        ("farebox-ledger", "move money"),
+        ("farebox-ledger", "/x402/settle"),
+        ("farebox-ledger", "/x402/complete"),
     ] {
         assert!(
             spans.iter().any(|span| span["service"] == service && span["name"] == name),

@@ -28,7 +28,7 @@ impl Flow {
         let holder = Some(holder.clone()).filter(|_| !request.is_abandoned());
         let settle =
             Event::Settle { captured: claim.amount, tx_hash: None, response: None, holder };
-        may_serve(self.claim(dispatched, settle).await?)
+        may_serve(trace::step("move money", self.claim(dispatched, settle)).await?)
     }
 
     /// Settles a claim whose dispatch is on record, and marks it settled and leased to the caller.
