@@ -53,7 +53,7 @@ impl App for ConsoleApp {
         let routes = Router::new()
             .route("/console", page(context, Open::ToAll, pages::catalogue))
             .route("/console/", get(async || Redirect::permanent("/console")))
-            .route(session::SIGN_IN, page(context, Open::ToAll, session::page))
+            .route(session::SIGN_IN, page(context, Open::ToAll, pages::sign_in))
             .route("/console/sign-out", route(context, MethodFilter::POST, session::sign_out))
             .route("/console/selling", page(context, Open::SignedIn, pages::selling))
             .route("/console/listings", page(context, Open::SignedIn, pages::listings))

@@ -2,39 +2,20 @@
 
 use alloy_primitives::hex;
 use axum::{
-    http::{HeaderMap, header},
+    http::header,
     response::{IntoResponse, Redirect, Response},
 };
 use farebox_kit::{
-    ApiError, Context, Principal,
+    ApiError,
     identity::{self, SESSION_COOKIE},
     ids,
 };
 use farebox_plane::{OpenSessionRequest, ResolveRequest};
-use maud::html;
 use sha2::{Digest, Sha256};
 
-use crate::{layout::Page, visit::Visit};
+use crate::visit::Visit;
 
 pub const SIGN_IN: &str = "/console/sign-in";
-
-/// The cookie's token, and whom it stands for. A second cookie of its name was planted by someone.
-pub async fn find(
-    context: &Context,
-    headers: &HeaderMap,
-) -> Result<(String, Option<Principal>), ApiError> {
-    let cookies = headers
-        .get_all(header::COOKIE)
-        .iter()
-        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    let tokens = cookies.filter_map(|cookie| {
-        str::from_utf8(cookie).ok()?.trim().strip_prefix(SESSION_COOKIE)?.strip_prefix('=')
-    });
-    let [token] = tokens.collect::<Vec<_>>()[..] else { return Ok(Default::default()) };
-    let found =
-        context.peers.iam.find_session(ResolveRequest { api_key: token.to_owned() }).await?;
-    Ok((token.to_owned(), found.principal))
-}
 
 impl Visit {
     /// What a form must carry. Only a page of this session can know it.
@@ -108,17 +89,4 @@ pub async fn sign_out(visit: Visit) -> Result<Response, ApiError> {
             .await?;
     }
     visit.check_origin().map(|()| visit.leave_with_cookie(SIGN_IN, ""))
-}
-
-pub async fn page(_: Visit) -> Result<Page, ApiError> {
-    let body = html! {
-        section.narrow {
-            form method="post" {
-                label.wide { span { "API key" } input type="password" name="key" required autocomplete="current-password" placeholder="fbx_…"; }
-                button { "Sign in" }
-            }
-            p.muted { "The operator gives each org its first key. The operator's own is in " code { "admin.key" } ", in the data folder." }
-        }
-    };
-    Ok(Page::new("Sign in", body))
 }

@@ -7,14 +7,14 @@ use std::{
 
 use axum::{
     extract::Request,
-    http::{HeaderMap, Method},
+    http::{HeaderMap, Method, header},
 };
-use farebox_kit::{ApiError, Context, Principal, operation::Spec, server::read_body};
-use farebox_plane::FindNamesRequest;
+use farebox_kit::{
+    ApiError, Context, Principal, identity::SESSION_COOKIE, operation::Spec, server::read_body,
+};
+use farebox_plane::{FindNamesRequest, ResolveRequest};
 use serde_json::Value;
 use url::form_urlencoded;
-
-use crate::session;
 
 const MAX_FORM_BYTES: usize = 64 * 1024;
 
@@ -48,7 +48,7 @@ impl Visit {
         let query =
             form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned();
         let query = query.filter(|(_, value)| !value.trim().is_empty()).collect();
-        let (token, caller) = session::find(&context, &head.headers).await?;
+        let (token, caller) = find_session(&context, &head.headers).await?;
         Ok(Self {
             context,
             caller,
@@ -114,4 +114,22 @@ pub fn text(value: &Value) -> &str {
 
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The cookie's token, and whom it stands for. A second cookie of its name was planted by someone.
+async fn find_session(
+    context: &Context,
+    headers: &HeaderMap,
+) -> Result<(String, Option<Principal>), ApiError> {
+    let cookies = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let tokens = cookies.filter_map(|cookie| {
+        str::from_utf8(cookie).ok()?.trim().strip_prefix(SESSION_COOKIE)?.strip_prefix('=')
+    });
+    let [token] = tokens.collect::<Vec<_>>()[..] else { return Ok(Default::default()) };
+    let found =
+        context.peers.iam.find_session(ResolveRequest { api_key: token.to_owned() }).await?;
+    Ok((token.to_owned(), found.principal))
 }

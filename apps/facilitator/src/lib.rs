@@ -10,6 +10,7 @@ mod service;
 mod solana;
 mod sql;
 mod store;
+mod verdict;
 
 use std::sync::Arc;
 

@@ -5,15 +5,13 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use farebox_chain::{Chain, RpcError};
 use farebox_kit::{Context, StartError, config::Relayer, db::StoreError};
-use farebox_plane::Unavailable;
-use farebox_wire::{
-    SettlementId,
-    transfer::{Broken, Transfer},
-    x402::{Reason, Requirements, SETTLEMENT_PENDING},
-};
+use farebox_wire::{SettlementId, transfer::Transfer, x402::Requirements};
 use serde::de::DeserializeOwned;
 
-use crate::store::{Change, Owner, Payment, Store};
+use crate::{
+    store::{Change, Owner, Payment, Store},
+    verdict::{Refusal, Verdict},
+};
 
 /// A payment that ends sooner could expire on its way into a block.
 const MIN_LIFE_SECS: u64 = 6;
@@ -22,57 +20,6 @@ const MIN_LIFE_SECS: u64 = 6;
 pub const ADOPT_EVERY: Duration = Duration::from_secs(2);
 const READ_GAS_EVERY: Duration = Duration::from_secs(30);
 const OWNED_FOR_MS: i64 = 10_000;
-
-/// The transaction that paid, or why none did.
-pub type Verdict = Result<String, Refusal>;
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Refusal {
-    /// The reason is one of x402's. The transaction is empty if none was sent.
-    #[error("{reason}")]
-    Invalid { reason: String, transaction: String },
-    /// Nothing was decided, and nothing new was sent. The cause is for the log.
-    #[error("{0}")]
-    Unavailable(String),
-}
-
-impl Refusal {
-    pub fn invalid(reason: &str) -> Self {
-        Self::Invalid { reason: reason.into(), transaction: String::new() }
-    }
-
-    /// It is in a transaction that someone else is following.
-    pub fn pending() -> Self {
-        Self::invalid(SETTLEMENT_PENDING)
-    }
-
-    pub fn duplicate() -> Self {
-        Self::invalid("duplicate_settlement")
-    }
-}
-
-impl From<Reason> for Refusal {
-    fn from(reason: Reason) -> Self {
-        Self::invalid(reason.as_str())
-    }
-}
-
-impl From<Broken> for Refusal {
-    fn from(broken: Broken) -> Self {
-        Self::invalid(broken.reason)
-    }
-}
-
-macro_rules! unavailable {
-    ($($error:ty),*) => {$(
-        impl From<$error> for Refusal {
-            fn from(error: $error) -> Self {
-                Self::Unavailable(error.to_string())
-            }
-        }
-    )*};
-}
-unavailable!(RpcError, StoreError, Unavailable);
 
 /// A transfer that matches its terms, which name a configured asset.
 #[derive(Clone)]

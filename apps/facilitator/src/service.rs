@@ -16,7 +16,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::network::{Network, Refusal, Submission, Verdict};
+use crate::{
+    network::{Network, Submission},
+    verdict::{Refusal, Verdict},
+};
 
 /// How many requests are worked on at once for each kind of asker.
 const MAX_AT_ONCE: usize = 1024;

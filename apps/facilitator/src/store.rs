@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use farebox_kit::{db::StoreError, stored_enum};
 use farebox_wire::SettlementId;
 
-use crate::network::{Refusal, Verdict};
+use crate::verdict::{Refusal, Verdict};
 
 stored_enum! {
     pub enum State {

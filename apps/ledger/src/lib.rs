@@ -5,14 +5,13 @@
 
 mod api;
 mod balance;
-mod payouts;
-mod refunds;
+mod payout;
+mod refund;
 mod rules;
 mod service;
 mod sheet;
 mod sql;
 mod store;
-mod tokens;
 
 use std::sync::Arc;
 
@@ -20,7 +19,7 @@ use async_trait::async_trait;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
     db::{Db, Schema, StoreError},
-    operation::{self, Operation, Spec},
+    operation::{self, Spec},
 };
 use farebox_wire::Address;
 
@@ -30,7 +29,7 @@ use self::store::Store;
 /// The ledger's rules, for the rail to run inside its own transactions.
 pub mod money {
     pub use crate::{
-        refunds::Refund,
+        refund::Refund,
         rules::{Funding, State, Transfer},
         sheet::{Booked, Sheet, Unbooked},
         sql::{PartyQuery, Side},
@@ -57,18 +56,14 @@ impl Books {
 
     /// The routes of its operations.
     pub fn routes(self: &Arc<Self>) -> axum::Router {
-        operation::routes(self, operations())
+        operation::routes(self, api::operations())
     }
-}
-
-fn operations() -> Vec<Operation<Books>> {
-    api::operations().into_iter().chain(tokens::operations()).chain(payouts::operations()).collect()
 }
 
 #[async_trait]
 impl App for LedgerApp {
     fn operations(&self) -> Vec<Spec> {
-        operation::specs(operations())
+        operation::specs(api::operations())
     }
 
     fn schema(&self) -> Option<Schema> {

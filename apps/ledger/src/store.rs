@@ -6,7 +6,7 @@ use farebox_wire::{SettlementId, Usd};
 
 use crate::{
     balance::Balance,
-    payouts::{Payout, PayoutState},
+    payout::{Payout, PayoutState},
     rules::{AuditRecord, Deposit, State, Token, Transfer},
 };
 

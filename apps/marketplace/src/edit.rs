@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 
 use crate::{
     listing::{Flow, Kind, SecretHeader, Terms, Tool},
-    metered::{self, LimitField, Meter, Metered},
-    paths, splits,
+    meter::{LimitField, Meter, Metered},
+    metered, paths, splits,
 };
 
 const MAX_NAME_BYTES: usize = 128;

@@ -4,6 +4,7 @@
 mod api;
 mod edit;
 mod listing;
+mod meter;
 mod metered;
 mod paths;
 mod pattern;

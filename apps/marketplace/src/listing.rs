@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{metered::Metered, paths};
+use crate::{meter::Metered, paths};
 
 #[derive(Clone)]
 pub struct Listing {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use farebox_kit::{ApiError, outbound};
 use farebox_wire::{CRAWLER, LEDGER_NETWORK, Usd};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
 
-use crate::listing::{Flow, Kind, Listing, Terms};
+use crate::{
+    listing::{Flow, Kind, Listing, Terms},
+    meter::{LimitField, Meter, Metered},
+};
 
 const MAX_WEIGHTS: usize = 1000;
 const MAX_FIELDS: usize = 64;
@@ -17,37 +18,6 @@ const MAX_CREDITS: u32 = 1_000_000_000;
 const MAX_TOKENS: u32 = 1_000_000;
 const MAX_PER_MILLION: Usd = Usd::from_micros(1_000_000 * 1_000_000);
 const DEFAULT_OUTPUT_TOKENS: u32 = 4096;
-
-/// The terms that only these kinds have. This is a stored format: a new field needs a default.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Metered {
-    /// What buyers call it in a path. It never changes.
-    pub name: String,
-    pub meter: Meter,
-}
-
-/// What a listing is charged by. Each field is for one kind.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Meter {
-    pub credits: Option<u32>,
-    pub weights: Option<BTreeMap<String, u32>>,
-    pub input_per_million: Option<Usd>,
-    pub output_per_million: Option<Usd>,
-    pub upstream_model: Option<String>,
-    pub max_output_tokens: Option<u32>,
-    pub limit_field: Option<LimitField>,
-    pub allow_fields: Option<Vec<String>>,
-}
-
-/// The field of a request that limits a model's output.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum LimitField {
-    MaxTokens,
-    MaxCompletionTokens,
-}
 
 fn invalid<T>(message: impl Into<String>) -> Result<T, ApiError> {
     Err(ApiError::invalid(message))

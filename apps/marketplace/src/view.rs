@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::{
     listing::{Flow, Kind, Listing},
-    metered::LimitField,
+    meter::LimitField,
 };
 
 #[derive(Serialize, ToSchema)]

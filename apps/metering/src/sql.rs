@@ -180,8 +180,8 @@ impl Store for Sql {
         self.0.write([DEBTS.into()], move |db| begin(db, &calls, &call, since_ms, admit)).await
     }
 
-    async fn admitted_by(&self, key: Option<String>) -> Result<Option<Call>, StoreError> {
-        self.0.one(ADMITTED, params![key], call).await
+    async fn admitted_by(&self, key: &str) -> Result<Option<Call>, StoreError> {
+        self.0.one(ADMITTED, params![key.to_owned()], call).await
     }
 
     async fn update(&self, call: Call) -> Result<(), StoreError> {

@@ -49,7 +49,7 @@ pub trait Store: Send + Sync {
     /// Stores a running call if `admit` allows it. Others' debts count from `since_ms`.
     async fn begin(&self, call: Call, since_ms: i64, admit: Admit) -> Result<Begun, StoreError>;
 
-    async fn admitted_by(&self, key: Option<String>) -> Result<Option<Call>, StoreError>;
+    async fn admitted_by(&self, key: &str) -> Result<Option<Call>, StoreError>;
 
     /// Stores the usage and the state of a call, if it is still running.
     async fn update(&self, call: Call) -> Result<(), StoreError>;

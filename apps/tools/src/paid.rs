@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
 
-use crate::{Tools, server::failure};
+use crate::Tools;
 
 const PAYMENT: &str = "x402/payment";
 const PAYMENT_RESPONSE: &str = "x402/payment-response";
@@ -150,4 +150,13 @@ fn marked(
 
 fn set_meta(result: &mut CallToolResult, key: &str, value: Value) {
     result.meta.get_or_insert_default().0.insert(key.into(), value);
+}
+
+/// A failed call, with the body that HTTP would give.
+pub fn failure(error: ApiError) -> CallToolResult {
+    let mut body = serde_json::json!(error.body);
+    if let Some(seconds) = error.retry_after_secs {
+        body["retryAfterSeconds"] = seconds.into();
+    }
+    CallToolResult::structured_error(body)
 }

@@ -16,7 +16,10 @@ use rmcp::{
 };
 use serde_json::{Map, json};
 
-use crate::{Tools, output, paid::Call};
+use crate::{
+    Tools, output,
+    paid::{Call, failure},
+};
 
 const PAGE: u32 = 50;
 const PRICE: &str = "farebox/price";
@@ -89,15 +92,6 @@ impl ServerHandler for Server {
         };
         Ok(result.unwrap_or_else(failure).into())
     }
-}
-
-/// A failed call, with the body that HTTP would give.
-pub fn failure(error: ApiError) -> CallToolResult {
-    let mut body = json!(error.body);
-    if let Some(seconds) = error.retry_after_secs {
-        body["retryAfterSeconds"] = seconds.into();
-    }
-    CallToolResult::structured_error(body)
 }
 
 /// A listing as a tool.

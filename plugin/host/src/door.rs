@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use crate::{
     data_dir,
-    host::{Listeners, bind},
+    listeners::{Listeners, bind},
 };
 
 const MIN_TOKEN_BYTES: usize = 32;

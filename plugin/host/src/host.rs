@@ -16,12 +16,11 @@ use farebox_kit::{
     tls::TlsListener,
 };
 use farebox_plane::Rail;
-use tokio::net::TcpListener;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     data_dir, door,
     edge::Edge,
+    listeners::{Listeners, bind},
     mount::Apps,
     processes::Brief,
     stores,
@@ -73,13 +72,6 @@ pub struct Host {
     deliveries: Settle,
     telemetry: Telemetry,
     _lock: File,
-}
-
-/// The sockets that the outside reaches.
-#[derive(Default)]
-pub struct Listeners {
-    pub closing: CancellationToken,
-    pub tasks: TaskTracker,
 }
 
 impl Listeners {
@@ -164,14 +156,6 @@ impl Host {
         }
         self.telemetry.flush().await;
     }
-}
-
-pub async fn bind(listen: &str) -> Result<TcpListener> {
-    let bound = match listen.trim().trim_start_matches(':').parse::<u16>() {
-        Ok(port) => TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await,
-        Err(_) => TcpListener::bind(listen.trim()).await,
-    };
-    bound.with_context(|| format!("cannot listen on {listen}; is it in use?"))
 }
 
 fn local_url(mut address: SocketAddr, tls: bool) -> String {

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use axum::{
-    Router,
     extract::Request,
     response::{IntoResponse, Response},
 };
-use farebox_kit::{Context, Direct, Provides, Started};
+use farebox_kit::{Context, Direct};
 use farebox_manifest::{APPS, Row, start_order};
 use futures_util::{FutureExt, future::BoxFuture};
 use tower::ServiceExt;
 
-use crate::processes::{self, Brief, Supervised};
+use crate::{
+    peer::{Peer, start},
+    processes::{self, Brief, Supervised},
+};
 
 /// In the order that they started.
 pub struct Apps(pub Vec<Mounted>);
@@ -27,13 +29,6 @@ pub enum Place {
     Off,
     Here(Direct),
     Child(Arc<Supervised>),
-}
-
-/// A running app, as the apps that call it see it.
-pub struct Peer {
-    pub row: Row,
-    pub service: Option<Provides>,
-    pub routes: Router,
 }
 
 impl Apps {
@@ -105,17 +100,4 @@ impl Mounted {
             }
         }
     }
-}
-
-/// Starts an app in this process. Of `peers`, it reaches only those that its row names.
-pub async fn start(row: &Row, context: &Context, peers: &[Peer]) -> Result<Started> {
-    let mut context = context.clone();
-    context.operations = crate::ALL.clone();
-    for peer in peers.iter().filter(|peer| row.peers.contains(&peer.row.name)) {
-        context.operations.join(&peer.row.app.operations(), peer.routes.clone());
-        if let Some(service) = peer.service.clone() {
-            service.join(&mut context.peers);
-        }
-    }
-    row.app.start(&context).await.map_err(|error| anyhow!("{} cannot start: {error}", row.name))
 }

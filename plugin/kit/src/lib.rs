@@ -18,6 +18,7 @@ pub mod secret_file;
 pub mod server;
 pub mod text;
 pub mod tls;
+mod urls;
 
 pub use farebox_enforce::{
     ApiError, Enforce, ErrorBody, Paid, Settle, cors, identity, internal::OVERLOADED,

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     SettlementId,
     evm::{self, Signer},
-    transfer::Broken,
-    x402::{Malformed, Reason, Requirements},
+    x402::{Broken, Malformed, Reason, Requirements},
 };
 
 sol! {

@@ -1,11 +1,12 @@
 //! The `payload` of an `exact` payment, on any family of chain.
 
+pub use crate::x402::Broken;
 use crate::{
     SettlementId,
     eip3009::{self, SignedTransfer},
     networks::Family,
     solana,
-    x402::{self, Malformed, PaymentPayload, Reason, Requirements},
+    x402::{self, Malformed, PaymentPayload, Requirements},
 };
 
 /// No blockhash lasts this long.
@@ -13,29 +14,6 @@ const SOLANA_LIFE_MS: i64 = 180_000;
 
 /// A signer whose clock is this far ahead of ours is waited for.
 pub const MAX_CLOCK_LEAD_MS: i64 = 5_000;
-
-/// A rule that a well-formed payment breaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Broken {
-    /// In the words of x402.
-    pub reason: &'static str,
-    pub message: &'static str,
-}
-
-impl Broken {
-    pub const fn new(reason: Reason, message: &'static str) -> Self {
-        Self { reason: reason.as_str(), message }
-    }
-
-    pub(crate) fn unless(
-        holds: bool,
-        reason: &'static str,
-        message: &'static str,
-    ) -> Result<(), Self> {
-        holds.then_some(()).ok_or(Self { reason, message })
-    }
-}
 
 /// A signed transfer, read but not yet verified.
 #[derive(Clone, Debug)]

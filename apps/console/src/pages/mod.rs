@@ -6,6 +6,7 @@ mod catalogue;
 mod listings;
 mod receipts;
 mod selling;
+mod sign_in;
 mod snippets;
 
 pub use self::{
@@ -15,4 +16,5 @@ pub use self::{
     listings::listings,
     receipts::{receipt, receipts, statement},
     selling::selling,
+    sign_in::sign_in,
 };

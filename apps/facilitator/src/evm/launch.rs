@@ -13,8 +13,8 @@ use super::{
     relayer::{FIRST_POLL, MAX_BATCH, Relayer},
 };
 use crate::{
-    network::{Refusal, Verdict},
     store::Change,
+    verdict::{Refusal, Verdict},
 };
 
 /// Covers a balance that is zero by the time of the block, and so dearer to write.

@@ -21,7 +21,10 @@ use self::{
     job::Job,
     relayer::{Relayer, Ticket},
 };
-use crate::network::{Network, NetworkSetup, Refusal, Submission, Verdict};
+use crate::{
+    network::{Network, NetworkSetup, Submission},
+    verdict::{Refusal, Verdict},
+};
 
 const SIMULATION_FAILED: &str = "invalid_exact_evm_transaction_simulation_failed";
 /// The most that one payment may burn, with the deployment of its wallet.

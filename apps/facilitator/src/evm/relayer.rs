@@ -15,7 +15,10 @@ use tokio::{
 };
 
 use super::{flight::Flight, job::Job};
-use crate::network::{ADOPT_EVERY, NetworkSetup, Refusal, Verdict};
+use crate::{
+    network::{ADOPT_EVERY, NetworkSetup},
+    verdict::{Refusal, Verdict},
+};
 
 pub const MAX_BATCH: usize = 64;
 const MAX_QUEUED: usize = 4096;

@@ -16,7 +16,7 @@ use super::{
     objection::Objection,
     relayer::Relayer,
 };
-use crate::{network::Refusal, store::Change};
+use crate::{store::Change, verdict::Refusal};
 
 /// A decided transaction is kept for this many blocks, to be sent again after a reorganisation.
 const FINAL_DEPTH: u64 = 128;

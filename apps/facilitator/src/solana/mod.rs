@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use farebox_chain::{RpcError, solana::InContext};
-use farebox_kit::StartError;
+use farebox_kit::{StartError, clock::DAY_MS};
 use farebox_plane::FindLinkRequest;
 use farebox_wire::{
     SettlementId,
@@ -21,12 +21,12 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::{
-    network::{Network, NetworkSetup, Refusal, Submission, Verdict},
+    network::{Network, NetworkSetup, Submission},
     store::{Change, State},
+    verdict::{Refusal, Verdict},
 };
 
 const MAX_CREATED_A_DAY: u32 = 100;
-const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const NO_ACCOUNT: &str = "invalid_exact_svm_payload_recipient_account_missing";
 
 pub struct Solana {

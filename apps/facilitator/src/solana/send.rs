@@ -12,8 +12,9 @@ use tokio::{sync::watch, time::sleep};
 
 use super::Solana;
 use crate::{
-    network::{ADOPT_EVERY, Refusal, Verdict},
+    network::ADOPT_EVERY,
     store::{Change, Payment},
+    verdict::{Refusal, Verdict},
 };
 
 const POLL: Duration = Duration::from_millis(400);

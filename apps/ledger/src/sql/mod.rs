@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     balance::Balance,
-    payouts::{Payout, PayoutState},
+    payout::{Payout, PayoutState},
     rules::{AuditRecord, Deposit, State, Token, Transfer},
     sheet::Sheet,
     store::{Bought, Purchase, Requested, Store},

@@ -6,7 +6,7 @@ use farebox_kit::{
 };
 
 use crate::{
-    payouts::{Payout, PayoutState},
+    payout::{Payout, PayoutState},
     sheet::Sheet,
     store::Requested,
 };

@@ -8,7 +8,7 @@ use farebox_wire::shares::{self, Share};
 
 use super::sheets::transfer;
 use crate::{
-    refunds::{Refund, RefundState},
+    refund::{Refund, RefundState},
     sheet::Sheet,
 };
 

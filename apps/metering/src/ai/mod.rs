@@ -14,7 +14,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use farebox_kit::{
-    ApiError, ids,
+    ApiError,
+    clock::DAY_MS,
+    ids,
     settle::{Admission, turned_away},
 };
 use farebox_plane::{Metered, rail::Replay};
@@ -35,7 +37,7 @@ use crate::{
 /// What an OpenAI client appends to its base URL.
 const COMPLETIONS: &str = "/chat/completions";
 /// How long an unpaid debt counts against the caps that payers share.
-const NEWCOMER_MS: i64 = 24 * 60 * 60 * 1000;
+const NEWCOMER_MS: i64 = DAY_MS;
 
 pub async fn serve(meter: Arc<Meter>, mut order: MeteredRequest) {
     if let Err(refused) = run(&meter, &mut order).await {
@@ -55,7 +57,9 @@ async fn run(meter: &Meter, order: &mut MeteredRequest) -> Result<(), Refused> {
     let model = meter.find("model", &name).await?;
     let most = prompt.bound(&model)?;
     let key = unspent_key(&account, order);
-    if let Some(earlier) = meter.store.admitted_by(key.clone()).await? {
+    if let Some(key) = &key
+        && let Some(earlier) = meter.store.admitted_by(key).await?
+    {
         return Err(repeated(&earlier));
     }
     let payment = meter.collect_debt(&account, order).await?;

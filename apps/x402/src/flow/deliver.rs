@@ -1,5 +1,6 @@
 //! Grants a lease to serve, and takes the report of how it ended.
 
+use farebox_kit::clock::DAY_MS;
 use farebox_plane::{
     Unavailable,
     rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Stage},
@@ -20,7 +21,7 @@ use crate::{
     store::Change,
 };
 
-const KEEP_ANSWER_MS: i64 = 24 * 60 * 60 * 1000;
+const KEEP_ANSWER_MS: i64 = DAY_MS;
 const MAX_ANSWER_HEAD_BYTES: usize = 128 * 1024;
 
 impl Flow {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use farebox_kit::clock::DAY_MS;
 use farebox_plane::rail::Outcome;
 
 use super::Flow;
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// How long a debt that could not be collected still counts against the caps.
-const BAD_DEBT_MS: i64 = 24 * 60 * 60 * 1000;
+const BAD_DEBT_MS: i64 = DAY_MS;
 
 impl Flow {
     /// Claims a payment and leases it, with its money untouched.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::forward::Forwarder;
 pub use self::{plugin::run_plugin, supervisor::Supervised};
-use crate::{data_dir, mount::Peer};
+use crate::{data_dir, peer::Peer};
 
 /// The line that asks a child to drain and exit. The end of its input means that the host is gone.
 const STOP: &str = "stop";

@@ -16,7 +16,7 @@ use tower::ServiceExt;
 use super::{Brief, STOP, forward};
 use crate::{
     data_dir,
-    mount::{self, Peer},
+    peer::{self, Peer},
     telemetry::{self, Telemetry},
 };
 
@@ -71,7 +71,7 @@ async fn start(name: &str, context: &Context) -> Result<Vec<Peer>> {
     let mut peers = Vec::new();
     for row in start_order(APPS)?.into_iter().filter(|row| row.is_on(&context.config)) {
         peers.push(if row.process() == name {
-            let started = mount::start(&row, context, &peers).await?;
+            let started = peer::start(&row, context, &peers).await?;
             Peer { row, service: started.provides, routes: started.routes.with_state(()) }
         } else {
             super::peer(row, context)?

@@ -18,7 +18,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tower::ServiceExt;
 
 use crate::{
-    host::{Listeners, bind},
+    listeners::{Listeners, bind},
     mount::{Apps, Mounted, Place},
 };
 

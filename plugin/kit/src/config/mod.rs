@@ -325,7 +325,7 @@ impl TryFrom<String> for Network {
 }
 
 fn public_url<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<String>, D::Error> {
-    let url = crate::outbound::base_url(&String::deserialize(reader)?).map_err(D::Error::custom)?;
+    let url = crate::urls::base_url(&String::deserialize(reader)?).map_err(D::Error::custom)?;
     Ok(Some(url.as_str().trim_end_matches('/').to_owned()))
 }
 

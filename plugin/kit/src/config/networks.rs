@@ -161,11 +161,11 @@ fn network_id<'de, D: Deserializer<'de>>(reader: D) -> Result<String, D::Error> 
 }
 
 pub fn api_root<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Url>, D::Error> {
-    crate::outbound::base_url(&String::deserialize(reader)?).map(Some).map_err(D::Error::custom)
+    crate::urls::base_url(&String::deserialize(reader)?).map(Some).map_err(D::Error::custom)
 }
 
 fn rpc_url<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Secret>, D::Error> {
-    let url = crate::outbound::http_url(&String::deserialize(reader)?).map_err(D::Error::custom)?;
+    let url = crate::urls::http_url(&String::deserialize(reader)?).map_err(D::Error::custom)?;
     Ok(Some(Secret::Written(url.into())))
 }
 

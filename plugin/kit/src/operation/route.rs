@@ -50,7 +50,7 @@ struct Route<S> {
 impl<S: Send + Sync + 'static> Route<S> {
     async fn serve(&self, mut request: Request) -> Result<Response, ApiError> {
         let wallet =
-            identity::wallet(request.headers()).filter(|_| self.operation.spec.for_wallets);
+            self.operation.spec.for_wallets.then(|| identity::wallet(request.headers())).flatten();
         let principal = self.operation.authorize(request.extensions_mut().remove().or(wallet))?;
         let input = self.input(request).await?;
         let output = (self.operation.handler)(self.state.clone(), principal, input).await?;

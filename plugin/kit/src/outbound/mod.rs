@@ -25,6 +25,7 @@ pub use self::{
     guard::{Forbidden, Guard},
     vouch::vouch,
 };
+pub use crate::urls::{base_url, http_url};
 use crate::{ApiError, Config, Paid};
 
 /// The upstream that is a small handler inside Farebox.
@@ -33,7 +34,6 @@ pub const HELLO: &str = "builtin:hello";
 /// Shorter than the 5 seconds after which common servers close an idle connection.
 pub const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-const MAX_URL_BYTES: usize = 1024;
 /// With our own headers, a head of this size still fits between the host's processes.
 const MAX_ANSWER_HEAD_BYTES: usize = 96 * 1024;
 
@@ -41,24 +41,6 @@ const MAX_ANSWER_HEAD_BYTES: usize = 96 * 1024;
 pub fn hello(paid: Option<&Paid>) -> serde_json::Value {
     let settlement = paid.map_or("", |paid| &paid.settlement_id);
     serde_json::json!({"message": "hello", "settlement": settlement})
-}
-
-/// Reads an `http` or `https` URL.
-pub fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    Ok(url.ok_or("must be a URL that starts with http:// or https://")?)
-}
-
-/// Reads an `http` or `https` URL that other paths are appended to.
-pub fn base_url(text: &str) -> Result<Url, String> {
-    let url = http_url(text)?;
-    if url.query().is_some() || url.fragment().is_some() || url.authority().contains('@') {
-        return Err("must have no user name, query or fragment".into());
-    }
-    if url.as_str().len() > MAX_URL_BYTES || url.as_str().parse::<axum::http::Uri>().is_err() {
-        return Err(format!("must be a plain URL of at most {MAX_URL_BYTES} bytes"));
-    }
-    Ok(url)
 }
 
 /// Whether `url` names this machine, so that no proxy should carry requests to it.

@@ -14,7 +14,7 @@ use std::{
 
 use rusqlite::Connection;
 
-use super::{connect, writer::Joined};
+use super::{connect, joined::Joined};
 
 /// How many commits make a checkpoint due. Each logs about ten pages under load.
 const COMMITS: usize = 200;

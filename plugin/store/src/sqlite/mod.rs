@@ -1,6 +1,7 @@
 //! A store on SQLite: one file, in WAL mode with `synchronous=FULL`, and one thread that writes it.
 
 mod checkpoint;
+mod joined;
 pub mod migrate;
 pub mod writer;
 
@@ -18,6 +19,8 @@ use crate::{Conn, Row, Schema, SqlError, SqlResult, Value};
 
 /// How long a statement waits for another process's lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Room for the inner pages of the index of ten million ids.
+const WRITER_CACHE_KIB: i64 = 16 * 1024;
 pub const CACHED_STATEMENTS: usize = 64;
 /// Set after the migrations, which can sort more than fits in memory.
 const SORT_IN_MEMORY: &str = "PRAGMA temp_store = MEMORY";
@@ -56,6 +59,7 @@ pub fn open(
     let open = || -> Result<Writer, Box<dyn std::error::Error>> {
         let mut connection = connect(&path)?;
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        connection.pragma_update(None, "cache_size", -WRITER_CACHE_KIB)?;
         migrate::in_folder(&mut connection, schema, folder)?;
         connection.execute_batch(SORT_IN_MEMORY)?;
         let checkpointer = Checkpointer::start(schema.app, &path, &connection)?;

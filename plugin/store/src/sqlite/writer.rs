@@ -7,14 +7,14 @@ use std::{
         atomic::{AtomicU64, Ordering},
         mpsc::{Receiver, SyncSender, sync_channel},
     },
-    thread::{self, JoinHandle},
+    thread,
 };
 
 use metrics::Gauge;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::checkpoint::Checkpointer;
+use super::{checkpoint::Checkpointer, joined::Joined};
 use crate::{Conn, MAX_QUEUED, SqlError, SqlResult, queue_depth};
 
 const MAX_GROUP: usize = 512;
@@ -54,23 +54,6 @@ pub struct Writer {
     queue: SyncSender<Box<dyn Job>>,
     _thread: Joined,
     depth: Gauge,
-}
-
-/// A thread that is waited for when this is dropped.
-pub struct Joined(Option<JoinHandle<()>>);
-
-impl Joined {
-    pub fn new(thread: JoinHandle<()>) -> Self {
-        Self(Some(thread))
-    }
-}
-
-impl Drop for Joined {
-    fn drop(&mut self) {
-        // A job can hold the last handle on its own database.
-        let other = self.0.take().filter(|writer| writer.thread().id() != thread::current().id());
-        let _ = other.map(JoinHandle::join);
-    }
 }
 
 impl Writer {

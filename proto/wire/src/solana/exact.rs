@@ -5,10 +5,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Instruction, Key, TOKEN_PROGRAMS, Transaction};
-use crate::{
-    transfer::Broken,
-    x402::{Malformed, Requirements},
-};
+use crate::x402::{Broken, Malformed, Requirements};
 
 const COMPUTE_BUDGET: Key = Key::literal("ComputeBudget111111111111111111111111111111");
 const MEMO: Key = Key::literal("MemoSq4gqABAXKb96qnH8TysNcWxMyWCqXgDLGmfcHr");

@@ -16,7 +16,7 @@ pub use self::{
         encode_header,
     },
     payment::{Malformed, PaymentPayload},
-    reason::Reason,
+    reason::{Broken, Reason},
 };
 
 /// The only protocol version that Farebox speaks.

@@ -36,3 +36,26 @@ impl Reason {
         }
     }
 }
+
+/// A rule that a well-formed payment breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Broken {
+    /// In the words of x402.
+    pub reason: &'static str,
+    pub message: &'static str,
+}
+
+impl Broken {
+    pub const fn new(reason: Reason, message: &'static str) -> Self {
+        Self { reason: reason.as_str(), message }
+    }
+
+    pub(crate) fn unless(
+        holds: bool,
+        reason: &'static str,
+        message: &'static str,
+    ) -> Result<(), Self> {
+        holds.then_some(()).ok_or(Self { reason, message })
+    }
+}
