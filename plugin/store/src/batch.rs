@@ -1,6 +1,6 @@
 //! Gathers calls that arrive together into one, so that they share statements and wake-ups.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use metrics::Gauge;
@@ -12,12 +12,22 @@ use super::{Db, MAX_QUEUED, Schema, StoreError, queue_depth};
 type Calls<I, O> = Vec<(I, oneshot::Sender<Result<O, StoreError>>)>;
 type Apply<I, O> = dyn Fn(Vec<I>) -> BoxFuture<'static, Result<Vec<O>, StoreError>> + Send + Sync;
 
-/// One batch runs at a time, and the next holds all that came meanwhile.
+/// How long a further lane waits for more calls. A near database has answered by then, and the busy
+/// lane takes them.
+const GATHER_FOR: Duration = Duration::from_millis(2);
+
+/// Each lane runs one batch at a time, and its next holds all that came meanwhile.
 pub struct Batcher<I, O>(Arc<Shared<I, O>>);
 
+struct Queue<I, O> {
+    calls: Calls<I, O>,
+    /// How many lanes are at work.
+    busy: usize,
+}
+
 struct Shared<I, O> {
-    /// None while no task is working through it.
-    queue: Mutex<Option<Calls<I, O>>>,
+    queue: Mutex<Queue<I, O>>,
+    lanes: usize,
     apply: Box<Apply<I, O>>,
     schema: Schema,
     depth: Gauge,
@@ -25,9 +35,11 @@ struct Shared<I, O> {
 
 impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     /// `apply` gives an output for each input, in order. The queue counts as the app `caller`'s.
+    /// Batches keep their order only if there is one lane.
     pub fn new<F>(
         db: &Db,
         caller: &'static str,
+        lanes: usize,
         apply: impl Fn(Db, Vec<I>) -> F + Send + Sync + 'static,
     ) -> Self
     where
@@ -36,7 +48,8 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
         let (db, schema) = (db.clone(), db.schema);
         let apply: Box<Apply<I, O>> = Box::new(move |inputs| Box::pin(apply(db.clone(), inputs)));
         Self(Arc::new(Shared {
-            queue: Mutex::default(),
+            queue: Mutex::new(Queue { calls: Vec::new(), busy: 0 }),
+            lanes,
             apply,
             schema,
             depth: queue_depth(caller),
@@ -46,14 +59,16 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     /// Once it is queued, the input is applied even if the caller goes.
     pub async fn call(&self, input: I) -> Result<O, StoreError> {
         let (reply, answer) = oneshot::channel();
-        match &mut *self.0.queue.lock() {
-            Some(queue) if queue.len() >= MAX_QUEUED => {
+        {
+            let mut queue = self.0.queue.lock();
+            if queue.calls.len() >= MAX_QUEUED {
                 return Err(self.0.schema.error("the queue is full"));
             }
-            Some(queue) => queue.push((input, reply)),
-            idle => {
-                *idle = Some(vec![(input, reply)]);
-                tokio::spawn(self.0.clone().work());
+            queue.calls.push((input, reply));
+            // A call that joins others is taken along with them.
+            if queue.calls.len() == 1 && queue.busy < self.0.lanes {
+                tokio::spawn(self.0.clone().work(queue.busy > 0));
+                queue.busy += 1;
             }
         }
         self.0.depth.increment(1);
@@ -64,11 +79,17 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
 impl<I, O> Shared<I, O> {
     fn next(&self) -> Option<Calls<I, O>> {
         let mut queue = self.queue.lock();
-        queue.take_if(|waiting| waiting.is_empty());
-        queue.as_mut().map(std::mem::take)
+        if queue.calls.is_empty() {
+            queue.busy -= 1;
+            return None;
+        }
+        Some(std::mem::take(&mut queue.calls))
     }
 
-    async fn work(self: Arc<Self>) {
+    async fn work(self: Arc<Self>, is_further_lane: bool) {
+        if is_further_lane {
+            tokio::time::sleep(GATHER_FOR).await;
+        }
         while let Some(batch) = self.next() {
             let (inputs, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
             let applied = (self.apply)(inputs).await;

@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use crate::{
     Conn, Page, Param, Postgres, Row, Schema, SqlError, SqlResult, StoreError, Value, params,
-    postgres::{Connections, WAIT_LIMIT},
+    postgres::{Connections, FRESH_FOR, REFRESH_AFTER, WAIT_LIMIT},
     sqlite::{self, writer::Writer},
 };
 
@@ -169,23 +169,36 @@ impl Db {
 
     /// A number that grows whenever [`Db::write`] has changed the store, on any replica.
     pub(crate) async fn changes(&self) -> Result<u64, StoreError> {
-        if let Engine::Postgres { connections, .. } = &*self.engine
-            && !connections.is_fresh()
-        {
-            let ask = async {
-                let _alone = connections.asking.lock().await;
-                if !connections.is_fresh() {
-                    let asked = Instant::now();
-                    let generation =
-                        self.one("SELECT generation FROM format", [], |row| row.get(0)).await?;
-                    connections.saw(asked, generation.unwrap_or_default(), || {
-                        _ = self.changes.fetch_add(1, Ordering::Release)
-                    });
-                }
-                Ok::<_, StoreError>(())
-            };
-            Box::pin(self.in_time(ask)).await??;
+        if let Engine::Postgres { connections, .. } = &*self.engine {
+            let age = connections.age();
+            if age >= FRESH_FOR {
+                let ask = async {
+                    let _alone = connections.asking.lock().await;
+                    self.refresh(FRESH_FOR).await
+                };
+                Box::pin(self.in_time(ask)).await??;
+            } else if age >= REFRESH_AFTER
+                && let Ok(alone) = connections.asking.clone().try_lock_owned()
+            {
+                let db = self.clone();
+                tokio::spawn(async move { (db.refresh(REFRESH_AFTER).await, alone).0 });
+            }
         }
         Ok(self.changes.load(Ordering::Acquire))
+    }
+
+    /// Asks for the store's generation, if the one that is known is at least `old`.
+    async fn refresh(&self, old: Duration) -> Result<(), StoreError> {
+        if let Engine::Postgres { connections, .. } = &*self.engine
+            && connections.age() >= old
+        {
+            let asked = Instant::now();
+            let generation =
+                self.one("SELECT generation FROM format", [], |row| row.get(0)).await?;
+            connections.saw(asked, generation.unwrap_or_default(), || {
+                _ = self.changes.fetch_add(1, Ordering::Release)
+            });
+        }
+        Ok(())
     }
 }

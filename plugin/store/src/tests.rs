@@ -98,3 +98,29 @@ async fn a_former_store_is_deleted_only_once_its_rows_have_been_copied() {
     assert_eq!(db.one("SELECT n FROM t", [], |row| row.get(0)).await.unwrap(), Some(7));
     assert!(!FORMER.path(folder.path()).exists());
 }
+
+#[tokio::test]
+async fn a_stuck_batch_holds_up_later_calls_only_until_the_lanes_are_full() {
+    let db = Db::in_memory(SCHEMA).unwrap();
+    for lanes in 1..=3 {
+        let gate = std::sync::Arc::new(tokio::sync::Semaphore::new(0));
+        let (started, mut batches) = tokio::sync::mpsc::unbounded_channel();
+        let waits = gate.clone();
+        let batcher = Batcher::new(&db, "test", lanes, move |_, inputs: Vec<usize>| {
+            started.send(inputs.clone()).unwrap();
+            let waits = waits.clone();
+            async move { Ok(waits.acquire().await.map(|_| inputs).unwrap()) }
+        });
+        let mut calls: Vec<_> = (0..lanes + 2).map(|n| Box::pin(batcher.call(n))).collect();
+        for (n, call) in calls.iter_mut().enumerate() {
+            assert!(futures_util::future::poll_immediate(call).await.is_none());
+            if n < lanes {
+                assert_eq!(batches.recv().await.unwrap(), [n]);
+            }
+        }
+        gate.add_permits(1);
+        let answers: Vec<_> = join_all(calls).await.into_iter().flatten().collect();
+        assert_eq!(answers, Vec::from_iter(0..lanes + 2));
+        assert_eq!(batches.recv().await.unwrap(), [lanes, lanes + 1]);
+    }
+}

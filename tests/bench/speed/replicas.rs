@@ -1,18 +1,16 @@
 //! One replica and three, with PostgreSQL 10 ms away, and then with one of them frozen.
 
-use std::time::Duration;
+use std::{
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{
-        TcpListener, TcpStream,
-        tcp::{OwnedReadHalf, OwnedWriteHalf},
-    },
-    sync::mpsc,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::sleep;
 
 use crate::{
     compare::ROUNDS,
@@ -28,35 +26,35 @@ const SECONDS: u64 = 5;
 const MOST_A_SECOND: usize = 800;
 const FREEZES: usize = 10;
 
-/// Passes bytes on, each [`ONE_WAY`] after it came.
-async fn delay(mut from: OwnedReadHalf, mut to: OwnedWriteHalf) {
-    let (queue, mut due) = mpsc::channel::<(Instant, Vec<u8>)>(4096);
-    let read = async move {
+/// Passes bytes on, each [`ONE_WAY`] after it came. It uses threads, since tokio's timer would add a
+/// millisecond each way.
+fn delay(mut from: TcpStream, mut to: TcpStream) {
+    let (queue, due) = mpsc::sync_channel::<(Instant, Vec<u8>)>(4096);
+    to.set_nodelay(true).unwrap();
+    thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
-        while let Ok(length @ 1..) = from.read(&mut buffer).await {
-            let _ = queue.send((Instant::now() + ONE_WAY, buffer[..length].to_vec())).await;
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let _ = queue.send((Instant::now() + ONE_WAY, buffer[..length].to_vec()));
         }
-    };
-    let write = async move {
-        while let Some((at, bytes)) = due.recv().await {
-            sleep_until(at).await;
-            let _ = to.write_all(&bytes).await;
+    });
+    thread::spawn(move || {
+        for (at, bytes) in due {
+            thread::sleep(at.saturating_duration_since(Instant::now()));
+            let _ = to.write_all(&bytes);
         }
-    };
-    tokio::join!(read, write);
+        let _ = to.shutdown(Shutdown::Write);
+    });
 }
 
 /// Returns a port that leads to `port`, slowly.
-async fn far_from(port: u32) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+fn far_from(port: u32) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let near = listener.local_addr().unwrap().port();
-    tokio::spawn(async move {
-        while let Ok((client, _)) = listener.accept().await {
-            let server = TcpStream::connect(format!("127.0.0.1:{port}")).await.unwrap();
-            [&client, &server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
-            let (client, server) = (client.into_split(), server.into_split());
-            tokio::spawn(delay(client.0, server.1));
-            tokio::spawn(delay(server.0, client.1));
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let server = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+            delay(client.try_clone().unwrap(), server.try_clone().unwrap());
+            delay(server, client);
         }
     });
     near
@@ -84,8 +82,7 @@ async fn sell(subject: &mut Subject, replicas: &[String]) -> Vec<load::Run> {
 
 pub async fn run() {
     let cluster = Cluster::start().await;
-    let (near, far) =
-        (format!(":{}/", cluster.port), format!(":{}/", far_from(cluster.port).await));
+    let (near, far) = (format!(":{}/", cluster.port), format!(":{}/", far_from(cluster.port)));
     let setting = cluster.database().setting();
     let mut subject = Subject::enrol(
         "Replicas",

@@ -5,7 +5,10 @@ mod pooler;
 mod session;
 mod target;
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use deadpool::unmanaged;
 use parking_lot::Mutex;
@@ -17,12 +20,14 @@ pub use self::{
 };
 use crate::{Conn, SqlError, SqlResult, params};
 
-const READERS: usize = 4;
+const READERS: usize = 6;
 const WRITERS: usize = 2;
 /// How long a call waits for a connection, and a read for its answer as well.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(5);
 /// How long it may take to notice another replica's change.
-const FRESH_FOR: Duration = Duration::from_millis(250);
+pub const FRESH_FOR: Duration = Duration::from_millis(250);
+/// From this age the generation is asked for in the background, so that busy callers never wait.
+pub const REFRESH_AFTER: Duration = Duration::from_millis(150);
 
 /// What a replica keeps for one store.
 pub struct Connections {
@@ -32,7 +37,7 @@ pub struct Connections {
     pub hot_writer: Pool,
     /// When the store's generation was last asked for, and what it was.
     seen: Mutex<Option<(Instant, i64)>>,
-    pub asking: tokio::sync::Mutex<()>,
+    pub asking: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Connections {
@@ -46,8 +51,9 @@ impl Connections {
         Self { readers, writers, hot_writer, seen, asking }
     }
 
-    pub fn is_fresh(&self) -> bool {
-        self.seen.lock().is_some_and(|(asked, _)| asked.elapsed() < FRESH_FOR)
+    /// How long ago the generation that is known was asked for.
+    pub fn age(&self) -> Duration {
+        self.seen.lock().map_or(Duration::MAX, |(asked, _)| asked.elapsed())
     }
 
     /// Notes the generation that was `asked` for, after calling `changed` if it is a new one.

@@ -81,7 +81,8 @@ impl Sql {
         };
         let recent = Arc::new(Recent { claims, funds: Mutex::default() });
         let writing = recent.clone();
-        let changes = Batcher::new(&db, APP, move |db, changes| writing.clone().write(db, changes));
+        let changes =
+            Batcher::new(&db, APP, 1, move |db, changes| writing.clone().write(db, changes));
         Ok(Self { db, recent, changes, sweeping: Default::default() })
     }
 }

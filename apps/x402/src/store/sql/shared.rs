@@ -13,6 +13,9 @@ use super::{
 };
 use crate::{claim::Claim, store::CoverSearch};
 
+/// So that a read seldom waits for the round trip of the one before.
+const LANES: usize = 3;
+
 /// [`CoverSearch::matches`] in SQL.
 const ABLE_TO_COVER: &str = "SELECT * FROM settlements WHERE open AND signer = $1 AND (target = $2
     OR target IS NOT NULL AND get_target = $2
@@ -39,7 +42,7 @@ fn batched<I: Send + 'static>(
     db: &Db,
     ask: for<'a> fn(Conn<'a>, &I) -> SqlResult<Asked<'a, Claim>>,
 ) -> Batcher<I, Vec<Claim>> {
-    Batcher::new(db, APP, move |db, inputs: Vec<I>| async move {
+    Batcher::new(db, APP, LANES, move |db, inputs: Vec<I>| async move {
         let read = move |db: Conn<'_>| {
             let asked: Vec<_> = inputs.iter().map(|it| ask(db, it)).collect::<SqlResult<_>>()?;
             asked.into_iter().map(Asked::rows).collect()
