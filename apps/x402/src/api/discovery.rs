@@ -147,7 +147,7 @@ async fn resource(flow: &Flow, entry: Entry, keyed: bool) -> Result<Option<Resou
     let accepts = match offer.amount_micros {
         0 => Vec::new(),
         _ => match async { flow.accepts(&offer, &flow.payee(&offer).await?, keyed).await }.await {
-            Ok(accepts) => accepts,
+            Ok(accepts) => accepts.terms.clone(),
             Err(FlowError::Down(outage)) => return Err(outage.into()),
             Err(_) => return Ok(None),
         },

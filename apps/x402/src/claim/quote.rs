@@ -1,10 +1,13 @@
 //! What one request costs, and where it can be paid.
 
+use std::sync::Arc;
+
 use farebox_plane::{Cut, Wallet};
 use farebox_wire::{
     Usd,
     x402::{Requirements, Resource},
 };
+use serde_json::value::RawValue;
 
 use super::error::FlowError;
 
@@ -15,7 +18,7 @@ pub struct Quote {
     pub serve_first: bool,
     pub resource: Resource,
     /// The terms of each backend that is open now, and that has a scheme with terms.
-    pub accepts: Vec<Requirements>,
+    pub accepts: Arc<Accepts>,
     /// The listing's `rails`, in its order.
     pub rails: Vec<String>,
     /// An x402 payment must echo a signed quote.
@@ -23,7 +26,21 @@ pub struct Quote {
     pub cuts: Vec<Cut>,
 }
 
+/// The `accepts` of a challenge.
+pub struct Accepts {
+    pub terms: Vec<Requirements>,
+    /// `terms`, rendered.
+    pub json: Box<RawValue>,
+}
+
+impl Accepts {
+    pub fn new(terms: Vec<Requirements>) -> Self {
+        Self { json: serde_json::value::to_raw_value(&terms).unwrap_or_default(), terms }
+    }
+}
+
 /// Where a backend takes a payee's money.
+#[derive(PartialEq, Eq, Hash)]
 pub struct Destination {
     pub asset: String,
     pub pay_to: String,

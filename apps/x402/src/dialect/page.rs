@@ -40,7 +40,7 @@ pub fn render(rendering: &mut Rendering, quote: &Quote, takes_x402: bool) {
                 p { "A browser cannot pay by itself. The terms are in the headers of this page, for a program to read and sign." }
                 @if takes_x402 {
                     h2 { "What it takes" }
-                    ul { @for way in &quote.accepts { li { (network(&way.network)) } } }
+                    ul { @for way in &quote.accepts.terms { li { (network(&way.network)) } } }
                     h2 { "How to pay" }
                     p { "Use any x402 client, or the " code { "farebox" } " command:" }
                     pre { "farebox pay " (shell_word(&quote.resource.url)) " --max " (quote.amount) }

@@ -43,7 +43,7 @@ struct Required<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
     resource: &'a Resource,
-    accepts: &'a [Requirements],
+    accepts: &'a RawValue,
     extensions: &'a RawValue,
 }
 
@@ -55,7 +55,7 @@ fn required(quote: &Quote, error: Option<&str>, signed: Option<(&str, &str)>) ->
         x402_version: x402::VERSION,
         error,
         resource: &quote.resource,
-        accepts: &quote.accepts,
+        accepts: &quote.accepts.json,
         extensions,
     };
     let mut json = Vec::with_capacity(USUAL_CHALLENGE_BYTES);
@@ -114,7 +114,7 @@ impl Dialect for X402 {
     /// It stands where the listing names its first network.
     fn rank(&self, _: &PaymentRequest, quote: &Quote) -> Option<usize> {
         let first = quote.rails.iter().position(|rail| rail != STRIPE && rail != CRAWLER);
-        (!quote.accepts.is_empty()).then_some(first.unwrap_or(usize::MAX))
+        (!quote.accepts.terms.is_empty()).then_some(first.unwrap_or(usize::MAX))
     }
 
     async fn challenge(&self, draft: &mut Draft<'_>) -> Result<Option<Quoted>, FlowError> {
@@ -168,7 +168,7 @@ fn chosen_terms<'a>(
     payment: &PaymentPayload,
     stated: &'a Quote,
 ) -> Result<&'a Requirements, FlowError> {
-    let terms = stated.accepts.iter().find(|terms| terms.network == payment.accepted.network);
+    let terms = stated.accepts.terms.iter().find(|terms| terms.network == payment.accepted.network);
     let terms = terms.ok_or_else(FlowError::unknown_network)?;
     if !terms.is_echoed_by(&payment.accepted) {
         return Err(FlowError::invalid(

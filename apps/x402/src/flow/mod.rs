@@ -15,6 +15,7 @@ mod resume;
 mod sell;
 mod serve_first;
 mod service;
+mod terms;
 mod verify;
 mod ways;
 
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use farebox_kit::Context;
 use farebox_wire::{SettlementId, x402::Reason};
 
-use self::limits::Limits;
+use self::{limits::Limits, terms::RenderedTerms};
 pub use self::{service::RailService, ways::WaysToPay};
 use crate::{
     backend::pace::{Inquirer, Pace},
@@ -47,6 +48,7 @@ pub struct Flow {
     serving_first: tokio::sync::Mutex<()>,
     limits: Limits,
     pace: Pace,
+    rendered: RenderedTerms,
 }
 
 impl Flow {
@@ -58,6 +60,7 @@ impl Flow {
             serving_first: Default::default(),
             limits: Limits::new(&context.config),
             pace: Pace::new(context),
+            rendered: RenderedTerms::default(),
         }
     }
 

@@ -1,19 +1,13 @@
-//! The price, the payee and the terms of a 402.
+//! The price and the payee of a request.
 
 use farebox_plane::{FindWalletRequest, Offer, PriceRequest, Wallet, price_reply::Price};
-use farebox_wire::{
-    Usd,
-    x402::{Requirements, Resource},
-};
+use farebox_wire::{Usd, x402::Resource};
 
 use super::Flow;
-use crate::{
-    backend::Backend,
-    claim::{
-        error::FlowError,
-        quote::{Destination, Quote},
-        request::PaymentRequest,
-    },
+use crate::claim::{
+    error::FlowError,
+    quote::{Accepts, Quote},
+    request::PaymentRequest,
 };
 
 impl Flow {
@@ -49,7 +43,7 @@ impl Flow {
                 url: request.quoted_url().to_owned(),
                 description: offer.description,
             },
-            accepts: accepts.unwrap_or_default(),
+            accepts: accepts.unwrap_or_else(|_| Accepts::new(Vec::new()).into()),
             rails: offer.rails,
             signed: offer.signed_quotes,
             cuts: offer.cuts,
@@ -72,47 +66,5 @@ impl Flow {
         wallet
             .filter(|wallet| wallet.org == offer.org)
             .ok_or_else(|| FlowError::unpayable("the listing's wallet no longer exists"))
-    }
-
-    /// The entries of `accepts` for an offer. Having none is an error.
-    pub async fn accepts(
-        &self,
-        offer: &Offer,
-        payee: &Wallet,
-        keyed: bool,
-    ) -> Result<Vec<Requirements>, FlowError> {
-        let (mut accepts, mut why_none) = (Vec::new(), None);
-        let is_listed =
-            |network| offer.rails.is_empty() || offer.rails.iter().any(|it| it == network);
-        for backend in self.ways.backends.iter().filter(|backend| is_listed(backend.network())) {
-            match backend.destination(payee).await {
-                Ok(to) => accepts.extend(to.and_then(|to| self.terms(&**backend, offer, &to))),
-                Err(outage) => why_none = Some(outage.into()),
-            }
-        }
-        if accepts.is_empty() {
-            return Err(why_none
-                .unwrap_or_else(|| FlowError::unpayable("none of the listing's rails is set up")));
-        }
-        // Clients take the first entry that they can pay, and a caller with a key has a balance here.
-        let is_local =
-            |network: &str| self.ways.backend(network).is_ok_and(|it| it.abilities().is_local);
-        accepts.sort_by_key(|terms| is_local(&terms.network) != keyed);
-        Ok(accepts)
-    }
-
-    /// The terms of the backend's first scheme that has any.
-    fn terms(
-        &self,
-        backend: &dyn Backend,
-        offer: &Offer,
-        to: &Destination,
-    ) -> Option<Requirements> {
-        let (names, amount) = (backend.abilities().schemes, Usd::from_micros(offer.amount_micros));
-        let mut schemes = self.ways.schemes.iter().filter(|scheme| names.contains(&scheme.name()));
-        let mut terms = schemes.find_map(|scheme| scheme.terms(backend.network(), amount, to))?;
-        let flow = if offer.serve_first { "authorization" } else { "upfront" };
-        terms.extra.insert("paymentFlow".into(), flow.into());
-        Some(terms)
     }
 }

@@ -37,7 +37,7 @@ impl Flow {
         let backend =
             backend.filter(|backend| backend.abilities().schemes.contains(&scheme.name()));
         if let Some(backend) = backend
-            && !quote.accepts.iter().any(|terms| terms.network == network)
+            && !quote.accepts.terms.iter().any(|terms| terms.network == network)
         {
             // If it has no terms because it is down, the buyer must not be told to pay another way.
             backend.destination(&quote.payee).await?;

@@ -9,7 +9,6 @@ use farebox_wire::{
     transfer::{MAX_CLOCK_LEAD_MS, Transfer},
     x402::{EXACT, Requirements},
 };
-use serde_json::Map;
 
 use super::Scheme;
 use crate::claim::{
@@ -42,9 +41,7 @@ impl Scheme for Exact {
     }
 
     fn terms(&self, network: &str, amount: Usd, to: &Destination) -> Option<Requirements> {
-        // The flow adds one more member.
-        let mut extra = Map::with_capacity(to.extra.len() + 1);
-        extra.extend(to.extra.iter().map(|(key, value)| ((*key).into(), value.as_str().into())));
+        let extra = to.extra.iter().map(|(key, value)| ((*key).into(), value.as_str().into()));
         Some(Requirements {
             scheme: EXACT.into(),
             network: network.into(),
@@ -52,7 +49,7 @@ impl Scheme for Exact {
             asset: to.asset.clone(),
             pay_to: to.pay_to.clone(),
             max_timeout_seconds: SIGNATURE_LIFE_SECS,
-            extra,
+            extra: extra.collect(),
         })
     }
 

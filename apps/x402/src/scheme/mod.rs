@@ -28,7 +28,8 @@ pub trait Scheme: Send + Sync {
         matches!(credential, Credential::Implied { scheme, .. } if *scheme == self.name())
     }
 
-    /// Its entry of `accepts` for one network, if it has one.
+    /// Its entry of `accepts` for one network, if it has one. The flow keeps the answer, so it must
+    /// follow from the arguments alone.
     fn terms(&self, _network: &str, _amount: Usd, _to: &Destination) -> Option<Requirements> {
         None
     }
