@@ -25,10 +25,10 @@ const COLUMNS: [(&str, usize); 7] = [
     ("RSS MB", 0),
 ];
 
-async fn round(subject: &mut Subject) -> [f64; COLUMNS.len()] {
-    let (paid, cpu) = subject.sell(CONNECTIONS, SECONDS, MOST_A_SECOND).await;
+async fn round(subject: &mut Subject, most_a_second: usize) -> [f64; COLUMNS.len()] {
+    let (paid, cpu) = subject.sell(CONNECTIONS, SECONDS, most_a_second).await;
     let rss = subject.rss_mb();
-    let (alone, _) = subject.sell(1, 1, MOST_A_SECOND / 2).await;
+    let (alone, _) = subject.sell(1, 1, most_a_second).await;
     let requests: Vec<_> = subject.urls.iter().map(|url| load::request(url, "")).collect();
     let (address, duration) = (subject.address(), Duration::from_secs(SECONDS));
     let unpaid = load::run(load::Plan {
@@ -60,7 +60,6 @@ pub async fn run(all: bool) {
     let mut subjects = vec![
         Subject::farebox("Farebox", Mode::Suite, "builtin:hello").await,
         Subject::peer("`x402-axum`", peer_binary().arg("server"), &stub.url).await,
-        Subject::on_postgres(&cluster).await,
     ];
     if all {
         subjects.extend([
@@ -77,17 +76,21 @@ pub async fn run(all: bool) {
             )
             .await,
             Subject::farebox("Farebox, `--processes`", Mode::Processes, "builtin:hello").await,
+            Subject::on_postgres(&cluster).await,
         ]);
     }
     let mut figures = vec![[(); COLUMNS.len()].map(|()| Sample::default()); subjects.len()];
+    // Signing takes longer than the load does, so each gets only what it could come to need.
+    let mut needs = Vec::new();
     for subject in &mut subjects {
-        subject.sell(CONNECTIONS, 1, MOST_A_SECOND).await;
+        let (warm_up, _) = subject.sell(CONNECTIONS, 1, MOST_A_SECOND).await;
+        needs.push(1000 + 2 * warm_up.rate(200) as usize);
     }
     for _ in 0..ROUNDS {
-        for (subject, columns) in subjects.iter_mut().zip(&mut figures) {
+        for ((subject, columns), most) in subjects.iter_mut().zip(&mut figures).zip(&needs) {
             columns
                 .iter_mut()
-                .zip(round(subject).await)
+                .zip(round(subject, *most).await)
                 .for_each(|(column, figure)| column.0.push(figure));
         }
     }
