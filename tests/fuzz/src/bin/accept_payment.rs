@@ -14,10 +14,14 @@ fn check(text: &str) {
     );
     assert!(entries.iter().all(|entry| entry.quality <= 1000 && entry.method.len() <= 64));
     for (header, accept) in [(text, ""), ("", text)] {
-        if let Choice::Listed { rails, .. } = choose(header, accept, &[PaymentMethod::Mpp, PaymentMethod::X402]) {
+        if let Choice::Listed { rails, .. } =
+            choose(header, accept, &[PaymentMethod::Mpp, PaymentMethod::X402])
+        {
             assert!(
                 !rails.is_empty()
-                    && rails.iter().all(|rail| [PaymentMethod::Mpp, PaymentMethod::X402].contains(rail))
+                    && rails
+                        .iter()
+                        .all(|rail| [PaymentMethod::Mpp, PaymentMethod::X402].contains(rail))
             );
         }
     }
