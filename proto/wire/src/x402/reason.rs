@@ -51,6 +51,7 @@ impl Broken {
         Self { reason: reason.as_str(), message }
     }
 
+    #[cfg(feature = "signatures")]
     pub(crate) fn unless(
         holds: bool,
         reason: &'static str,
