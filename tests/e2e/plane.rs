@@ -166,6 +166,28 @@ async fn a_lease_that_its_caller_never_heard_of_is_released_by_that_call_alone()
 }
 
 #[tokio::test]
+async fn a_payment_whose_caller_left_while_its_lease_was_written_can_be_sent_again() {
+    let m = Market::open().await;
+    let rail = Remote::unix(&socket(&m)).unwrap();
+    let key = Caller::Key(m.buyer.api.key.clone().unwrap());
+    let payment = m.buyer.sign(&m.url).await;
+    let request = SettleRequest {
+        resource: m.listing_id().into(),
+        payment: Some(payment.header()),
+        will_complete: true,
+        ..Default::default()
+    };
+    let ledger = m.farebox.stall("ledger");
+    let hasty = rail.clone().deadline(Duration::from_millis(300));
+    assert!(hasty.settle(key.clone(), request.clone()).await.is_err());
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    drop(ledger);
+    let unserved = "settlements WHERE payment = 'settled' AND delivery <> 'leased'";
+    until("the lease to end", || m.farebox.count("ledger", unserved) == 1).await;
+    assert!(matches!(rail.settle(key, request).await, Ok(Outcome::Receipt(_))));
+}
+
+#[tokio::test]
 async fn a_caller_who_gave_up_before_the_money_moved_has_delivered_nothing() {
     let m = Market::open().await;
     let rail = Remote::unix(&socket(&m)).unwrap().deadline(Duration::from_millis(300));

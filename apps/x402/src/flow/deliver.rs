@@ -149,6 +149,19 @@ impl Flow {
         self.advance(claim, event).await.map(Some)
     }
 
+    /// Ends a lease whose caller left while it was being written. The payment stays redeemable,
+    /// since a buyer who got 503 sends it again.
+    pub async fn take_back(&self, receipt: &Receipt) -> Result<(), FlowError> {
+        let Ok(id) = receipt.settlement_id.parse() else { return Ok(()) };
+        let Some(claim) = self.store.get(id).await? else { return Ok(()) };
+        let event = Event::Fail { attempt: receipt.attempt, voidable: false };
+        if claim.progress.after(event.clone(), self.now()).is_some() {
+            self.advance(claim, event).await?;
+            measure::delivery(false);
+        }
+        Ok(())
+    }
+
     /// Ends the lease of a call whose caller never heard of it.
     async fn release(&self, claim: Claim, call: i64) -> Result<Option<Claim>, FlowError> {
         let event = match (claim.progress.payment, claim.progress.delivery) {

@@ -6,9 +6,7 @@ use async_trait::async_trait;
 use farebox_kit::{Context, finish};
 use farebox_plane::{
     Rail, Unavailable,
-    rail::{
-        Caller, CompleteReply, CompleteRequest, Outcome, PaidBillsReply, Receipt, SettleRequest,
-    },
+    rail::{Caller, CompleteReply, CompleteRequest, Outcome, PaidBillsReply, SettleRequest},
     trace,
 };
 use tokio_util::sync::CancellationToken;
@@ -44,14 +42,14 @@ impl Rail for RailService {
         let (flow, gone) = (self.flow.clone(), CancellationToken::new());
         let waiting = gone.clone();
         let answer = Box::pin(async move { flow.answer(caller, request, Some(gone)).await });
-        // If the caller goes away, the flow still runs to its end, and reports a failed delivery.
+        // If the caller goes away, the flow still runs to its end, and gives up its lease.
         let orphaned = |answer| {
             waiting.cancel();
             let flow = self.flow.clone();
             async move {
-                if let Outcome::Receipt(Receipt { settlement_id, attempt, .. }) = answer.await {
-                    let failed = CompleteRequest { settlement_id, attempt, ..Default::default() };
-                    let _ = flow.complete(failed).await;
+                if let Outcome::Receipt(receipt) = answer.await {
+                    // If this fails, the lease lapses by itself.
+                    let _ = flow.take_back(&receipt).await;
                 }
             }
         };
