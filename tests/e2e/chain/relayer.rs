@@ -190,7 +190,11 @@ async fn five_hundred_payments_through_a_kill_and_a_reorg_are_each_on_chain_once
         farebox.kill().await;
         farebox.restart().await;
         until("300 sales", || served.get() >= 300).await;
-        anvil.api.node("anvil_reorg", json!([3, []])).await;
+        // anvil does not hold its miner back during a reorganisation, and then keeps a stale block.
+        anvil.api.node("evm_setAutomine", json!([false])).await;
+        anvil.api.node("evm_mine", json!([])).await;
+        anvil.api.node("anvil_reorg", json!([4, []])).await;
+        anvil.api.node("evm_setAutomine", json!([true])).await;
     };
     let (told, ()) = tokio::join!(
         stream::iter(0..500).map(buy).buffer_unordered(50).collect::<BTreeMap<_, _>>(),
