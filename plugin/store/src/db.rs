@@ -181,7 +181,11 @@ impl Db {
                 && let Ok(alone) = connections.asking.clone().try_lock_owned()
             {
                 let db = self.clone();
-                tokio::spawn(async move { (db.refresh(REFRESH_AFTER).await, alone).0 });
+                tokio::spawn(async move {
+                    // If this fails, the first caller after `FRESH_FOR` asks again and is told why.
+                    let _ = db.refresh(REFRESH_AFTER).await;
+                    drop(alone);
+                });
             }
         }
         Ok(self.changes.load(Ordering::Acquire))
