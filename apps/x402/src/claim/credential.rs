@@ -7,10 +7,13 @@
 //!
 //! None of these has `Debug`, so that a signature cannot reach a log.
 
+use std::ops::Deref;
+
 use farebox_plane::rail::Dialect;
 use farebox_wire::{
     SettlementId, Usd,
-    x402::{PaymentPayload, Requirements},
+    transfer::Transfer,
+    x402::{Malformed, PaymentPayload, Requirements},
 };
 use serde_json::Value;
 
@@ -35,7 +38,7 @@ impl Carrier {
 /// A credential, read and not yet verified.
 pub enum Credential {
     /// It pays an entry of `accepts`, which names its scheme and its network.
-    Stated(Box<PaymentPayload>),
+    Stated(Box<Envelope>),
     /// Its dialect implies the scheme and the network. The scheme says what `payload` holds.
     Implied { scheme: &'static str, network: &'static str, payload: Value },
 }
@@ -55,6 +58,32 @@ impl Credential {
             Self::Stated(envelope) => envelope.payload[name].as_str(),
             Self::Implied { payload, .. } => payload[name].as_str(),
         }
+    }
+}
+
+/// An x402 payment, with the transfer that it holds if its scheme is `exact`.
+pub struct Envelope {
+    payment: PaymentPayload,
+    /// Read once, because normalising a signature can cost a recovery.
+    transfer: Result<Option<Transfer>, Malformed>,
+}
+
+impl Envelope {
+    pub fn new(payment: PaymentPayload) -> Self {
+        Self { transfer: Transfer::read(&payment), payment }
+    }
+
+    pub fn transfer(&self) -> Result<&Transfer, FlowError> {
+        let transfer = self.transfer.as_ref().map_err(Malformed::clone)?;
+        transfer.as_ref().ok_or_else(FlowError::unknown_network)
+    }
+}
+
+impl Deref for Envelope {
+    type Target = PaymentPayload;
+
+    fn deref(&self) -> &PaymentPayload {
+        &self.payment
     }
 }
 

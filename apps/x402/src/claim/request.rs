@@ -5,14 +5,14 @@ use farebox_kit::{ApiError, Principal};
 use farebox_plane::rail::{Bill, Http, SettleRequest, Stage};
 use farebox_wire::{
     SettlementId, payment_auth,
-    x402::{Malformed, PaymentPayload, Requirements},
+    x402::{Malformed, Requirements},
 };
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Claim,
-    credential::{Carrier, Credential, Echo, Identity, Reading},
+    credential::{Carrier, Credential, Echo, Envelope, Identity, Reading},
     error::FlowError,
     fingerprint::{EMPTY_DIGEST, as_target, fingerprint, subject},
     quote::Quote,
@@ -245,7 +245,7 @@ pub struct NewPayment<'a> {
 
 impl NewPayment<'_> {
     /// Its envelope and our terms, for a scheme that has an entry in `accepts`.
-    pub fn stated(&self) -> Result<(&PaymentPayload, &Requirements), FlowError> {
+    pub fn stated(&self) -> Result<(&Envelope, &Requirements), FlowError> {
         match (self.credential, self.echo.terms) {
             (Credential::Stated(envelope), Some(terms)) => Ok((envelope, terms)),
             _ => Err(FlowError::unknown_scheme()),

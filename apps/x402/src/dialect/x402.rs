@@ -19,7 +19,7 @@ use serde_json::{
 use super::{Dialect, Draft, Habits, QuoteTokens, Quoted};
 use crate::claim::{
     Claim,
-    credential::{Carrier, Credential, Echo},
+    credential::{Carrier, Credential, Echo, Envelope},
     error::FlowError,
     quote::Quote,
     request::PaymentRequest,
@@ -90,8 +90,8 @@ impl Dialect for X402 {
     }
 
     fn read(&self, _: &Carrier, text: &str) -> Result<Credential, FlowError> {
-        let envelope = PaymentPayload::from_json(&x402::decode_header(text.as_bytes())?)?;
-        Ok(Credential::Stated(envelope.into()))
+        let payment = PaymentPayload::from_json(&x402::decode_header(text.as_bytes())?)?;
+        Ok(Credential::Stated(Envelope::new(payment).into()))
     }
 
     async fn check<'a>(

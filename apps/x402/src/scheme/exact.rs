@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use farebox_kit::Clock;
 use farebox_wire::{
     Usd,
-    transfer::{MAX_CLOCK_LEAD_MS, Transfer},
+    transfer::MAX_CLOCK_LEAD_MS,
     x402::{EXACT, Requirements},
 };
 
@@ -23,11 +23,6 @@ const SIGNATURE_LIFE_SECS: u64 = 300;
 
 pub struct Exact {
     pub clock: Clock,
-}
-
-fn transfer(credential: &Credential) -> Result<Transfer, FlowError> {
-    let Credential::Stated(envelope) = credential else { return Err(FlowError::unknown_scheme()) };
-    Transfer::read(envelope)?.ok_or_else(FlowError::unknown_network)
 }
 
 #[async_trait]
@@ -54,12 +49,16 @@ impl Scheme for Exact {
     }
 
     fn identify(&self, credential: &Credential) -> Result<Identity, FlowError> {
-        let transfer = transfer(credential)?;
+        let Credential::Stated(envelope) = credential else {
+            return Err(FlowError::unknown_scheme());
+        };
+        let transfer = envelope.transfer()?;
         Ok(Identity { id: transfer.settlement_id(), digest: transfer.digest() })
     }
 
     async fn authorize(&self, payment: &NewPayment<'_>) -> Result<Authorization, FlowError> {
-        let (transfer, (_, terms)) = (transfer(payment.credential)?, payment.stated()?);
+        let (envelope, terms) = payment.stated()?;
+        let transfer = envelope.transfer()?;
         transfer.check_terms(terms)?;
         let (signed_by_key, mut now_ms) = (transfer.is_signed_by_key(terms), self.clock.wall_ms());
         let lead_ms = transfer.begins_ms().saturating_sub(now_ms);

@@ -295,7 +295,7 @@ impl Backend for ChainBackend {
         found: &mut Authorization,
     ) -> Result<(), FlowError> {
         let (envelope, terms) = payment.stated()?;
-        let transfer = &Transfer::read(envelope)?.ok_or_else(FlowError::unknown_network)?;
+        let transfer = envelope.transfer()?;
         let offered = Offered { envelope, transfer, terms, signed_by_key: !found.needs_proof };
         // The rest of the deadline is for settling.
         let checked = timeout(self.deadline() * 3 / 4, self.check(offered)).await;
