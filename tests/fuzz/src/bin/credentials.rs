@@ -4,7 +4,6 @@
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use farebox_wire::{
-    bot_auth::{Message, Signed},
     payment_auth::{Challenge, Credential},
     quote_token::{self, Claims, Key},
 };
@@ -29,12 +28,5 @@ fn check(text: &str) {
         && let Some(field) = challenge.render()
     {
         assert_eq!(Challenge::parse(&field), Some(challenge));
-    }
-    if let Some(signed) =
-        text.split_once('\t').and_then(|(inputs, signatures)| Signed::parse(inputs, signatures))
-    {
-        let message =
-            Message { method: "GET", url: "https://a/b?c", field: &|_| Some("a=1".into()) };
-        assert!(!signed.verify(&[9; 32], &message, 1000));
     }
 }
