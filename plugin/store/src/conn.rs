@@ -21,6 +21,8 @@ pub enum SqlError {
     #[error("{0}")]
     Conflict(String),
     #[error("{0}")]
+    DiskFull(String),
+    #[error("{0}")]
     Failed(String),
 }
 
@@ -36,6 +38,7 @@ impl From<rusqlite::Error> for SqlError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::ConstraintViolation) => Self::Conflict(error.to_string()),
+            Some(ErrorCode::DiskFull) => Self::DiskFull(error.to_string()),
             _ => Self::failed(error),
         }
     }
@@ -51,6 +54,9 @@ impl From<tokio_postgres::Error> for SqlError {
         match error.as_db_error() {
             Some(error) if CONFLICTS.contains(error.code()) => {
                 Self::Conflict(error.message().into())
+            }
+            Some(error) if *error.code() == SqlState::DISK_FULL => {
+                Self::DiskFull(error.message().into())
             }
             Some(error) => Self::failed(error.message()),
             None => Self::Failed(error.source().map_or(error.to_string(), ToString::to_string)),

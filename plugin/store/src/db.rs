@@ -15,7 +15,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use crate::{
     Conn, Page, Param, Postgres, Row, Schema, SqlError, SqlResult, StoreError, Value, params,
-    postgres::{Connections, FRESH_FOR, REFRESH_AFTER, WAIT_LIMIT},
+    postgres::{Connections, FRESH_FOR, Pool, REFRESH_AFTER, WAIT_LIMIT},
     sqlite::{self, writer::Writer},
 };
 
@@ -29,6 +29,8 @@ pub struct Db {
     pub(crate) engine: Arc<Engine>,
     /// Grows when the store is seen to change.
     pub(crate) changes: Arc<AtomicU64>,
+    /// When a write last found the disk full.
+    pub(crate) full_at: Arc<Mutex<Option<Instant>>>,
 }
 
 pub(crate) enum Engine {
@@ -49,11 +51,30 @@ pub(crate) enum Engine {
 impl Db {
     /// Opens the store's file, creating and migrating it as needed.
     pub fn open(data_dir: &Path, schema: Schema) -> Result<Self, StoreError> {
+        Self::open_file(data_dir, schema, false)
+    }
+
+    /// The same for a server. From then on, [`Db::loss`] notices if the file loses commits.
+    pub fn open_to_serve(data_dir: &Path, schema: Schema) -> Result<Self, StoreError> {
+        match Self::loss(data_dir, schema)? {
+            Some(loss) => Err(schema.error(loss)),
+            None => Self::open_file(data_dir, schema, true),
+        }
+    }
+
+    /// Says what has become of a store's file, if it is not as a server left it.
+    pub fn loss(data_dir: &Path, schema: Schema) -> Result<Option<String>, StoreError> {
+        let file = schema.path(data_dir);
+        let loss = sqlite::mark::loss(data_dir, schema);
+        loss.map_err(|error| schema.error(format!("{}: {error}", file.display())))
+    }
+
+    fn open_file(data_dir: &Path, schema: Schema, is_served: bool) -> Result<Self, StoreError> {
         let changes = Arc::<AtomicU64>::default();
-        let (readers, writer) =
-            sqlite::open(data_dir, schema, changes.clone()).map_err(|error| schema.error(error))?;
+        let opened = sqlite::open(data_dir, schema, is_served, changes.clone());
+        let (readers, writer) = opened.map_err(|error| schema.error(error))?;
         let engine = Engine::File { readers, scans: Semaphore::new(MAX_SCANS).into(), writer };
-        Ok(Self { schema, engine: engine.into(), changes })
+        Ok(Self { schema, engine: engine.into(), changes, full_at: Arc::default() })
     }
 
     /// Opens the store's schema on a server, creating and migrating it as needed.
@@ -66,7 +87,7 @@ impl Db {
         }
         let connections = Box::new(Connections::new(server, schema.app));
         let engine = Engine::Postgres { connections, name: rand::random::<u64>().to_string() };
-        Ok(Self { schema, engine: engine.into(), changes: Arc::default() })
+        Ok(Self { schema, engine: engine.into(), changes: Arc::default(), full_at: Arc::default() })
     }
 
     /// A database that lives only in this value, for tests.
@@ -76,7 +97,7 @@ impl Db {
         sqlite::migrate::apply(&mut connection, schema, false)
             .map_err(|error| schema.error(error))?;
         let engine = Engine::Memory(Mutex::new(connection));
-        Ok(Self { schema, engine: engine.into(), changes: Arc::default() })
+        Ok(Self { schema, engine: engine.into(), changes: Arc::default(), full_at: Arc::default() })
     }
 
     /// Whether other replicas write it too.
@@ -100,7 +121,12 @@ impl Db {
         &self,
         query: impl FnOnce(Conn<'_>) -> SqlResult<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        if self.is_shared() { Box::pin(self.scan(query)).await } else { self.read_here(query) }
+        match &*self.engine {
+            Engine::Postgres { connections, .. } => {
+                Box::pin(self.read_on(&connections.readers, query)).await
+            }
+            _ => self.read_here(query),
+        }
     }
 
     /// Reads a store that is not shared, on the calling thread.
@@ -116,7 +142,7 @@ impl Db {
         .map_err(|error| self.schema.error(error))
     }
 
-    /// Runs a longer read off the async threads.
+    /// Runs a longer read off the async threads, on connections that no look-up waits for.
     pub async fn scan<T: Send + 'static>(
         &self,
         query: impl FnOnce(Conn<'_>) -> SqlResult<T> + Send + 'static,
@@ -128,12 +154,19 @@ impl Db {
                 found.map_err(|error| self.schema.error(error))?
             }
             Engine::Postgres { connections, .. } => {
-                let read =
-                    connections.readers.clone().run(|session| query(Conn::Postgres(session)));
-                self.in_time(read).await?.map_err(|error| self.schema.error(error))
+                self.read_on(&connections.scanners, query).await
             }
             Engine::Memory(_) => self.read_here(query),
         }
+    }
+
+    async fn read_on<T: Send + 'static>(
+        &self,
+        pool: &Pool,
+        query: impl FnOnce(Conn<'_>) -> SqlResult<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let read = pool.clone().run(|session| query(Conn::Postgres(session)));
+        self.in_time(read).await?.map_err(|error| self.schema.error(error))
     }
 
     async fn in_time<T>(&self, read: impl Future<Output = T>) -> Result<T, StoreError> {
@@ -181,7 +214,7 @@ impl Db {
                 && let Ok(alone) = connections.asking.clone().try_lock_owned()
             {
                 let db = self.clone();
-                tokio::spawn(async move {
+                connections.runtime.spawn(async move {
                     // If this fails, the first caller after `FRESH_FOR` asks again and is told why.
                     let _ = db.refresh(REFRESH_AFTER).await;
                     drop(alone);

@@ -25,6 +25,7 @@ pub use self::{
     page::Page,
     postgres::{Postgres, Session},
     schema::{Absorbed, Migration, Schema},
+    sqlite::mark::{MARK_TABLE, MARKS_FOLDER},
     value::{Param, Row, Value},
 };
 

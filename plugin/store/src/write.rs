@@ -9,7 +9,10 @@
 //!   a `NOT NULL` column to `CASE WHEN still_true THEN value END` is one. If it defers all that it
 //!   changes, it holds no row while the server waits for this replica.
 
-use std::sync::atomic::Ordering;
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
 
 use crate::{
     Conn, Db, Session, SqlError, SqlResult, StoreError,
@@ -21,6 +24,8 @@ use crate::{
 
 /// How often a write runs before a conflict counts as a failure.
 const MAX_ATTEMPTS: usize = 32;
+/// How long a disk counts as full after a write has found it so.
+const FULL_FOR: Duration = Duration::from_secs(5);
 
 impl Db {
     /// Applies `change`, while no other write that names one of `subjects` is at work.
@@ -77,7 +82,7 @@ impl Db {
         change: impl FnOnce(Conn<'_>) -> SqlResult<SqlResult<T>> + Send + 'static,
     ) -> Result<T, StoreError> {
         if let Engine::File { writer, .. } = &*self.engine {
-            return writer.write(change).await.map_err(|cause| self.schema.error(cause));
+            return writer.write(change).await.map_err(|cause| self.failed_write(cause));
         }
         self.changes.fetch_add(1, Ordering::Release);
         self.read_here(|db| atomically(db, |db| change(db).flatten()).flatten())
@@ -97,7 +102,20 @@ impl Db {
             changes.fetch_add(1, Ordering::Release);
             written
         });
-        written.await.map_err(SqlError::failed).flatten().map_err(|cause| self.schema.error(cause))
+        written.await.map_err(SqlError::failed).flatten().map_err(|cause| self.failed_write(cause))
+    }
+
+    fn failed_write(&self, cause: SqlError) -> StoreError {
+        if let SqlError::DiskFull(_) = cause {
+            *self.full_at.lock() = Some(Instant::now());
+        }
+        self.schema.error(cause)
+    }
+
+    /// Whether a write has just failed for want of space, or a file's disk has next to none.
+    pub fn is_disk_full(&self) -> bool {
+        self.full_at.lock().is_some_and(|at| at.elapsed() < FULL_FOR)
+            || matches!(&*self.engine, Engine::File { readers, .. } if readers.is_disk_full())
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 
 use deadpool::unmanaged;
 use parking_lot::Mutex;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 
 pub use self::{
     session::{Reply, Session},
@@ -21,6 +21,7 @@ pub use self::{
 use crate::{Conn, SqlError, SqlResult, params};
 
 const READERS: usize = 6;
+const SCANNERS: usize = 2;
 const WRITERS: usize = 2;
 /// How long a call waits for a connection, and a read for its answer as well.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(5);
@@ -32,23 +33,27 @@ pub const REFRESH_AFTER: Duration = Duration::from_millis(150);
 /// What a replica keeps for one store.
 pub struct Connections {
     pub readers: Pool,
+    pub scanners: Pool,
     pub writers: Pool,
     /// For [`crate::Db::write_hot`] alone, so that nothing else can keep it waiting.
     pub hot_writer: Pool,
     /// When the store's generation was last asked for, and what it was.
     seen: Mutex<Option<(Instant, i64)>>,
     pub asking: Arc<tokio::sync::Mutex<()>>,
+    /// For work that payments wait on, whichever caller starts it.
+    pub runtime: Handle,
 }
 
 impl Connections {
     pub fn new(server: &Postgres, app: &'static str) -> Self {
-        let [readers, writers, hot_writer] = [READERS, WRITERS, 1].map(|size| Pool {
-            server: server.clone(),
-            app,
-            sessions: std::iter::repeat_with(|| None).take(size).collect::<Vec<_>>().into(),
-        });
+        let [readers, scanners, writers, hot_writer] =
+            [READERS, SCANNERS, WRITERS, 1].map(|size| Pool {
+                server: server.clone(),
+                app,
+                sessions: std::iter::repeat_with(|| None).take(size).collect::<Vec<_>>().into(),
+            });
         let (seen, asking) = Default::default();
-        Self { readers, writers, hot_writer, seen, asking }
+        Self { readers, scanners, writers, hot_writer, seen, asking, runtime: Handle::current() }
     }
 
     /// How long ago the generation that is known was asked for.

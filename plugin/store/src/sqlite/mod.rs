@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod joined;
+pub mod mark;
 pub mod migrate;
 pub mod writer;
 
@@ -14,13 +15,15 @@ use std::{
 use parking_lot::Mutex;
 use rusqlite::{Connection, Statement};
 
-use self::{checkpoint::Checkpointer, writer::Writer};
+use self::{checkpoint::Checkpointer, mark::Marker, writer::Writer};
 use crate::{Conn, Row, Schema, SqlError, SqlResult, Value};
 
 /// How long a statement waits for another process's lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Room for the inner pages of the index of ten million ids.
 const WRITER_CACHE_KIB: i64 = 16 * 1024;
+/// With less free than this, the next commits may not fit.
+const MIN_FREE_BYTES: u64 = 1024 * 1024;
 pub const CACHED_STATEMENTS: usize = 64;
 /// Set after the migrations, which can sort more than fits in memory.
 const SORT_IN_MEMORY: &str = "PRAGMA temp_store = MEMORY";
@@ -47,12 +50,19 @@ impl Readers {
         self.idle.lock().push(connection);
         found
     }
+
+    pub fn is_disk_full(&self) -> bool {
+        // Some file systems give no sizes at all.
+        let disk = rustix::fs::statvfs(&self.path).ok().filter(|disk| disk.f_blocks > 0);
+        disk.is_some_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES)
+    }
 }
 
 /// Opens a store in `folder`, creating and migrating it as needed. `commits` counts its commits.
 pub fn open(
     folder: &Path,
     schema: Schema,
+    is_served: bool,
     commits: Arc<AtomicU64>,
 ) -> SqlResult<(Readers, Writer)> {
     let path = schema.path(folder);
@@ -62,8 +72,10 @@ pub fn open(
         connection.pragma_update(None, "cache_size", -WRITER_CACHE_KIB)?;
         migrate::in_folder(&mut connection, schema, folder)?;
         connection.execute_batch(SORT_IN_MEMORY)?;
+        let mark = || Marker::start(folder, schema, Conn::Sqlite(&connection));
+        let marker = is_served.then(mark).transpose()?;
         let checkpointer = Checkpointer::start(schema.app, &path, &connection)?;
-        Ok(Writer::start(schema.app, connection, checkpointer, commits)?)
+        Ok(Writer::start(schema.app, connection, checkpointer, marker, commits)?)
     };
     let writer =
         open().map_err(|error| SqlError::Failed(format!("{}: {error}", path.display())))?;

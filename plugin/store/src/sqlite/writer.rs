@@ -14,7 +14,7 @@ use metrics::Gauge;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::{checkpoint::Checkpointer, joined::Joined};
+use super::{checkpoint::Checkpointer, joined::Joined, mark::Marker};
 use crate::{Conn, MAX_QUEUED, SqlError, SqlResult, queue_depth};
 
 const MAX_GROUP: usize = 512;
@@ -62,12 +62,14 @@ impl Writer {
         app: &'static str,
         connection: Connection,
         mut checkpointer: Checkpointer,
+        mut marker: Option<Marker>,
         commits: Arc<AtomicU64>,
     ) -> io::Result<Self> {
         let (queue, jobs) = sync_channel(MAX_QUEUED);
         let thread = thread::Builder::new().name(format!("{app}-writer"));
         let thread = thread.spawn(move || {
-            commit_groups(&connection, &mut checkpointer, &jobs, &commits);
+            commit_groups(&connection, &mut checkpointer, &mut marker, &jobs, &commits);
+            marker.into_iter().for_each(|marker| marker.close(Conn::Sqlite(&connection)));
             // The checkpointer's file must be the last to close.
             drop(connection);
         })?;
@@ -94,6 +96,7 @@ impl Writer {
 fn commit_groups(
     connection: &Connection,
     checkpointer: &mut Checkpointer,
+    marker: &mut Option<Marker>,
     jobs: &Receiver<Box<dyn Job>>,
     commits: &AtomicU64,
 ) {
@@ -103,9 +106,16 @@ fn commit_groups(
         // Drained even if the lock was refused, so that a backlog fails together.
         let mut group: Vec<_> =
             [first].into_iter().chain(jobs.try_iter().take(MAX_GROUP - 1)).collect();
+        let changes_before = connection.total_changes();
         let committed = begun.and_then(|_| {
             group.iter_mut().try_for_each(|job| job.apply(db))?;
-            db.run("COMMIT", []).map(drop)
+            // A group that has changed nothing costs no sync, and a count would.
+            let mut marker =
+                marker.as_mut().filter(|_| connection.total_changes() > changes_before);
+            marker.iter_mut().try_for_each(|marker| marker.before_commit(db))?;
+            db.run("COMMIT", [])?;
+            marker.into_iter().for_each(Marker::after_commit);
+            Ok(())
         });
         commits.fetch_add(1, Ordering::Release);
         group.into_iter().for_each(|job| job.answer(&committed));
