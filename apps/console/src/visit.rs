@@ -10,7 +10,7 @@ use axum::{
     http::{HeaderMap, Method, header},
 };
 use farebox_kit::{
-    ApiError, Context, Principal, identity::SESSION_COOKIE, operation::Spec, server::read_body,
+    ApiError, Context, Principal, identity::SESSION_COOKIE, limits::hold_body, operation::Spec,
 };
 use farebox_plane::{FindNamesRequest, ResolveRequest};
 use serde_json::Value;
@@ -39,7 +39,7 @@ impl Visit {
         let (head, body) = request.into_parts();
         let form = match head.method {
             Method::POST => Some(
-                form_urlencoded::parse(&read_body(body, MAX_FORM_BYTES).await?)
+                form_urlencoded::parse(&hold_body(&head, body, MAX_FORM_BYTES).await?)
                     .into_owned()
                     .collect(),
             ),

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use farebox_kit::{ApiError, Principal, server::read_body};
+use farebox_kit::{ApiError, Principal, limits::hold_body};
 use farebox_plane::{Empty, Facilitator, FacilitatorCall, FacilitatorReply, Unavailable};
 
 use crate::service::{Asker, Reply, Service};
@@ -40,7 +40,8 @@ pub fn routes(service: &Arc<Service>) -> Router {
 async fn read(request: Request) -> Result<(Asker, axum::body::Bytes), ApiError> {
     let keyed = request.extensions().get::<Principal>().is_some();
     let asker = if keyed { Asker::Trusted } else { Asker::Anyone };
-    Ok((asker, read_body(request.into_body(), MAX_BODY_BYTES).await?))
+    let (head, body) = request.into_parts();
+    Ok((asker, hold_body(&head, body, MAX_BODY_BYTES).await?))
 }
 
 fn respond((status, body): Reply) -> Response {

@@ -43,6 +43,7 @@ pub struct LedgerApp;
 pub struct Books {
     store: Box<dyn Store>,
     asset: String,
+    restored_ms: i64,
     context: Context,
 }
 
@@ -50,8 +51,8 @@ impl Books {
     /// Opens the books in `db`, which has [`SCHEMA`].
     pub async fn open(db: Db, context: &Context) -> Result<Self, StoreError> {
         let store = Box::new(sql::Sql::open(db).await?);
-        let asset = store.asset(Address::new(rand::random()).to_string()).await?;
-        Ok(Self { store, asset, context: context.clone() })
+        let (asset, restored_ms) = store.asset(Address::new(rand::random()).to_string()).await?;
+        Ok(Self { store, asset, restored_ms, context: context.clone() })
     }
 
     /// The routes of its operations.

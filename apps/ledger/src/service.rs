@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use farebox_kit::db::StoreError;
 use farebox_plane::{
-    AssetReply, Empty, FindTokenReply, Ledger, NoteRequest, TopUpRequest, TransferRequest,
-    Unavailable,
+    AssetReply, Empty, FindTokenReply, Ledger, NoteRequest, ReadinessReply, TopUpRequest,
+    TransferRequest, Unavailable,
 };
 use farebox_wire::Usd;
 
@@ -33,7 +33,11 @@ impl Books {
 #[async_trait]
 impl Ledger for Books {
     async fn asset(&self, _: Empty) -> Result<AssetReply, Unavailable> {
-        Ok(AssetReply { address: self.asset.clone() })
+        Ok(AssetReply { address: self.asset.clone(), restored_ms: self.restored_ms })
+    }
+
+    async fn readiness(&self, _: Empty) -> Result<ReadinessReply, Unavailable> {
+        Ok(ReadinessReply { is_disk_full: self.store.is_disk_full() })
     }
 
     async fn find_token(&self, request: TransferRequest) -> Result<FindTokenReply, Unavailable> {

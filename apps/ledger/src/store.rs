@@ -34,8 +34,10 @@ pub enum Requested {
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// The deployment's asset address, which becomes `fresh` if there is none yet.
-    async fn asset(&self, fresh: String) -> Result<String, StoreError>;
+    /// The deployment's asset address, which becomes `fresh` if there is none yet, and the time of
+    /// the last restore.
+    async fn asset(&self, fresh: String) -> Result<(String, i64), StoreError>;
+    fn is_disk_full(&self) -> bool;
     /// Applies a deposit unless its ref is known. Returns the org and amount that the ref has.
     async fn deposit(&self, deposit: Deposit) -> Result<(String, Usd), StoreError>;
     async fn buy_tokens(&self, purchase: Purchase) -> Result<Bought, StoreError>;

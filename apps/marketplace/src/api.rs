@@ -44,7 +44,8 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
             .fails(409, FULL),
         Operation::new(Method::GET, ALL, list)
             .command("marketplace listings list", "List your listings")
-            .columns(&["id", "name", "price", "url"]),
+            .columns(&["id", "name", "price", "url"])
+            .browsing(),
         Operation::new(Method::GET, ONE, get)
             .command("marketplace listings get", "Show one of your listings"),
         Operation::new(Method::PATCH, ONE, update)

@@ -18,6 +18,7 @@ mod view;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use axum::http::HeaderMap;
 use farebox_kit::{
     App, Context, Provides, StartError, Started,
     db::Schema,
@@ -39,7 +40,7 @@ const MAX_METERED: u32 = 1000;
 pub struct MarketplaceApp;
 
 struct Catalogue {
-    store: Box<dyn Store>,
+    store: Arc<dyn Store>,
     mcp: farebox_mcp::Client,
     /// Held while an import is stored, so that two at once list no tool twice.
     importing: tokio::sync::Mutex<()>,
@@ -61,7 +62,7 @@ impl App for MarketplaceApp {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let db = context.open(sql::SCHEMA).await?;
         context.retire(&db, sql::RETIRE);
-        let store = Box::new(sql::Sql(db, Default::default(), Default::default()));
+        let store = Arc::new(sql::Sql(db, Default::default(), Default::default()));
         let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
         let catalogue = Arc::new(Catalogue {
             store,
@@ -119,7 +120,11 @@ impl Marketplace for Catalogue {
         let listing = self.store.for_sale(&request.listing).await?;
         // A tool is reached only over MCP, and a node or a model only where it is metered.
         let route = listing.filter(|listing| listing.terms.kind == listing::Kind::Route);
-        Ok(FindUpstreamReply { upstream: route.and_then(|listing| listing.terms.upstream()) })
+        let reply = |listing: Arc<listing::Listing>| FindUpstreamReply {
+            upstream: listing.terms.upstream(),
+            org: listing.org.clone(),
+        };
+        Ok(route.map(reply).unwrap_or_default())
     }
 
     async fn find_site(&self, request: FindSiteRequest) -> Result<FindSiteReply, Unavailable> {
@@ -142,8 +147,14 @@ impl Marketplace for Catalogue {
 
     async fn search(&self, mut request: SearchRequest) -> Result<SearchReply, Unavailable> {
         request.words.iter_mut().for_each(|word| *word = word.to_lowercase());
-        let (listings, total) = self.store.search(request).await?;
-        let entries = listings.iter().map(|listing| listing.entry(&self.context.public_url));
-        Ok(SearchReply { entries: entries.collect(), total })
+        let (store, public_url) = (self.store.clone(), self.context.public_url.clone());
+        let search = async move {
+            let (listings, total) = store.search(request).await?;
+            let entries = listings.iter().map(|listing| listing.entry(&public_url));
+            Ok(SearchReply { entries: entries.collect(), total })
+        };
+        // With a process for each app, the caller's lane is not this one's.
+        let found = self.context.limits.caller(&HeaderMap::new()).browse(search).await;
+        found.map_err(|refusal| Unavailable::new("marketplace", refusal))?
     }
 }

@@ -26,6 +26,7 @@ pub fn operations() -> Vec<Operation<Meter>> {
             .columns(&["id", "model", "status", "cost", "createdAt"])
             .for_wallets(),
         Operation::new(Method::GET, "/v1/metering/prices", prices)
+            .browsing()
             .command("metering prices list", "List the bundles, nodes, models and top-ups on sale")
             .columns(&["kind", "name", "price", "credits", "url"])
             .access(Access::Public),

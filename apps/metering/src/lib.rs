@@ -30,6 +30,7 @@ use farebox_kit::{
     ApiError, App, Context, Settle, StartError, Started,
     db::{Db, Schema},
     identity,
+    limits::hold_until_sent,
     operation::{self, Spec},
     outbound::{self, Outbound},
     settle::Purchase,
@@ -209,6 +210,9 @@ impl Meter {
         let mut request = Request::new(json);
         (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
         *request.uri_mut() = url.parse().map_err(|_| outbound::failed())?;
-        (self.upstreams)(request).await
+        // Only the operator lists these, so each stands as a publisher of its own.
+        let caller = self.context.limits.caller(&order.purchase.head().headers);
+        let place = caller.call(&listing.listing, &listing.listing).begin(false)?;
+        Ok(hold_until_sent(place, (self.upstreams)(request).await?))
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a request's body, within limits of size and time.
+//! Reads a body, within limits of size, time and memory.
 
 use std::time::Duration;
 
@@ -6,36 +6,157 @@ use axum::{
     body::{Body, Bytes, HttpBody},
     http::StatusCode,
 };
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
 
-use crate::ApiError;
+use crate::{ApiError, memory::counted, quota::Share};
 
 /// The limit unless another is set.
 pub const DEFAULT_MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
+/// This much of a body is held without being counted, so no flood of large ones stops a small one.
+pub const SMALL_BODY_BYTES: usize = 16 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Reads a whole request body of at most `max_bytes`.
 pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
-    let too_large = || {
-        let message = format!("the body is over the limit of {max_bytes} bytes");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
-    };
-    if body.is_end_stream() {
-        return Ok(Bytes::new());
+    Upload::new(body, max_bytes)?.hold(Share::default()).await
+}
+
+/// A body that is still arriving.
+pub struct Upload {
+    body: Body,
+    /// What has been read, and not yet passed on.
+    start: Vec<u8>,
+    read_bytes: usize,
+    max_bytes: usize,
+    deadline: Instant,
+}
+
+fn too_large(max_bytes: usize) -> ApiError {
+    let message = format!("the body is over the limit of {max_bytes} bytes");
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
+}
+
+impl Upload {
+    /// Refuses one that says it is over `max_bytes`.
+    pub fn new(body: Body, max_bytes: usize) -> Result<Self, ApiError> {
+        if body.size_hint().lower() > max_bytes as u64 {
+            return Err(too_large(max_bytes));
+        }
+        let deadline = Instant::now() + BODY_TIMEOUT;
+        Ok(Self { body, start: Vec::new(), read_bytes: 0, max_bytes, deadline })
     }
-    if body.size_hint().lower() > max_bytes as u64 {
-        return Err(too_large());
+
+    async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+        if self.body.is_end_stream() {
+            return Ok(None);
+        }
+        let frame = Box::pin(timeout_at(self.deadline, self.body.frame())).await.map_err(|_| {
+            ApiError::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "timeout",
+                "the body took too long to arrive",
+            )
+        })?;
+        let Some(frame) = frame else {
+            self.body = Body::empty();
+            return Ok(None);
+        };
+        let frame = frame.map_err(|_| ApiError::invalid("the body was cut short"))?;
+        let data = frame.into_data().unwrap_or_default();
+        self.read_bytes += data.len();
+        if self.read_bytes > self.max_bytes {
+            Err(too_large(self.max_bytes))
+        } else {
+            Ok(Some(data))
+        }
     }
-    match Box::pin(tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, max_bytes).collect()))
-        .await
-    {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(ApiError::invalid("the body was cut short")),
-        Err(_) => Err(ApiError::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "timeout",
-            "the body took too long to arrive",
-        )),
+
+    /// The least that it can come to.
+    fn least_bytes(&self) -> usize {
+        self.read_bytes.saturating_add(self.body.size_hint().lower() as usize)
+    }
+
+    /// Reads as little as shows whether it is over [`SMALL_BODY_BYTES`].
+    pub async fn is_large(&mut self) -> Result<bool, ApiError> {
+        while self.least_bytes() <= SMALL_BODY_BYTES {
+            let Some(data) = self.next().await? else { return Ok(false) };
+            self.start.extend_from_slice(&data);
+        }
+        Ok(true)
+    }
+
+    /// Reads all of it into memory, where it counts against `share` for as long as it is in use.
+    pub async fn hold(mut self, mut share: Share) -> Result<Bytes, ApiError> {
+        let before = share.amount();
+        let mut data = Bytes::new();
+        loop {
+            let least_bytes = self.least_bytes();
+            let counted_bytes = least_bytes.saturating_sub(SMALL_BODY_BYTES);
+            if let Err(refusal) =
+                share.grow((before + counted_bytes).saturating_sub(share.amount()))
+            {
+                self.discard();
+                return Err(refusal);
+            }
+            self.start.reserve((least_bytes - self.start.len()).min(DEFAULT_MAX_BODY_BYTES));
+            self.start.extend_from_slice(&data);
+            match self.next().await? {
+                Some(more) => data = more,
+                None if share.amount() == 0 => return Ok(self.start.into()),
+                None => return Ok(counted(self.start, share)),
+            }
+        }
+    }
+
+    /// Shows all of it to `see`, a piece at a time, and keeps none.
+    pub async fn pass(mut self, mut see: impl FnMut(&[u8])) -> Result<(), ApiError> {
+        see(&std::mem::take(&mut self.start));
+        while let Some(data) = self.next().await? {
+            see(&data);
+        }
+        Ok(())
+    }
+
+    /// Reads the rest in the background. Many clients read no answer until they have sent it all.
+    pub fn discard(self) {
+        tokio::spawn(self.pass(|_| {}));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+
+    use super::*;
+    use crate::memory::Memory;
+
+    fn chunked(pieces: usize) -> Upload {
+        let pieces = (0..pieces).map(|_| Ok::<_, axum::Error>(vec![7; SMALL_BODY_BYTES]));
+        Upload::new(Body::from_stream(stream::iter(pieces)), usize::MAX).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_body_counts_until_its_last_part_is_dropped_and_a_small_one_never_does() {
+        let memory = Memory::new(3 * SMALL_BODY_BYTES, 2 * SMALL_BODY_BYTES);
+        let hold = |pieces, address| chunked(pieces).hold(memory.share(Some(address)));
+        let part = hold(3, "a").await.unwrap().slice(..1);
+        assert!(hold(2, "a").await.unwrap_err().to_string().contains("per_address"));
+        assert!(hold(3, "b").await.unwrap_err().to_string().contains("max_held_bytes of"));
+        assert_eq!(hold(1, "a").await.unwrap().len(), SMALL_BODY_BYTES);
+        drop(part);
+        assert_eq!(hold(3, "a").await.unwrap(), vec![7; 3 * SMALL_BODY_BYTES]);
+    }
+
+    #[tokio::test]
+    async fn a_look_at_its_size_loses_none_of_it() {
+        for pieces in 0..4 {
+            let (mut held, mut passed, mut seen) = (chunked(pieces), chunked(pieces), 0);
+            assert_eq!(held.is_large().await.unwrap(), pieces > 1);
+            passed.is_large().await.unwrap();
+            passed.pass(|data| seen += data.len()).await.unwrap();
+            let held = held.hold(Share::default()).await.unwrap();
+            assert_eq!([held.len(), seen], [pieces * SMALL_BODY_BYTES; 2]);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the network address that a buyer's bad payments are counted against.
+//! Finds the network address that a caller's use of a limit is counted against.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -15,11 +15,20 @@ pub fn client_address(
     let earlier = lines.flat_map(|line| line.to_str().unwrap_or_default().rsplit(','));
     let earlier = earlier.map_while(|hop| hop.trim().parse().ok());
     let mut hops = [peer].into_iter().chain(earlier).map(|hop| hop.to_canonical());
-    match hops.find(|hop| !is_proxy(*hop)).unwrap_or(peer.to_canonical()) {
-        // One subscriber has a whole /64.
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).to_string(),
-        address => address.to_string(),
+    hops.find(|hop| !is_proxy(*hop)).map_or(peer.to_canonical(), subscriber).to_string()
+}
+
+/// The address that stands for all of one subscriber's. On IPv6 each has a whole /64.
+pub fn subscriber(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
     }
+}
+
+/// `client`, unless it is unknown or is a proxy that named nobody, and so stands for everyone.
+pub fn one_caller<'a>(client: &'a str, is_proxy: &dyn Fn(IpAddr) -> bool) -> Option<&'a str> {
+    Some(client).filter(|client| !client.is_empty() && !client.parse().is_ok_and(is_proxy))
 }
 
 #[cfg(test)]

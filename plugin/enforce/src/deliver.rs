@@ -17,12 +17,19 @@ use http_body_util::{
 use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
-    Admission, ApiError, Lease, error, headers,
+    Admission, ApiError, Lease,
+    body::SMALL_BODY_BYTES,
+    error, headers,
+    memory::counted,
     probe::{self, Ending},
+    quota::Share,
 };
 
 /// How long a stream is read for keeping after its buyer has gone.
 const ABANDONED_STREAM_LIMIT: Duration = Duration::from_secs(60);
+
+/// An answer is copied on its way to the store.
+const COPIES_WHILE_KEEPING: usize = 3;
 
 type Sink = Sender<Bytes, axum::Error>;
 
@@ -35,20 +42,23 @@ struct Served {
 enum Content {
     /// Read whole, to be kept.
     Whole(Bytes),
-    Stream(Body),
+    /// With a share of memory if it is to be copied, and kept.
+    Stream(Body, Option<Share>),
 }
 
-/// `asked` describes the request, in case its answer is a redirect.
+/// `asked` describes the request, in case its answer is a redirect. With `keep`, the answer is kept
+/// if its copy fits in that share of memory.
 pub async fn once(
     lease: Lease,
     asked: Redirect,
+    keep: Option<Share>,
     handler: BoxFuture<'_, Response>,
     buyer: oneshot::Sender<Response>,
 ) {
     if buyer.is_closed() {
         return lease.failed().await;
     }
-    let keep = lease.receipt().keep_answer;
+    let is_kept = keep.is_some();
     let served = lease.run(async { sort(handler.await, keep).await }).await;
     let Served { mut head, body } = match served.unwrap_or_else(|error| Err(error.into_response()))
     {
@@ -65,7 +75,7 @@ pub async fn once(
         let failure = ApiError::unavailable("the payment cannot follow a redirect now; try again");
         return drop(buyer.send(fail(lease, failure.into_response()).await));
     }
-    let kept = keep.then(|| answer(&head));
+    let kept = is_kept.then(|| answer(&head));
     let receipt = lease.receipt();
     headers::mark_paid(
         &mut head.headers,
@@ -79,11 +89,12 @@ pub async fn once(
             lease.delivered(kept.map(|kept| Answer { body: body.to_vec(), ..kept })).await;
             let _ = buyer.send(Response::from_parts(head, body.into()));
         }
-        (Content::Stream(body), Some(kept)) => {
-            Box::pin(relay_and_keep(lease, Response::from_parts(head, body), kept, buyer)).await
+        (Content::Stream(body, Some(memory)), Some(kept)) => {
+            let response = Response::from_parts(head, body);
+            Box::pin(relay_and_keep(lease, response, kept, memory, buyer)).await
         }
         // Sent before it is recorded, so that a crash in between favours the buyer.
-        (Content::Stream(body), None) => {
+        (Content::Stream(body, _), _) => {
             let response = Response::from_parts(head, body);
             lease.see_out(|duty| drop(buyer.send(duty.attach(response)))).await
         }
@@ -97,16 +108,27 @@ fn redirect(asked: Redirect, answer: &Parts) -> Option<Redirect> {
 }
 
 /// The error is the answer for a delivery that failed.
-async fn sort(response: Response, keep: bool) -> Result<Served, Response> {
+async fn sort(response: Response, keep: Option<Share>) -> Result<Served, Response> {
     if response.status().as_u16() >= 400 {
         return Err(response);
     }
     let (head, body) = response.into_parts();
-    if !keep || body.size_hint().upper().is_none_or(|size| size > MAX_ANSWER_BYTES as u64) {
-        return Ok(Served { head, body: Content::Stream(body) });
+    let size = body.size_hint().upper().map(|size| size as usize);
+    let (Some(size), Some(memory)) = (size.filter(|size| *size <= MAX_ANSWER_BYTES), &keep) else {
+        return Ok(Served { head, body: Content::Stream(body, keep) });
+    };
+    let mut memory = memory.another();
+    if !has_room(&mut memory, size) {
+        return Ok(Served { head, body: Content::Stream(body, None) });
     }
     let body = body.collect().await.map_err(|_| error::failed().into_response())?;
-    Ok(Served { head, body: Content::Whole(body.to_bytes()) })
+    Ok(Served { head, body: Content::Whole(counted(body.to_bytes(), memory)) })
+}
+
+/// Grows `memory` to what keeping an answer of `bytes` takes, if the limits allow that.
+fn has_room(memory: &mut Share, bytes: usize) -> bool {
+    let needed = COPIES_WHILE_KEEPING * bytes.saturating_sub(SMALL_BODY_BYTES);
+    bytes <= MAX_ANSWER_BYTES && memory.grow(needed.saturating_sub(memory.amount())).is_ok()
 }
 
 /// Reports a failure, and tells the buyer of a charge that was not given back.
@@ -124,6 +146,7 @@ async fn relay_and_keep(
     mut lease: Lease,
     response: Response,
     kept: Answer,
+    mut memory: Share,
     buyer: oneshot::Sender<Response>,
 ) {
     let (probe, watcher) = probe::pair();
@@ -138,14 +161,19 @@ async fn relay_and_keep(
         }
         is_over
     };
-    let ((kept, _open), is_over) = tokio::join!(relay(source, sink, kept), watch);
+    let ((kept, _open), is_over) = tokio::join!(relay(source, sink, kept, &mut memory), watch);
     if is_over || kept.is_some() {
         lease.delivered(kept).await;
     }
 }
 
 /// Returns the copy if it is whole, and the sink, which ends the buyer's stream when it is dropped.
-async fn relay(mut source: Body, mut sink: Sink, kept: Answer) -> (Option<Answer>, Option<Sink>) {
+async fn relay(
+    mut source: Body,
+    mut sink: Sink,
+    kept: Answer,
+    memory: &mut Share,
+) -> (Option<Answer>, Option<Sink>) {
     let (mut kept, mut gone_since) = (Some(kept), None);
     while let Some(frame) = source.frame().await {
         let frame = match frame {
@@ -158,7 +186,7 @@ async fn relay(mut source: Body, mut sink: Sink, kept: Answer) -> (Option<Answer
         if let (Some(answer), Some(data)) = (&mut kept, frame.data_ref()) {
             answer.body.extend_from_slice(data);
         }
-        kept.take_if(|answer| answer.body.len() > MAX_ANSWER_BYTES);
+        kept.take_if(|answer| !has_room(memory, answer.body.len()));
         if sink.send(frame).await.is_err() {
             let gone = gone_since.get_or_insert_with(Instant::now).elapsed();
             if kept.is_none() || gone > ABANDONED_STREAM_LIMIT {

@@ -10,7 +10,10 @@ use farebox_plane::{
 };
 use farebox_wire::x402::{self, encode_header};
 
-use crate::{Admission, ApiError, Principal, error::status_of, identity};
+use crate::{
+    Admission, ApiError, Principal, body::SMALL_BODY_BYTES, error::status_of, identity,
+    memory::counted, quota::Share,
+};
 
 const PAYMENT_REQUIRED: HeaderName = HeaderName::from_static(x402::PAYMENT_REQUIRED);
 const PAYMENT_RESPONSE: HeaderName = HeaderName::from_static(x402::PAYMENT_RESPONSE);
@@ -28,7 +31,7 @@ pub fn caller(head: &Parts) -> Result<Caller, ApiError> {
 /// The answer to a request that is not to be served.
 pub fn turned_away(admission: Result<Admission, Unavailable>) -> Response {
     match admission {
-        Ok(Admission::Replay(kept)) => replay(kept),
+        Ok(Admission::Replay(kept)) => replay(kept, Share::default()).into_response(),
         Ok(Admission::Challenge(terms)) => challenge(terms),
         Ok(Admission::Refused(refused)) => refusal(refused),
         Ok(Admission::Free | Admission::Paid(_)) => {
@@ -77,10 +80,12 @@ fn to_map(headers: &[Header]) -> HeaderMap {
     headers.iter().filter_map(read).collect()
 }
 
-fn replay(replay: Replay) -> Response {
+/// A kept answer counts against `memory` until it has been sent.
+pub fn replay(replay: Replay, memory: Share) -> Result<Response, ApiError> {
     let mut response = match replay.answer {
         Some(answer) => {
-            let body = axum::body::Body::from(answer.body);
+            let memory = memory.take(answer.body.len().saturating_sub(SMALL_BODY_BYTES))?;
+            let body = axum::body::Body::from(counted(answer.body, memory));
             (status_of(answer.status), to_map(&answer.headers), [(REPLAYED, "answer")], body)
                 .into_response()
         }
@@ -95,7 +100,7 @@ fn replay(replay: Replay) -> Response {
         &replay.payment_response,
         &replay.headers,
     );
-    response
+    Ok(response)
 }
 
 /// Adds the receipt, and keeps shared caches from giving the answer to someone who has not paid.

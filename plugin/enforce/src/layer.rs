@@ -74,15 +74,15 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let Self { enforce: Enforce { settle, listing }, inner } = self.clone();
         Box::pin(async move {
-            let purchase = match settle.read(request).await {
-                Ok(purchase) => purchase,
-                Err(error) => return Ok(error.into_response()),
+            let (head, body) = request.into_parts();
+            let Some(listing) = listing(&head) else {
+                return Ok(ApiError::not_found("listing").into_response());
             };
-            Ok(match listing(purchase.head()) {
-                Some(listing) => {
+            Ok(match settle.read_for(&listing, Request::from_parts(head, body)).await {
+                Ok(purchase) => {
                     settle.serve(&listing, purchase, |request| inner.oneshot(request)).await
                 }
-                None => ApiError::not_found("listing").into_response(),
+                Err(answer) => *answer,
             })
         })
     }

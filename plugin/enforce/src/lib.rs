@@ -33,6 +33,7 @@ mod client;
 pub mod cors;
 mod credentials;
 mod deliver;
+mod digest;
 mod error;
 mod hand_over;
 mod headers;
@@ -40,8 +41,10 @@ mod headers;
 pub mod identity;
 mod layer;
 mod lease;
-mod multipart;
+mod memory;
 mod probe;
+mod purchase;
+mod quota;
 mod settle;
 
 pub use farebox_plane::{Principal, Rail, Remote, Unavailable, rail};
@@ -53,16 +56,19 @@ pub use self::{
     headers::{mark_paid, turned_away},
     layer::{Enforce, Enforced},
     lease::{Lease, Paid},
-    settle::{Admission, Purchase, Settle},
+    purchase::Purchase,
+    settle::{Admission, Settle},
 };
 
 /// For Farebox's own crates. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        body::{DEFAULT_MAX_BODY_BYTES, read_body},
-        client::client_address,
+        body::{DEFAULT_MAX_BODY_BYTES, SMALL_BODY_BYTES, Upload, read_body},
+        client::{client_address, one_caller, subscriber},
         error::{OVERLOADED, REST, failed, timed_out},
+        memory::{DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS, Memory, counted},
+        quota::{Limit, Quota, Share},
         settle::Hosting,
     };
 }

@@ -1,27 +1,20 @@
 //! Asks the rail about a request, and runs its handler if the answer allows that.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use axum::{
-    body::Bytes,
-    extract::{ConnectInfo, OriginalUri, Request},
-    http::request::Parts,
+    extract::Request,
     response::{IntoResponse, Response},
 };
 use farebox_plane::{
     Rail, Unavailable,
     rail::{
-        Bill, Caller, Challenge, CompleteRequest, Dialect, Http, Outcome, Redirect, Refusal,
-        Replay, SettleRequest, Stage, Unheard,
+        Bill, Caller, Challenge, CompleteRequest, Dialect, Outcome, Redirect, Refusal, Replay,
+        SettleRequest, Stage, Unheard,
     },
     trace,
 };
 use farebox_wire::headers::CRAWLER_PAYMENT;
-use sha2::{Digest, Sha256};
 use tokio::{
     sync::{Semaphore, oneshot},
     time::{Instant, sleep, timeout},
@@ -29,42 +22,16 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    ApiError, Lease, Paid,
-    body::{DEFAULT_MAX_BODY_BYTES, read_body},
-    client::client_address,
-    credentials, deliver, error, headers, identity, multipart,
+    ApiError, Lease, Purchase,
+    body::DEFAULT_MAX_BODY_BYTES,
+    credentials, deliver, error, headers,
+    memory::{DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS, Memory},
 };
 
 /// The first calls of an outage are the ones that can hold a lease. Any other ends by itself.
 const MAX_RELEASES: usize = 1024;
 const RELEASE_EVERY: Duration = Duration::from_millis(100);
 const RELEASE_FOR: Duration = Duration::from_secs(60);
-
-/// A request whose body has been read, so that a payment can be tied to it.
-pub struct Purchase {
-    head: Box<Parts>,
-    body: Bytes,
-}
-
-impl Purchase {
-    /// The method, the URL and the headers.
-    pub fn head(&self) -> &Parts {
-        &self.head
-    }
-
-    /// The whole body.
-    pub fn body(&self) -> &Bytes {
-        &self.body
-    }
-
-    fn into_request(self, paid: Option<Paid>) -> Request {
-        let mut request = Request::from_parts(*self.head, self.body.into());
-        if let Some(paid) = paid {
-            request.extensions_mut().insert(paid);
-        }
-        request
-    }
-}
 
 /// What the rail says about a request.
 #[non_exhaustive]
@@ -85,11 +52,12 @@ pub enum Admission {
 #[derive(Clone)]
 pub struct Settle {
     pub(crate) rail: Arc<dyn Rail>,
-    public_url: Arc<str>,
-    host_run: Arc<str>,
-    token_header: Arc<str>,
-    max_body_bytes: usize,
-    is_proxy: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
+    pub(crate) public_url: Arc<str>,
+    pub(crate) host_run: Arc<str>,
+    pub(crate) token_header: Arc<str>,
+    pub(crate) max_body_bytes: usize,
+    pub(crate) memory: Memory,
+    pub(crate) is_proxy: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     pub(crate) tasks: TaskTracker,
     releases: Arc<Semaphore>,
     pub(crate) is_child: bool,
@@ -103,6 +71,8 @@ pub struct Hosting {
     pub host_run: String,
     pub token_header: String,
     pub max_body_bytes: usize,
+    pub memory: Memory,
+    pub is_proxy: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     pub tasks: TaskTracker,
     pub is_child: bool,
 }
@@ -116,6 +86,7 @@ impl Settle {
             host_run: "".into(),
             token_header: CRAWLER_PAYMENT.into(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            memory: Memory::new(DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS),
             is_proxy: Arc::new(|_| false),
             tasks: TaskTracker::new(),
             releases: Arc::new(Semaphore::new(MAX_RELEASES)),
@@ -125,21 +96,21 @@ impl Settle {
 
     /// For an app inside the host, which passes its `&Context`.
     pub fn for_app(context: impl Into<Hosting>) -> Self {
-        let Hosting { rail, public_url, host_run, token_header, max_body_bytes, tasks, is_child } =
-            context.into();
-        let (host_run, token_header) = (host_run.into(), token_header.into());
+        let host: Hosting = context.into();
         Self {
-            host_run,
-            token_header,
-            max_body_bytes,
-            tasks,
-            is_child,
-            ..Self::new(rail, &public_url)
+            host_run: host.host_run.into(),
+            token_header: host.token_header.into(),
+            max_body_bytes: host.max_body_bytes,
+            memory: host.memory,
+            is_proxy: host.is_proxy,
+            tasks: host.tasks,
+            is_child: host.is_child,
+            ..Self::new(host.rail, &host.public_url)
         }
     }
 
-    /// Says which addresses are your own proxies. Bad payments are limited for each buyer's address,
-    /// which is then read from their `X-Forwarded-For`.
+    /// Says which addresses are your own proxies. Bad payments and held bodies are limited for each
+    /// buyer's address, which is then read from their `X-Forwarded-For`.
     ///
     /// Serve with `into_make_service_with_connect_info::<SocketAddr>()`, or no address is known and
     /// no limit applies.
@@ -152,20 +123,19 @@ impl Settle {
 
     /// Changes the limit on request bodies from 8 MiB.
     pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
-        Self { max_body_bytes, ..self }
+        Self { max_body_bytes, memory: self.memory.fitting(max_body_bytes), ..self }
+    }
+
+    /// Changes how much memory bodies may take at once, from 384 MiB in all and 128 MiB for one
+    /// address. Past that, a large request gets 503 before it is charged.
+    pub fn max_held_bytes(self, in_all: usize, per_address: usize) -> Self {
+        Self { memory: Memory::new(in_all, per_address).fitting(self.max_body_bytes), ..self }
     }
 
     /// Waits until every delivery has been reported. Call it before your service exits.
     pub async fn drain(&self) {
         self.tasks.close();
         self.tasks.wait().await;
-    }
-
-    /// Reads a request's body, within the limit.
-    pub async fn read(&self, request: Request) -> Result<Purchase, ApiError> {
-        let (head, body) = request.into_parts();
-        let head = Box::new(head);
-        Ok(Purchase { head, body: read_body(body, self.max_body_bytes).await? })
     }
 
     /// Asks the rail, in no particular transport's terms. An error means: do not serve.
@@ -191,8 +161,8 @@ impl Settle {
         bill: Bill,
         purchase: &Purchase,
     ) -> Result<Admission, Box<Response>> {
-        let (caller, mut request) =
-            self.describe(listing, purchase).map_err(IntoResponse::into_response)?;
+        let described = self.describe(listing, purchase.head(), purchase.digests());
+        let (caller, mut request) = described.map_err(IntoResponse::into_response)?;
         if bill.account.is_empty() {
             request.http = None;
             request.payment.take_if(|_| request.dialect != i32::from(Dialect::X402));
@@ -252,7 +222,7 @@ impl Settle {
         H: FnOnce(Request) -> F + Send + 'static,
         F: Future<Output: IntoResponse + Send> + Send + 'static,
     {
-        let (caller, request) = match self.describe(listing, &purchase) {
+        let (caller, request) = match self.describe(listing, purchase.head(), purchase.digests()) {
             Ok(described) => described,
             Err(error) => return error.into_response(),
         };
@@ -274,64 +244,6 @@ impl Settle {
         answer.await.unwrap_or_else(|_| error::failed().into_response())
     }
 
-    fn describe(
-        &self,
-        listing: &str,
-        purchase: &Purchase,
-    ) -> Result<(Caller, SettleRequest), credentials::Unreadable> {
-        let (head, behind_edge) = (&purchase.head, !self.host_run.is_empty());
-        let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
-        let target = uri.path_and_query().map_or("/", |target| target.as_str());
-        let below = target
-            .strip_prefix("/r/")
-            .and_then(|rest| rest.strip_prefix(listing))
-            .filter(|_| behind_edge)
-            .unwrap_or(target);
-        let url = match head.headers.get(identity::SITE).filter(|_| behind_edge) {
-            Some(site) => [site.to_str().unwrap_or_default(), below].concat(),
-            None => [&self.public_url, target].concat(),
-        };
-        let (dialect, payment_header, payment) = credentials::find(head, &self.token_header)?
-            .map(|found| (found.dialect, found.header, Some(found.text)))
-            .unwrap_or_default();
-        let http = Http {
-            headers: credentials::relevant(&head.headers, dialect),
-            secure: if behind_edge {
-                head.headers.contains_key(identity::SECURE)
-            } else {
-                url.starts_with("https:")
-            },
-            path: below.split_once('?').map_or(below, |(path, _)| path).to_owned(),
-        };
-        let request = SettleRequest {
-            resource: listing.to_owned(),
-            method: head.method.to_string(),
-            url,
-            body_digest: Sha256::digest(&purchase.body).to_vec(),
-            content_digest: multipart::content_digest(&head.headers, &purchase.body),
-            client: self.client(head, behind_edge),
-            idempotency_key: if payment.is_some() {
-                credentials::single(&head.headers, "idempotency-key")?
-            } else {
-                None
-            },
-            payment,
-            payment_header,
-            dialect: dialect.into(),
-            http: Some(http),
-            ..SettleRequest::default()
-        };
-        Ok((headers::caller(head)?, request))
-    }
-
-    /// The buyer's network address, or nothing if it is not known.
-    fn client(&self, head: &Parts, behind_edge: bool) -> String {
-        match head.extensions.get::<ConnectInfo<SocketAddr>>() {
-            Some(peer) if !behind_edge => client_address(peer.ip(), &head.headers, &*self.is_proxy),
-            _ => identity::client(&head.headers, behind_edge),
-        }
-    }
-
     async fn sell<F: Future<Output: IntoResponse + Send> + Send>(
         self,
         caller: Caller,
@@ -348,13 +260,17 @@ impl Settle {
         };
         let response = match self.admit(caller, request).await {
             Ok(Admission::Paid(lease)) => {
+                let keep = lease.receipt().keep_answer.then(|| self.memory_for(purchase.head()));
                 let request = purchase.into_request(Some(lease.paid()));
                 let handler = async move { handler(request).await.into_response() };
                 let handler = Box::pin(trace::step("handler", handler));
-                return Box::pin(deliver::once(lease, asked, handler, buyer)).await;
+                return Box::pin(deliver::once(lease, asked, keep, handler, buyer)).await;
             }
             Ok(Admission::Free) => {
                 Box::pin(handler(purchase.into_request(None))).await.into_response()
+            }
+            Ok(Admission::Replay(kept)) => {
+                headers::replay(kept, self.memory_for(purchase.head())).into_response()
             }
             other => headers::turned_away(other),
         };

@@ -51,7 +51,7 @@ impl Edge {
             .filter_map(|(name, value)| Some((HeaderName::from_static(name), value?.parse().ok()?)))
             .collect();
         Self {
-            own_routes: status::routes(&apps, context.peers.iam.clone())
+            own_routes: status::routes(&apps, context.peers.clone())
                 .merge(reference::routes(&context.public_url)),
             apps,
             iam: context.peers.iam.clone(),

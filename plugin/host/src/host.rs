@@ -10,11 +10,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use axum::serve::{Listener, ListenerExt};
-use farebox_kit::{
-    Context, Settle,
-    server::{self, Protocols},
-    tls::TlsListener,
-};
+use farebox_kit::{Context, Settle, limits::open_files, server, tls::TlsListener};
 use farebox_plane::Rail;
 
 use crate::{
@@ -75,9 +71,15 @@ pub struct Host {
 }
 
 impl Listeners {
-    fn serve(&self, listener: impl Listener<Addr = SocketAddr>, edge: Arc<Edge>) {
-        let handle = move |peer: SocketAddr, request| edge.clone().handle(peer.ip(), request);
-        self.tasks.spawn(server::serve(listener, Protocols::Http1, self.closing.clone(), handle));
+    fn serve(
+        &self,
+        listener: impl Listener<Addr = SocketAddr>,
+        edge: Arc<Edge>,
+        context: &Context,
+    ) {
+        let handle = move |peer, request| edge.clone().handle(peer, request);
+        let (limits, closing) = (context.limits.clone(), self.closing.clone());
+        self.tasks.spawn(server::serve_public(listener, limits, closing, handle));
     }
 }
 
@@ -89,6 +91,7 @@ impl Host {
             Some(text) => (data_dir::parse(&text)?, text),
             None => data_dir::config(&options.data_dir, options.config.as_deref())?,
         };
+        open_files::raise(&config.limits);
         let listener = bind(&options.listen).await?;
         let address = listener.local_addr()?;
         let url = local_url(address, config.tls.is_some());
@@ -96,8 +99,9 @@ impl Host {
         let mut context =
             Context::new(options.data_dir, config, public_url, data_dir::new_run(&lock)?);
         let telemetry = Telemetry::start(&context, "farebox")?;
-        stores::check_served(&context)?;
         context.join_database().await.map_err(anyhow::Error::from_boxed)?;
+        let checked = context.clone();
+        tokio::task::spawn_blocking(move || stores::check_served(&checked)).await??;
         if context.database.is_some() && context.config.public_url.is_none() {
             tracing::warn!(
                 "replicas must share a `public_url`, or one refuses what another has quoted"
@@ -118,9 +122,13 @@ impl Host {
             Some(tls) => {
                 let listener =
                     TlsListener::new(listener, &tls.cert_file, &tls.key_file, "http/1.1");
-                listeners.serve(listener.map_err(anyhow::Error::from_boxed).context("tls")?, edge);
+                listeners.serve(
+                    listener.map_err(anyhow::Error::from_boxed).context("tls")?,
+                    edge,
+                    &context,
+                );
             }
-            None => listeners.serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), edge),
+            None => listeners.serve(listener.tap_io(server::tune), edge, &context),
         }
         tracing::info!(%address, public_url = context.public_url, "listening");
         Ok(Self { url, context, apps, listeners, deliveries, telemetry, _lock: lock })

@@ -1,7 +1,7 @@
 //! Starts an app with the peers that it may call.
 
 use anyhow::{Result, anyhow};
-use axum::Router;
+use axum::{Extension, Router};
 use farebox_kit::{Context, Provides, Started};
 use farebox_manifest::Row;
 
@@ -22,5 +22,8 @@ pub async fn start(row: &Row, context: &Context, peers: &[Peer]) -> Result<Start
             service.join(&mut context.peers);
         }
     }
-    row.app.start(&context).await.map_err(|error| anyhow!("{} cannot start: {error}", row.name))
+    let started = row.app.start(&context).await;
+    let mut started = started.map_err(|error| anyhow!("{} cannot start: {error}", row.name))?;
+    started.routes = started.routes.layer(Extension(context.limits));
+    Ok(started)
 }

@@ -13,7 +13,7 @@ use farebox_kit::{
     operation::{self, Access, NoInput, Operation},
 };
 use farebox_manifest::Stage;
-use farebox_plane::{Iam, ResolveRequest};
+use farebox_plane::{Empty, Peers, ResolveRequest};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -28,11 +28,11 @@ pub fn operations() -> Vec<Operation<Apps>> {
     ]
 }
 
-pub fn routes(apps: &Arc<Apps>, iam: Arc<dyn Iam>) -> Router {
+pub fn routes(apps: &Arc<Apps>, peers: Peers) -> Router {
     let watched = apps.clone();
     operation::routes(apps, operations())
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
-        .route("/readyz", get(async move || readiness(&watched, &*iam).await))
+        .route("/readyz", get(async move || readiness(&watched, &peers).await))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -85,12 +85,17 @@ async fn list(apps: Arc<Apps>, _: Principal, _: NoInput) -> Result<AppList, ApiE
     Ok(AppList { apps: apps.0.iter().map(status).collect() })
 }
 
-async fn readiness(apps: &Apps, iam: &dyn Iam) -> impl IntoResponse + use<> {
+async fn readiness(apps: &Apps, peers: &Peers) -> impl IntoResponse + use<> {
     let mut down: Vec<_> =
         apps.0.iter().map(status).filter(|app| app.health == "down").map(|app| app.name).collect();
     // Any look-up shows whether a replica can reach its database.
-    if down.is_empty() && iam.resolve(ResolveRequest::default()).await.is_err() {
+    if down.is_empty() && peers.iam.resolve(ResolveRequest::default()).await.is_err() {
         down.push("database");
+    }
+    if down.is_empty() && peers.ledger.readiness(Empty {}).await.is_ok_and(|it| it.is_disk_full) {
+        let message = "the disk that holds the books is full; payments fail until it has room";
+        let body = json!({"status": "unavailable", "down": ["disk"], "message": message});
+        return (StatusCode::SERVICE_UNAVAILABLE, Json(body));
     }
     match down.is_empty() {
         true => (StatusCode::OK, Json(json!({"status": "ok", "down": down}))),

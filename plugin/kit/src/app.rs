@@ -12,6 +12,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Clock, Config,
     db::{Db, Postgres, Schema},
+    limits::Limits,
     operation::{Operations, Spec},
 };
 
@@ -55,6 +56,8 @@ pub struct Context {
     pub stopping: CancellationToken,
     /// The app runs in a process of its own, and the host passes its answers on to buyers.
     pub is_child: bool,
+    #[doc(hidden)]
+    pub limits: Arc<Limits>,
     pub(crate) stores: Arc<tokio::sync::Mutex<BTreeMap<&'static str, Db>>>,
 }
 
@@ -63,6 +66,7 @@ impl Context {
     pub fn new(data_dir: PathBuf, config: Config, public_url: String, host_run: String) -> Self {
         Self {
             data_dir,
+            limits: Limits::new(&config).into(),
             config: Arc::new(config),
             public_url,
             host_run,
@@ -87,12 +91,15 @@ impl Context {
 
 impl From<&Context> for Hosting {
     fn from(context: &Context) -> Self {
+        let limits = context.limits.clone();
         Self {
             rail: context.peers.rail.clone(),
             public_url: context.public_url.clone(),
             host_run: context.host_run.clone(),
             token_header: context.config.crawlers.header.clone(),
             max_body_bytes: context.config.max_body_bytes,
+            memory: limits.memory.clone(),
+            is_proxy: Arc::new(move |address| limits.is_proxy(address)),
             tasks: context.tasks.clone(),
             is_child: context.is_child,
         }

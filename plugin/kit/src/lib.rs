@@ -8,6 +8,8 @@ pub mod clock;
 pub mod config;
 pub mod finish;
 pub mod ids;
+#[doc(hidden)]
+pub mod limits;
 pub mod operation;
 pub mod outbound;
 pub mod page;

@@ -43,7 +43,7 @@ impl Context {
         }
         let db = match &self.database {
             Some(server) => Db::on_postgres(server, schema).await,
-            None => Db::open(&self.data_dir, schema),
+            None => Db::open_to_serve(&self.data_dir, schema),
         }?;
         stores.insert(schema.app, db.clone());
         Ok(db)

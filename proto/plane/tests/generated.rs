@@ -8,6 +8,9 @@ use std::{env, error::Error, fs, path::Path};
 use prost::Message;
 use prost_build::{Config, Service, ServiceGenerator};
 
+/// The methods that a released trait lacked. They have a default, so its implementations still build.
+const ADDED: [&str; 1] = ["readiness"];
+
 struct Traits;
 
 impl ServiceGenerator for Traits {
@@ -22,7 +25,12 @@ impl ServiceGenerator for Traits {
             let (call, input, output) = (&method.name, &method.input_type, &method.output_type);
             let returns = format!("Result<{output}, crate::Unavailable>");
             method.comments.append_with_indent(1, &mut declared);
-            declared += &format!("async fn {call}(&self, request: {input}) -> {returns};\n");
+            declared += &match ADDED.contains(&call.as_str()) {
+                true => format!(
+                    "async fn {call}(&self, _: {input}) -> {returns} {{ Ok(Default::default()) }}\n"
+                ),
+                false => format!("async fn {call}(&self, request: {input}) -> {returns};\n"),
+            };
             absent += &format!(
                 "async fn {call}(&self, _: {input}) -> {returns} {{ Err(Self::error({app:?})) }}\n"
             );

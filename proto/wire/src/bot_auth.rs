@@ -24,7 +24,7 @@ pub struct Signed {
     pub key_id: String,
     pub signature: [u8; 64],
     pub expires_secs: i64,
-    created_secs: i64,
+    pub created_secs: i64,
     input: InnerList,
 }
 

@@ -50,12 +50,18 @@ fn audit_record(row: Row<'_>) -> SqlResult<AuditRecord> {
 
 #[async_trait]
 impl Store for Sql {
-    async fn asset(&self, fresh: String) -> Result<String, StoreError> {
+    async fn asset(&self, fresh: String) -> Result<(String, i64), StoreError> {
         let choose = move |db: Conn<'_>| {
-            db.run("INSERT INTO identity VALUES (1, $1) ON CONFLICT DO NOTHING", params![&fresh])?;
-            Ok(db.one("SELECT asset FROM identity", [], |row| row.get(0))?.unwrap_or(fresh))
+            let sql = "INSERT INTO identity (one, asset) VALUES (1, $1) ON CONFLICT DO NOTHING";
+            db.run(sql, params![&fresh])?;
+            let read = |row: Row<'_>| Ok((row.get(0)?, row.get(1)?));
+            Ok(db.one("SELECT asset, restored_ms FROM identity", [], read)?.unwrap_or((fresh, 0)))
         };
         self.db.write([], choose).await
+    }
+
+    fn is_disk_full(&self) -> bool {
+        self.db.is_disk_full()
     }
 
     async fn deposit(&self, deposit: Deposit) -> Result<(String, Usd), StoreError> {

@@ -33,6 +33,7 @@ pub const SCHEMA: Schema = Schema {
             migration!("0003_shares.sql"),
             migration!("0004_rail.sql"),
             migration!("0005_indexes.sql"),
+            migration!("0006_restores.sql"),
         ],
     )
 };

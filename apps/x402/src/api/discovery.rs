@@ -30,6 +30,7 @@ pub fn operation() -> Operation<Flow> {
         .columns(&["metadata.name", "metadata.price", "type", "metadata.tool", "resource"])
         .access(Access::Public)
         .for_agents()
+        .browsing()
 }
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use farebox_kit::{ApiError, Clock, Context};
-use farebox_plane::{Empty, FindLinkRequest, Ledger, Unavailable, Wallet, Wallets};
+use farebox_plane::{AssetReply, Empty, FindLinkRequest, Ledger, Unavailable, Wallet, Wallets};
 use farebox_wire::{
     Address, CRAWLER, LEDGER_NETWORK, solana,
     x402::{self, Reason},
@@ -86,12 +86,12 @@ impl Backend for LedgerBackend {
             Ok(key) => Address::from_word(key.0.into()).to_string(),
             Err(_) => payee.address.clone(),
         };
-        Ok(Some(Destination {
-            // Asked each time, so that nobody signs for a ledger that is down.
-            asset: self.ledger.asset(Empty {}).await?.address,
-            pay_to,
-            extra: vec![("name", "Farebox USD".into()), ("version", "1".into())],
-        }))
+        // Asked each time, so that nobody signs for a ledger that is down.
+        let AssetReply { address: asset, restored_ms } = self.ledger.asset(Empty {}).await?;
+        // A restore forgets which payments are spent, so each one starts a new signing domain.
+        let version = restored_ms.max(1).to_string();
+        let extra = vec![("name", "Farebox USD".into()), ("version", version)];
+        Ok(Some(Destination { asset, pay_to, extra }))
     }
 
     async fn verify(

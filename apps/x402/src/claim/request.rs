@@ -37,6 +37,8 @@ pub struct PaymentRequest {
     body_digest: Vec<u8>,
     /// The same without a multipart boundary.
     content_digest: Option<Vec<u8>>,
+    /// The digests are made up, since the body has yet to be read.
+    pub is_body_unread: bool,
     pub carrier: Carrier,
     pub http: Option<Http>,
     pub bill: Option<Bill>,
@@ -86,6 +88,7 @@ impl PaymentRequest {
             url: call.url,
             body_digest: call.body_digest,
             content_digest: call.content_digest,
+            is_body_unread: call.body_unread,
             carrier,
             http: call.http,
             bill: call.bill,
@@ -102,6 +105,13 @@ impl PaymentRequest {
         reading: Reading,
         key: Option<&str>,
     ) -> Result<(), FlowError> {
+        if self.is_body_unread {
+            return Err(FlowError::refused(
+                400,
+                "invalid_request",
+                "a payment needs its body's digest",
+            ));
+        }
         let identifier = match &reading.credential {
             Ok(Credential::Stated(envelope)) => envelope.identifier()?,
             _ => None,

@@ -88,6 +88,8 @@ pub struct Habits {
     pub repeats_terms: bool,
     /// A refused settlement is reported in `PAYMENT-RESPONSE`.
     pub has_payment_response: bool,
+    /// Its challenge is the same for any body, unless it comes with a signed quote.
+    pub is_for_any_body: bool,
 }
 
 /// A 402 that dialects are adding to.

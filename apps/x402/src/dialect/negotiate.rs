@@ -36,6 +36,11 @@ impl Dialects {
         let (payment_required, headers, body) = Default::default();
         let mut draft = Draft { request, quote, error, payment_required, headers, body };
         let selection = select(self.offered(request, quote), request)?;
+        let for_any_body = !(selection.is_listed || quote.signed)
+            && selection.dialects.iter().all(|dialect| dialect.habits().is_for_any_body);
+        if request.is_body_unread && !for_any_body {
+            return Ok(Challenge::default());
+        }
         self.fill(&mut draft, &selection).await?;
         let rendering = self.render(&mut draft, &selection);
         let payment_required = draft.payment_required;
@@ -46,6 +51,7 @@ impl Dialects {
                 payment_required,
                 payment_response: None,
                 rendering,
+                for_any_body,
             });
         };
         let reports = self.of(&request.carrier).habits().has_payment_response;
@@ -56,6 +62,7 @@ impl Dialects {
             payment_required,
             payment_response,
             rendering,
+            for_any_body,
         })
     }
 

@@ -81,6 +81,7 @@ impl Dialect for X402 {
         Habits {
             method: Some(PaymentMethod::X402),
             has_payment_response: true,
+            is_for_any_body: true,
             ..Habits::default()
         }
     }

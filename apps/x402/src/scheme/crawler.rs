@@ -5,7 +5,9 @@
 
 use async_trait::async_trait;
 use farebox_kit::Context;
-use farebox_plane::{CrawlerKey, FindCrawlerRequest, TransferRequest, find_crawler_request::By};
+use farebox_plane::{
+    CrawlerKey, Empty, FindCrawlerRequest, TransferRequest, find_crawler_request::By,
+};
 use farebox_wire::{
     CRAWLER, SettlementId, Usd,
     bot_auth::{Message, Signed},
@@ -70,6 +72,7 @@ impl Scheme for CrawlerProof {
             (self.token_org(request, *id, quote.amount).await?, i64::MAX, Some(BY_TOKEN.into()))
         } else {
             let signed = signature(credential)?;
+            self.check_since_restore(&signed).await?;
             let mut prices = [CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE].into_iter();
             let price = prices.find(|name| request.field(name).is_some());
             (self.signing_org(request, &signed, price).await?, signed.expires_secs * 1000, None)
@@ -91,6 +94,16 @@ impl Scheme for CrawlerProof {
 }
 
 impl CrawlerProof {
+    /// A restore forgets which signatures are spent.
+    async fn check_since_restore(&self, signed: &Signed) -> Result<(), FlowError> {
+        let restored_ms = self.context.peers.ledger.asset(Empty {}).await?.restored_ms;
+        // A restore by a clock that was fast must not shut out the signatures of today.
+        if restored_ms <= self.context.clock.wall_ms() && signed.created_secs < restored_ms / 1000 {
+            return Err(bad_signature("the signature is too old; sign the request again"));
+        }
+        Ok(())
+    }
+
     async fn crawler_key(&self, by: By) -> Result<Option<CrawlerKey>, FlowError> {
         Ok(self.context.peers.wallets.find_crawler(FindCrawlerRequest { by: Some(by) }).await?.key)
     }

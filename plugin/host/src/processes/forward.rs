@@ -16,7 +16,7 @@ use axum::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use farebox_kit::{
     ApiError, Principal,
-    server::{MAX_HEAD_BYTES, MAX_WINDOW_BYTES},
+    server::{MAX_HEAD_BYTES, MAX_WINDOW_BYTES, STREAM_WINDOW_BYTES},
 };
 use farebox_plane::Unavailable;
 use futures_util::future::BoxFuture;
@@ -29,7 +29,6 @@ use tokio::net::UnixStream;
 
 /// The edge has dropped any inbound header of this name, as it does all identity headers.
 const PRINCIPAL: &str = "x-farebox-principal";
-const STREAM_WINDOW_BYTES: u32 = 128 * 1024;
 
 #[derive(Clone)]
 pub struct Forwarder {
@@ -44,7 +43,8 @@ impl Forwarder {
         // Every buyer shares the connection, so slow readers must not use up its window.
         client
             .http2_initial_connection_window_size(MAX_WINDOW_BYTES)
-            .http2_initial_stream_window_size(STREAM_WINDOW_BYTES);
+            .http2_initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .http2_max_send_buf_size(STREAM_WINDOW_BYTES as usize);
         Self { app, client: client.build(Socket(socket.into())) }
     }
 

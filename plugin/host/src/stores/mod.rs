@@ -5,6 +5,7 @@
 
 mod export;
 mod import;
+mod intact;
 mod snapshot;
 
 use std::{
@@ -16,7 +17,8 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use farebox_audit::Report;
 use farebox_kit::{
     Context,
-    db::{Db, Postgres, Schema},
+    db::{Conn, Db, MARK_TABLE, MARKS_FOLDER, Postgres, Schema},
+    params,
 };
 use farebox_manifest::APPS;
 use rusqlite::{Connection, OpenFlags};
@@ -48,8 +50,23 @@ fn kept_in(folder: &Path) -> Vec<Schema> {
 /// Those that refer to others come last.
 fn tables(db: &Connection) -> rusqlite::Result<Vec<String>> {
     let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%'
-        ORDER BY (SELECT count(*) FROM pragma_foreign_key_list(name)), name";
-    db.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+        AND name != ? ORDER BY (SELECT count(*) FROM pragma_foreign_key_list(name)), name";
+    db.prepare(sql)?.query_map([MARK_TABLE], |row| row.get(0))?.collect()
+}
+
+/// A copy of a store is not the one that a server had open.
+fn unmark(copy: &Connection) -> rusqlite::Result<()> {
+    copy.execute_batch(&format!("DROP TABLE IF EXISTS {MARK_TABLE}"))
+}
+
+/// Changes what ledger payments sign over. The time differs even if one backup is restored twice.
+fn note_restore(ledger: Conn<'_>) -> Result<()> {
+    let sql = "UPDATE identity SET restored_ms = CASE WHEN restored_ms < $1 THEN $1 ELSE restored_ms + 1 END";
+    Ok(ledger.run(sql, params![farebox_kit::Clock::system().wall_ms()]).map(drop)?)
+}
+
+fn note_restore_in(folder: &Path) -> Result<()> {
+    note_restore(Conn::Sqlite(&Connection::open(folder.join("ledger.db"))?))
 }
 
 fn why_not_served(data_dir: &Path) -> Option<String> {
@@ -61,17 +78,26 @@ fn write_durably(path: &Path, text: &str) -> Result<()> {
     path.ancestors().take(2).try_for_each(|path| Ok(File::open(path)?.sync_all()?))
 }
 
-/// Refuses to start on stores that are not the deployment's.
+/// Refuses to start on stores that are not the deployment's, or have lost records. It blocks.
 pub(crate) fn check_served(context: &Context) -> Result<()> {
     let (folder, why) = (context.data_dir.display(), why_not_served(&context.data_dir));
-    match (context.config.postgres().map_err(|problem| anyhow!(problem))?, why) {
+    match (&context.database, why) {
         (None, Some(why)) => bail!("{folder} cannot be served: {why}"),
         (Some(_), None) if !kept_in(&context.data_dir).is_empty() => {
             bail!(
                 "{folder} has SQLite stores, and the config names a database; run `farebox migrate`, or use another folder"
             )
         }
-        _ => Ok(()),
+        (Some(server), _) => intact::check_database(server),
+        (None, None) => {
+            let folder = &context.data_dir;
+            intact::check_folder(folder)?;
+            // To serve a backup's own folder is to restore it.
+            if folder.join(COMPLETE).exists() && !folder.join(MARKS_FOLDER).exists() {
+                upgrade(folder).and_then(|()| note_restore_in(folder))?;
+            }
+            Ok(())
+        }
     }
 }
 
@@ -149,7 +175,8 @@ impl Stores {
             Some(server) => {
                 let staged = tempfile::tempdir()?;
                 stage(from, staged.path())?;
-                fill(staged.path(), &server, progress, || Ok(()))?
+                let note = || note_restore(Conn::Postgres(&server.connect("ledger")?));
+                fill(staged.path(), &server, progress, note)?
             }
             None => self.restore_files(from)?,
         };
@@ -170,7 +197,9 @@ impl Stores {
         {
             let _ = fs::remove_file(schema.path(folder).with_extension(ending));
         }
+        let _ = fs::remove_dir_all(folder.join(MARKS_FOLDER));
         stage(from, folder)?;
+        note_restore_in(folder)?;
         let report = audit(folder)?;
         Ok(fs::remove_file(mark).map(|()| report)?)
     }
@@ -182,6 +211,7 @@ impl Stores {
         self.files()?;
         let _lock = data_dir::lock(&self.data_dir).context("stop the server first")?;
         ensure!(why_not_served(&self.data_dir).is_none_or(|why| why == MOVED), "{RESTORING}");
+        intact::check_folder(&self.data_dir)?;
         upgrade(&self.data_dir)?;
         // Before the database opens, so that the two are never both in use.
         let retire = || write_durably(&std::path::absolute(self.data_dir.join(NOT_SERVED))?, MOVED);
@@ -223,6 +253,7 @@ fn stage(from: &Path, to: &Path) -> Result<()> {
     for schema in kept_in(from) {
         fs::copy(schema.path(from), schema.path(to))
             .and_then(|_| File::open(schema.path(to))?.sync_all())?;
+        unmark(&Connection::open(schema.path(to))?)?;
     }
     upgrade(to)
 }

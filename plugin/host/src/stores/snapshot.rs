@@ -43,6 +43,7 @@ pub fn take(data_dir: &Path, schemas: &[Schema], to: &Path) -> Result<()> {
             schema.app
         );
         copy.execute_batch("PRAGMA journal_mode = DELETE")?;
+        super::unmark(&copy)?;
         drop(copy);
         File::open(schema.path(to))?.sync_all()?;
     }

@@ -1,5 +1,6 @@
 //! `farebox.toml`.
 
+mod limits;
 mod metering;
 mod networks;
 mod operations;
@@ -19,6 +20,7 @@ use toml::de::{DeTable, DeValue};
 
 use self::networks::Variable;
 pub use self::{
+    limits::LimitsConfig,
     metering::{MeteringConfig, SignInConfig},
     networks::{ChainConfig, FacilitatorConfig, Relayer, Secret},
     operations::{TelemetryConfig, TlsConfig},
@@ -49,6 +51,7 @@ pub struct Config {
     pub retention_days: NonZeroU16,
     pub tls: Option<TlsConfig>,
     pub telemetry: TelemetryConfig,
+    pub limits: LimitsConfig,
     pub gateway: GatewayConfig,
     pub x402: RailConfig,
     pub plane: PlaneConfig,
@@ -131,6 +134,7 @@ impl Default for Config {
             retention_days: NonZeroU16::MIN.saturating_add(89),
             tls: None,
             telemetry: TelemetryConfig::default(),
+            limits: LimitsConfig::default(),
             gateway: GatewayConfig::default(),
             x402: RailConfig::default(),
             plane: PlaneConfig::default(),

@@ -53,6 +53,8 @@ pub struct Spec {
     pub for_wallets: bool,
     /// Whether it answers for the key's own org even while a SuperAdmin inspects another.
     pub own_org_only: bool,
+    /// Whether it is a costly read, which payments outrank.
+    pub is_browsing: bool,
     /// The statuses that only it answers, and when.
     own_errors: Vec<(u16, &'static str)>,
 }
@@ -112,6 +114,7 @@ impl<S: Send + Sync + 'static> Operation<S> {
             for_agents: false,
             for_wallets: false,
             own_org_only: false,
+            is_browsing: false,
             own_errors: Vec::new(),
         };
         Self { spec, handler }
@@ -148,6 +151,12 @@ impl<S: Send + Sync + 'static> Operation<S> {
     /// Marks it as blind to `X-Org-Id`, so that its command refuses `--as-org`.
     pub fn own_org_only(mut self) -> Self {
         self.spec.own_org_only = true;
+        self
+    }
+
+    /// Marks it as a costly read that payments outrank.
+    pub fn browsing(mut self) -> Self {
+        self.spec.is_browsing = true;
         self
     }
 

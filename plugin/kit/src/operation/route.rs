@@ -3,16 +3,20 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, RequestExt, Router,
+    Json, RequestPartsExt, Router,
+    body::Body,
     extract::{RawPathParams, Request},
-    http::{StatusCode, header},
+    http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
     routing::{MethodFilter, on},
 };
 use serde_json::{Map, Value};
 
 use super::{Field, Operation};
-use crate::{ApiError, identity, server::read_body};
+use crate::{
+    ApiError, identity,
+    limits::{Caller, hold_body},
+};
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
 
@@ -52,20 +56,24 @@ impl<S: Send + Sync + 'static> Route<S> {
         let wallet =
             self.operation.spec.for_wallets.then(|| identity::wallet(request.headers())).flatten();
         let principal = self.operation.authorize(request.extensions_mut().remove().or(wallet))?;
-        let input = self.input(request).await?;
-        let output = (self.operation.handler)(self.state.clone(), principal, input).await?;
-        Ok(([(header::CACHE_CONTROL, "no-store")], Json(output)).into_response())
+        let (mut head, body) = request.into_parts();
+        let input = self.input(&mut head, body).await?;
+        let output = (self.operation.handler)(self.state.clone(), principal, input);
+        let answer = async {
+            Ok(([(header::CACHE_CONTROL, "no-store")], Json(output.await?)).into_response())
+        };
+        match self.operation.spec.is_browsing.then(|| Caller::of(&head)).flatten() {
+            Some(caller) => caller.browse(answer).await?,
+            None => answer.await,
+        }
     }
 
     /// Gathers the body, the query and the path into one object.
-    async fn input(&self, mut request: Request) -> Result<Value, ApiError> {
-        let path: RawPathParams = request
-            .extract_parts()
-            .await
-            .map_err(|_| ApiError::invalid("the path is not UTF-8"))?;
-        let (head, body) = request.into_parts();
+    async fn input(&self, head: &mut Parts, body: Body) -> Result<Value, ApiError> {
+        let path: RawPathParams =
+            head.extract().await.map_err(|_| ApiError::invalid("the path is not UTF-8"))?;
         let mut input = match self.operation.spec.has_body() {
-            true => object(&read_body(body, MAX_BODY_BYTES).await?)?,
+            true => object(&hold_body(head, body, MAX_BODY_BYTES).await?)?,
             false => Map::new(),
         };
         let query = url::form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes());

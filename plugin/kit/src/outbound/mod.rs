@@ -26,7 +26,7 @@ pub use self::{
     vouch::vouch,
 };
 pub use crate::urls::{base_url, http_url};
-use crate::{ApiError, Config, Paid};
+use crate::{ApiError, Config, Paid, server::MAX_HEAD_BYTES};
 
 /// The upstream that is a small handler inside Farebox.
 pub const HELLO: &str = "builtin:hello";
@@ -94,6 +94,7 @@ impl Outbound {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(POOL_IDLE_TIMEOUT)
+            .http1_max_buf_size(MAX_HEAD_BYTES as usize)
             .build(connector.enable_http1().wrap_connector(tcp));
         let head_timeout = config.x402.handler_timeout_ms.duration();
         Ok(Self {
@@ -136,11 +137,12 @@ fn check_head(headers: &mut HeaderMap) -> Result<(), ApiError> {
         headers.remove(header::CONTENT_LENGTH);
     }
     let bytes: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    if bytes <= MAX_ANSWER_HEAD_BYTES {
-        return Ok(());
-    }
+    if bytes <= MAX_ANSWER_HEAD_BYTES { Ok(()) } else { Err(head_too_large()) }
+}
+
+fn head_too_large() -> ApiError {
     let message = format!("the upstream's headers are over {MAX_ANSWER_HEAD_BYTES} bytes");
-    Err(ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", message))
+    ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", message)
 }
 
 /// The innermost reason for a failed request.
@@ -152,6 +154,9 @@ fn unreachable(error: &(dyn Error + 'static)) -> ApiError {
     let root = root_cause(error);
     if root.is::<Forbidden>() {
         return Forbidden.into();
+    }
+    if root.downcast_ref().is_some_and(hyper::Error::is_parse_too_large) {
+        return head_too_large();
     }
     tracing::warn!(cause = %root, "an upstream failed");
     failed()

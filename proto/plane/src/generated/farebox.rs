@@ -276,6 +276,9 @@ pub struct FindUpstreamRequest {
 pub struct FindUpstreamReply {
     #[prost(message, optional, tag = "1")]
     pub upstream: ::core::option::Option<Upstream>,
+    /// The listing's publisher.
+    #[prost(string, tag = "2")]
+    pub org: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Upstream {
@@ -369,6 +372,14 @@ pub struct Tool {
 pub struct AssetReply {
     #[prost(string, tag = "1")]
     pub address: ::prost::alloc::string::String,
+    /// When the books were last restored from a backup, or 0. Nothing signed before then may pay.
+    #[prost(int64, tag = "2")]
+    pub restored_ms: i64,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReadinessReply {
+    #[prost(bool, tag = "1")]
+    pub is_disk_full: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TopUpRequest {
@@ -933,6 +944,10 @@ pub trait Ledger: Send + Sync {
     async fn top_up(&self, request: TopUpRequest) -> Result<Empty, crate::Unavailable>;
     /// Adds an operator's act to the audit trail.
     async fn note(&self, request: NoteRequest) -> Result<Empty, crate::Unavailable>;
+    /// Says whether the books can take a payment.
+    async fn readiness(&self, _: Empty) -> Result<ReadinessReply, crate::Unavailable> {
+        Ok(Default::default())
+    }
 }
 #[async_trait::async_trait]
 impl Ledger for crate::Absent {
@@ -949,6 +964,9 @@ impl Ledger for crate::Absent {
         Err(Self::error("ledger"))
     }
     async fn note(&self, _: NoteRequest) -> Result<Empty, crate::Unavailable> {
+        Err(Self::error("ledger"))
+    }
+    async fn readiness(&self, _: Empty) -> Result<ReadinessReply, crate::Unavailable> {
         Err(Self::error("ledger"))
     }
 }
@@ -968,6 +986,12 @@ impl Ledger for crate::Remote {
     }
     async fn note(&self, request: NoteRequest) -> Result<Empty, crate::Unavailable> {
         self.call("/farebox.Ledger/Note", tonic::Request::new(request)).await
+    }
+    async fn readiness(
+        &self,
+        request: Empty,
+    ) -> Result<ReadinessReply, crate::Unavailable> {
+        self.call("/farebox.Ledger/Readiness", tonic::Request::new(request)).await
     }
 }
 /// Serves [`Ledger`] over gRPC.
@@ -1006,6 +1030,15 @@ pub fn ledger_routes(service: std::sync::Arc<dyn Ledger>) -> axum::Router {
                 &service,
                 |service, request| async move {
                     service.note(request.into_inner()).await
+                },
+            ),
+        )
+        .route(
+            "/farebox.Ledger/Readiness",
+            crate::serve::unary(
+                &service,
+                |service, request| async move {
+                    service.readiness(request.into_inner()).await
                 },
             ),
         )

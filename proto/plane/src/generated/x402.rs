@@ -49,6 +49,10 @@ pub struct SettleRequest {
     /// `-payment`. When the rail reads no such header, the request has no payment.
     #[prost(string, tag = "16")]
     pub payment_header: ::prost::alloc::string::String,
+    /// For a request with no payment: its body is not empty and has yet to be read, so the digests
+    /// are made up. A challenge may then be sent only if it says `for_any_body`.
+    #[prost(bool, tag = "17")]
+    pub body_unread: bool,
 }
 /// A payment whose delivery is a record: credits granted, or a debt cleared. It is never refunded
 /// for want of delivery; it stays in `paid_bills` until it has been recorded.
@@ -139,6 +143,10 @@ pub struct Challenge {
     pub payment_response: ::core::option::Option<::prost::alloc::string::String>,
     #[prost(message, optional, tag = "5")]
     pub rendering: ::core::option::Option<Rendering>,
+    /// It does not depend on the request's body. If it does and that is unread, the rest is empty:
+    /// ask again with the real digests.
+    #[prost(bool, tag = "6")]
+    pub for_any_body: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Refusal {

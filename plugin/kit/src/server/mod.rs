@@ -1,21 +1,24 @@
-//! The HTTP server, with its limits.
+//! The HTTP servers: one for strangers, and one for the listeners that only our own services reach.
 
-use std::{sync::Arc, time::Duration};
+mod connection;
+mod crowd;
+mod public;
 
-use axum::{body::Body, extract::Request, http::StatusCode, response::Response, serve::Listener};
-use farebox_enforce::internal::REST;
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use axum::{body::Body, extract::Request, response::Response, serve::Listener};
 pub use farebox_enforce::internal::read_body;
+use futures_util::FutureExt;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{conn::auto, graceful::GracefulShutdown},
 };
-use parking_lot::Mutex;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep_until},
-};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+
+#[doc(hidden)]
+pub use self::public::{serve_public, tune};
 
 const MAX_CONNECTIONS: usize = 10_000;
 /// Room for a 64 KiB payment beside the other headers.
@@ -23,8 +26,8 @@ pub const MAX_HEAD_BYTES: u32 = 128 * 1024;
 /// Also how long an idle connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 
-/// How long a connection waits after a refusal for overload.
-const REST_FOR: Duration = Duration::from_secs(1);
+/// How much of one body may be in transit between two of our processes.
+pub const STREAM_WINDOW_BYTES: u32 = 128 * 1024;
 /// The largest flow-control window of HTTP/2.
 pub const MAX_WINDOW_BYTES: u32 = i32::MAX as u32;
 
@@ -58,6 +61,8 @@ pub async fn serve<L, H, F>(
     // Every buyer shares one such connection, so neither a slow reader nor many hang-ups may end it.
     http.http2()
         .initial_connection_window_size(MAX_WINDOW_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .max_send_buf_size(STREAM_WINDOW_BYTES as usize)
         .max_pending_accept_reset_streams(MAX_CONNECTIONS);
     if protocols == Protocols::Http1 {
         http = http.http1_only();
@@ -66,24 +71,9 @@ pub async fn serve<L, H, F>(
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Some((socket, peer)) = stopping.run_until_cancelled(listener.accept()).await {
         let Ok(place) = places.clone().try_acquire_owned() else { continue };
-        let (handler, rests_until) = (handler.clone(), Arc::new(Mutex::new(None)));
+        let handler = handler.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let (handler, peer, rests_until) = (handler.clone(), peer.clone(), rests_until.clone());
-            Box::pin(async move {
-                let rest = rests_until.lock().take();
-                if let Some(until) = rest {
-                    Box::pin(sleep_until(until)).await;
-                }
-                let mut answer = handler(peer, request.map(Body::new)).await;
-                let refused = answer.status() == StatusCode::SERVICE_UNAVAILABLE;
-                if refused
-                    && protocols == Protocols::Http1
-                    && answer.headers_mut().remove(REST).is_some()
-                {
-                    *rests_until.lock() = Some(Instant::now() + REST_FOR);
-                }
-                Ok::<_, std::convert::Infallible>(answer)
-            })
+            Box::pin(handler(peer.clone(), request.map(Body::new)).map(Ok::<_, Infallible>))
         });
         let connection =
             open.watch(http.serve_connection(TokioIo::new(socket), service).into_owned());

@@ -1,0 +1,1 @@
+ALTER TABLE identity ADD COLUMN restored_ms BIGINT NOT NULL DEFAULT 0;

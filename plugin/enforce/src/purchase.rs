@@ -1,0 +1,183 @@
+//! Reads a request, and describes it to the rail.
+
+use std::net::SocketAddr;
+
+use axum::{
+    body::Bytes,
+    extract::{ConnectInfo, OriginalUri, Request},
+    http::request::Parts,
+    response::{IntoResponse, Response},
+};
+use farebox_plane::rail::{Caller, Http, SettleRequest};
+
+use crate::{
+    Admission, ApiError, Paid, Settle,
+    body::Upload,
+    client::{client_address, one_caller},
+    credentials::{self, Unreadable},
+    digest::Digests,
+    headers, identity,
+    quota::Share,
+};
+
+/// A request whose body has been read, so that a payment can be tied to it.
+pub struct Purchase {
+    pub(crate) head: Box<Parts>,
+    body: Bytes,
+}
+
+impl Purchase {
+    /// The method, the URL and the headers.
+    pub fn head(&self) -> &Parts {
+        &self.head
+    }
+
+    /// The whole body.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    pub(crate) fn digests(&self) -> Digests {
+        Digests::of(&self.head.headers, &self.body)
+    }
+
+    pub(crate) fn into_request(self, paid: Option<Paid>) -> Request {
+        let mut request = Request::from_parts(*self.head, self.body.into());
+        if let Some(paid) = paid {
+            request.extensions_mut().insert(paid);
+        }
+        request
+    }
+}
+
+impl Settle {
+    /// Reads a request's body, within the limit.
+    pub async fn read(&self, request: Request) -> Result<Purchase, ApiError> {
+        let (head, body) = request.into_parts();
+        self.hold(Box::new(head), Upload::new(body, self.max_body_bytes)?).await
+    }
+
+    /// The same for a request to `listing`. A large body is held only if a handler may need it: a
+    /// request that has no payment and needs one gets its 402 here, as the error.
+    #[doc(hidden)]
+    pub async fn read_for(
+        &self,
+        listing: &str,
+        request: Request,
+    ) -> Result<Purchase, Box<Response>> {
+        let failed = |error: ApiError| Box::new(error.into_response());
+        let (head, body) = request.into_parts();
+        let head = Box::new(head);
+        let mut upload = Upload::new(body, self.max_body_bytes).map_err(failed)?;
+        if upload.is_large().await.map_err(failed)? && !self.has_payment(&head) {
+            upload = Box::pin(self.pass_if_free(listing, &head, upload)).await?;
+        }
+        self.hold(head, upload).await.map_err(failed)
+    }
+
+    /// Whether a request comes with a credential, good or bad.
+    #[doc(hidden)]
+    pub fn has_payment(&self, head: &Parts) -> bool {
+        matches!(credentials::find(head, &self.token_header), Ok(Some(_)))
+    }
+
+    async fn hold(&self, head: Box<Parts>, mut upload: Upload) -> Result<Purchase, ApiError> {
+        let share =
+            if upload.is_large().await? { self.memory_for(&head) } else { Share::default() };
+        Ok(Purchase { head, body: upload.hold(share).await? })
+    }
+
+    /// The error is the answer to an unpaid request that is not free.
+    async fn pass_if_free(
+        &self,
+        listing: &str,
+        head: &Parts,
+        upload: Upload,
+    ) -> Result<Upload, Box<Response>> {
+        let ask = async |digests, body_unread| {
+            let (caller, request) = self.describe(listing, head, digests)?;
+            Ok::<_, Unreadable>(self.admit(caller, SettleRequest { body_unread, ..request }).await)
+        };
+        let mut digests = Digests::new(&head.headers);
+        // Any body that is not empty has the same price.
+        let answer = match ask(Digests::of(&head.headers, b"unread"), true).await {
+            Ok(Ok(Admission::Free)) => return Ok(upload),
+            Ok(Ok(Admission::Challenge(terms))) if !terms.for_any_body => {
+                let passed = upload.pass(|data| digests.update(data)).await;
+                passed.map_err(IntoResponse::into_response)?;
+                ask(digests, false).await
+            }
+            answer => {
+                upload.discard();
+                answer
+            }
+        };
+        Err(answer.map(headers::turned_away).into_response().into())
+    }
+
+    pub(crate) fn describe(
+        &self,
+        listing: &str,
+        head: &Parts,
+        digests: Digests,
+    ) -> Result<(Caller, SettleRequest), Unreadable> {
+        let behind_edge = !self.host_run.is_empty();
+        let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
+        let target = uri.path_and_query().map_or("/", |target| target.as_str());
+        let below = target
+            .strip_prefix("/r/")
+            .and_then(|rest| rest.strip_prefix(listing))
+            .filter(|_| behind_edge)
+            .unwrap_or(target);
+        let url = match head.headers.get(identity::SITE).filter(|_| behind_edge) {
+            Some(site) => [site.to_str().unwrap_or_default(), below].concat(),
+            None => [&self.public_url, target].concat(),
+        };
+        let (dialect, payment_header, payment) = credentials::find(head, &self.token_header)?
+            .map(|found| (found.dialect, found.header, Some(found.text)))
+            .unwrap_or_default();
+        let http = Http {
+            headers: credentials::relevant(&head.headers, dialect),
+            secure: if behind_edge {
+                head.headers.contains_key(identity::SECURE)
+            } else {
+                url.starts_with("https:")
+            },
+            path: below.split_once('?').map_or(below, |(path, _)| path).to_owned(),
+        };
+        let (body_digest, content_digest) = digests.finish();
+        let request = SettleRequest {
+            resource: listing.to_owned(),
+            method: head.method.to_string(),
+            url,
+            body_digest,
+            content_digest,
+            client: self.client(head),
+            idempotency_key: if payment.is_some() {
+                credentials::single(&head.headers, "idempotency-key")?
+            } else {
+                None
+            },
+            payment,
+            payment_header,
+            dialect: dialect.into(),
+            http: Some(http),
+            ..SettleRequest::default()
+        };
+        Ok((headers::caller(head)?, request))
+    }
+
+    /// The buyer's network address, or nothing if it is not known.
+    fn client(&self, head: &Parts) -> String {
+        let behind_edge = !self.host_run.is_empty();
+        match head.extensions.get::<ConnectInfo<SocketAddr>>() {
+            Some(peer) if !behind_edge => client_address(peer.ip(), &head.headers, &*self.is_proxy),
+            _ => identity::client(&head.headers, behind_edge),
+        }
+    }
+
+    /// An empty share of the memory for bodies.
+    pub(crate) fn memory_for(&self, head: &Parts) -> Share {
+        self.memory.share(one_caller(&self.client(head), &*self.is_proxy))
+    }
+}

@@ -1,0 +1,155 @@
+//! The listener that strangers reach.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{
+    body::Body,
+    extract::Request,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    serve::Listener,
+};
+use farebox_enforce::internal::{REST, subscriber};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::graceful::GracefulShutdown,
+};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    HEAD_TIMEOUT, MAX_HEAD_BYTES,
+    connection::{Arriving, Connection, Leaving, Socket},
+    crowd::Crowd,
+};
+use crate::{ApiError, limits::Limits};
+
+const SWEEP_EVERY: Duration = Duration::from_millis(250);
+/// How long a connection waits after a refusal for overload.
+const REST_FOR: Duration = Duration::from_secs(1);
+/// How many connections are being told that there is no room, and for how long. More are closed.
+const MAX_REFUSING: usize = 32;
+const REFUSE_WITHIN: Duration = Duration::from_secs(1);
+
+/// Sets a caller's socket up to send at once, and to queue little for a caller who does not read.
+pub fn tune(socket: &mut TcpStream) {
+    let _ = socket.set_nodelay(true);
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&*socket).set_tcp_notsent_lowat(MAX_HEAD_BYTES);
+}
+
+/// Serves HTTP/1.1 within `limits` until `stopping`, and then until the open requests have been
+/// answered.
+pub async fn serve_public<H, F>(
+    mut listener: impl Listener<Addr = SocketAddr>,
+    limits: Arc<Limits>,
+    stopping: CancellationToken,
+    handler: H,
+) where
+    H: Fn(IpAddr, Request) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES as usize);
+    let (crowd, open) = (Arc::new(Crowd::new(&limits.config)), GracefulShutdown::new());
+    let _sweeper = AbortOnDropHandle::new(tokio::spawn(keep_sweeping(crowd.clone())));
+    let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
+    while let Some((socket, peer)) = stopping.run_until_cancelled(listener.accept()).await {
+        let (peer, connection) = (peer.ip(), Connection::new());
+        let is_proxy = limits.is_proxy(peer);
+        let seat = match crowd.admit((!is_proxy).then(|| subscriber(peer)), connection.clone()) {
+            Ok(seat) => seat,
+            Err(limit) => {
+                refuse(socket, limit.refusal(), &refusing);
+                continue;
+            }
+        };
+        let rests_until = Mutex::new(None);
+        let visitor = Arc::new(Visitor { peer, is_proxy, connection, rests_until });
+        let (handler, served) = (handler.clone(), visitor.clone());
+        let service =
+            service_fn(move |request| Box::pin(served.clone().serve(handler.clone(), request)));
+        let socket = TokioIo::new(Socket(socket, visitor.connection.clone()));
+        let (serving, crowd) = (open.watch(http.serve_connection(socket, service)), crowd.clone());
+        tokio::spawn(async move {
+            scopeguard::defer!(crowd.leave(seat));
+            tokio::select! {
+                biased;
+                _ = serving => {}
+                () = visitor.connection.closed() => {}
+            }
+        });
+    }
+    drop(listener);
+    open.shutdown().await;
+}
+
+async fn keep_sweeping(crowd: Arc<Crowd>) {
+    loop {
+        sleep(SWEEP_EVERY).await;
+        crowd.sweep();
+    }
+}
+
+fn refuse(
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    refusal: ApiError,
+    refusing: &Arc<Semaphore>,
+) {
+    let Ok(place) = refusing.clone().try_acquire_owned() else { return };
+    let service = service_fn(move |_| {
+        let mut answer = refusal.clone().into_response();
+        answer.headers_mut().remove(REST);
+        std::future::ready(io::Result::Ok(answer))
+    });
+    let answer =
+        http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
+    tokio::spawn(async move { drop((timeout(REFUSE_WITHIN, answer).await, place)) });
+}
+
+/// The caller on one connection.
+struct Visitor {
+    peer: IpAddr,
+    is_proxy: bool,
+    connection: Arc<Connection>,
+    rests_until: Mutex<Option<Instant>>,
+}
+
+impl Visitor {
+    async fn serve<F: Future<Output = Response>>(
+        self: Arc<Self>,
+        handler: impl Fn(IpAddr, Request) -> F,
+        request: Request<Incoming>,
+    ) -> io::Result<Response<Leaving>> {
+        let rest = self.rests_until.lock().take();
+        if let Some(until) = rest {
+            Box::pin(sleep_until(until)).await;
+        }
+        if !self.connection.begin_request() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        let request = request.map(|body| Body::new(Arriving(body, self.connection.clone())));
+        let mut answer = handler(self.peer, request).await;
+        let is_overload = answer.status() == StatusCode::SERVICE_UNAVAILABLE
+            && answer.headers_mut().remove(REST).is_some();
+        // The next request on a proxy's connection is someone else's.
+        if is_overload && !self.is_proxy {
+            *self.rests_until.lock() = Some(Instant::now() + REST_FOR);
+        }
+        Ok(answer.map(|body| Leaving(body, self.connection.clone())))
+    }
+}
