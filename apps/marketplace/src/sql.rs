@@ -24,6 +24,7 @@ pub const SCHEMA: Schema = Schema::new(
         migration!("0001_listings.sql"),
         migration!("0002_sites.sql"),
         migration!("0003_metered.sql"),
+        migration!("0004_search.sql"),
     ],
 )
 .with_memos();
@@ -84,8 +85,16 @@ fn add(db: Conn<'_>, new: &Listing, max_per_org: u32) -> SqlResult<Added> {
 
 /// The catalogue's listings of kind `$1` that have each of the `words` parameters after it.
 fn matching(db: &Db, words: usize) -> String {
-    let (listings, find) = (db.table_by("listings", "catalogue"), db.either("instr", "strpos"));
-    let has: String = (0..words).map(|at| format!(" AND {find}(words, ${}) > 0", at + 2)).collect();
+    let has = |at: usize| {
+        // PostgreSQL's text index serves `LIKE`, to which these three characters are special.
+        let plain = format!(r"replace(replace(replace(${at}, '\', '\\'), '%', '\%'), '_', '\_')");
+        db.either(
+            format!(" AND instr(words, ${at}) > 0"),
+            format!(" AND words LIKE '%' || {plain} || '%'"),
+        )
+    };
+    let (listings, has) = (db.table_by("listings", "catalogue"), (2..words + 2).map(has));
+    let has: String = has.collect();
     format!("FROM {listings} WHERE words IS NOT NULL AND kind = coalesce($1, kind){has}")
 }
 
@@ -96,7 +105,10 @@ fn search(db: Conn<'_>, matching: &str, search: &SearchRequest) -> SqlResult<(Ve
     let total = db.one(&format!("SELECT count(*) {matching}"), &values, |row| row.get(0))?;
     values.extend(params![*limit, *offset]);
     let last = values.len();
-    let sql = format!("SELECT * {matching} ORDER BY seq LIMIT ${} OFFSET ${last}", last - 1);
+    // With `+ 0`, a search for words sorts what its index finds, and does not walk every listing.
+    let order = if words.is_empty() || matches!(db, Conn::Sqlite(_)) { "seq" } else { "seq + 0" };
+    let page = format!("SELECT seq {matching} ORDER BY {order} LIMIT ${} OFFSET ${last}", last - 1);
+    let sql = format!("SELECT * FROM listings WHERE seq IN ({page}) ORDER BY seq");
     Ok((db.all(&sql, values, listing)?, total.unwrap_or_default()))
 }
 

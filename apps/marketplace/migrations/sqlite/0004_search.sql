@@ -1,0 +1,1 @@
+-- Only PostgreSQL gains an index here. SQLite searches `catalogue`, which holds the words.
