@@ -22,6 +22,7 @@ struct Tools {
     context: Context,
     settle: Settle,
     mcp: farebox_mcp::Client,
+    schemas: farebox_mcp::Schemas,
     outbound: Outbound,
 }
 
@@ -32,6 +33,7 @@ impl App for ToolsApp {
             context: context.clone(),
             settle: Settle::for_app(context),
             mcp: farebox_mcp::Client::new(&context.config)?,
+            schemas: Default::default(),
             outbound: Outbound::new(&context.config)?,
         });
         Ok(Started::new(endpoint::routes(tools), None))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::request::Parts;
 use farebox_kit::{
-    ApiError, Principal, identity, outbound,
+    ApiError, Principal, identity, limits, outbound,
     settle::{Admission, HandOver, Lease},
 };
 use farebox_plane::{
@@ -30,6 +30,8 @@ pub struct Call {
     pub arguments: Map<String, Value>,
     pub meta: MetaObject,
     pub head: Parts,
+    /// Its place among the calls to upstreams.
+    pub place: Arc<limits::Call>,
 }
 
 impl Tools {
@@ -49,12 +51,17 @@ impl Tools {
             client: identity::client(&call.head.headers, true),
             ..SettleRequest::default()
         };
-        farebox_mcp::schema::check_arguments(tool.input_schema, canonical).await?;
+        let caller = self.context.limits.caller(&call.head.headers);
+        self.schemas.check(&caller, tool.input_schema, canonical).await?;
 
-        let (buyer, answer) = oneshot::channel();
-        // In a task of its own, so that hanging up neither strands a payment nor makes a call free.
-        self.context.tasks.spawn(self.clone().admit_and_run(call, request, buyer));
-        answer.await.map_err(|_| outbound::failed())
+        let (place, has_payment) = (call.place.clone(), request.payment.is_some());
+        let sale = async {
+            let (buyer, answer) = oneshot::channel();
+            // In a task of its own, so that hanging up neither strands a payment nor makes a call free.
+            self.context.tasks.spawn(self.clone().admit_and_run(call, request, buyer));
+            answer.await.map_err(|_| outbound::failed())
+        };
+        if has_payment { place.reserve_for(sale).await? } else { sale.await }
     }
 
     async fn admit_and_run(

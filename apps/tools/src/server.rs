@@ -80,8 +80,12 @@ impl ServerHandler for Server {
                 return Err(ErrorData::invalid_params("no such tool; tools/list names them", None));
             }
             Ok(tool) => {
+                let entry = tool.entry.as_ref();
+                let org = entry.and_then(|entry| entry.offer.as_ref()).map_or("", |it| &it.org);
+                let caller = self.0.context.limits.caller(&head.headers);
+                let place = caller.call(org, entry.map_or("", |entry| &entry.listing)).into();
                 // The SDK keeps running this after a hang-up, and the sale must learn of one.
-                let sale = self.0.sell(Call { tool, arguments, meta: context.meta.0, head });
+                let sale = self.0.sell(Call { tool, arguments, meta: context.meta.0, head, place });
                 context
                     .ct
                     .run_until_cancelled(sale)

@@ -10,7 +10,7 @@ use farebox_kit::{
     ApiError, Paid,
     outbound::{self, HELLO},
 };
-use farebox_mcp::{MAX_RESULT_BYTES, slash};
+use farebox_mcp::{CallMemory, slash};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
@@ -18,6 +18,7 @@ use crate::{Tools, paid::Call};
 
 impl Tools {
     pub async fn run(&self, call: Call, paid: Option<Paid>) -> Result<CallToolResult, ApiError> {
+        let _place = call.place.begin(paid.is_some())?;
         let upstream = call.tool.upstream.unwrap_or_default();
         if upstream.url == HELLO {
             return Ok(CallToolResult::structured(outbound::hello(paid.as_ref())));
@@ -31,11 +32,14 @@ impl Tools {
         let mut headers: HeaderMap =
             passed.map(|(name, value)| (name.clone(), value.clone())).collect();
         outbound::vouch(&mut headers, &upstream, paid.as_ref())?;
+        let memory = call.head.extensions.get::<CallMemory>().cloned().unwrap_or_default();
         match call.tool.upstream_tool {
-            Some(tool) => {
-                self.mcp.call(&upstream.url, headers, tool, call.arguments).await.map(relayed)
-            }
-            None => self.post(&upstream.url, headers, call.arguments.into()).await,
+            Some(tool) => self
+                .mcp
+                .call(&upstream.url, headers, tool, call.arguments, &memory)
+                .await
+                .map(relayed),
+            None => self.post(&upstream.url, headers, call.arguments.into(), &memory).await,
         }
     }
 
@@ -44,6 +48,7 @@ impl Tools {
         url: &str,
         mut headers: HeaderMap,
         arguments: Value,
+        memory: &CallMemory,
     ) -> Result<CallToolResult, ApiError> {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let post = async |url: &str| {
@@ -60,8 +65,7 @@ impl Tools {
             answer = post(&slash::toggled(url)).await?;
         }
         let (head, body) = answer.into_parts();
-        let body =
-            axum::body::to_bytes(body, MAX_RESULT_BYTES).await.map_err(|_| outbound::failed())?;
+        let body = memory.read(body.into_data_stream()).await?;
         let kind = head.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let content = content(kind.unwrap_or("application/octet-stream"), &body);
         if !head.status.is_success() {

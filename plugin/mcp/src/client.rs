@@ -21,7 +21,7 @@ use rmcp::{
 };
 use serde_json::{Map, Value};
 
-use crate::{slash::Slashes, transport::OnlyAnswers};
+use crate::{CallMemory, slash::Slashes, transport::OnlyAnswers};
 
 /// The largest message that is read from an upstream.
 pub const MAX_RESULT_BYTES: usize = 8 * 1024 * 1024;
@@ -70,7 +70,7 @@ impl Client {
     /// Every tool of the server at `url`.
     pub async fn tools(&self, url: &str, headers: HeaderMap) -> Result<Vec<Tool>, ApiError> {
         self.in_time(async {
-            let session = self.connect(url, headers).await?;
+            let session = self.connect(url, headers, &CallMemory::default()).await?;
             let (mut tools, mut cursor) = (Vec::new(), None);
             loop {
                 let asked = PaginatedRequestParams::default().with_cursor(cursor);
@@ -95,15 +95,16 @@ impl Client {
         headers: HeaderMap,
         tool: String,
         arguments: Map<String, Value>,
+        memory: &CallMemory,
     ) -> Result<CallToolResult, ApiError> {
         self.in_time(async {
-            let session = self.connect(url, headers).await?;
+            let session = self.connect(url, headers, memory).await?;
             let call = CallToolRequestParams::new(tool).with_arguments(arguments);
             match session.call_tool_once(call).await {
                 Ok(CallToolResponse::Complete(result)) => Ok(result),
                 Ok(_) => Err(unusable("the tool asked for more input, which is not relayed")),
                 Err(ServiceError::McpError(error)) => Err(unusable(&error.message)),
-                Err(_) => Err(failed()),
+                Err(_) => Err(memory.refusal().unwrap_or_else(failed)),
             }
         })
         .await
@@ -120,6 +121,7 @@ impl Client {
         &self,
         url: &str,
         headers: HeaderMap,
+        memory: &CallMemory,
     ) -> Result<RunningService<RoleClient, ()>, ApiError> {
         // The connector asks the guard again about a name, and never about a literal address.
         let uri: Uri = url.parse().map_err(|_| outbound::failed())?;
@@ -127,20 +129,28 @@ impl Client {
             return Err(if error.is::<Forbidden>() { Forbidden.into() } else { failed() });
         }
         let first = self.slashes.spelling(url);
-        let session = match (self.open(&first, &headers).await, self.slashes.spelling(url)) {
-            (None, second) if second != first => self.open(&second, &headers).await,
+        let session = match (self.open(&first, &headers, memory).await, self.slashes.spelling(url))
+        {
+            (None, second) if second != first => self.open(&second, &headers, memory).await,
             (session, _) => session,
         };
         session.ok_or_else(failed)
     }
 
-    async fn open(&self, url: &str, headers: &HeaderMap) -> Option<RunningService<RoleClient, ()>> {
+    async fn open(
+        &self,
+        url: &str,
+        headers: &HeaderMap,
+        memory: &CallMemory,
+    ) -> Option<RunningService<RoleClient, ()>> {
         let mut config = StreamableHttpClientTransportConfig::with_uri(url);
         config.custom_headers =
             headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
         config.reinit_on_expired_session = false;
-        let transport =
-            StreamableHttpClientTransport::with_client(OnlyAnswers(self.http.clone()), config);
+        let transport = StreamableHttpClientTransport::with_client(
+            OnlyAnswers(self.http.clone(), memory.clone()),
+            config,
+        );
         let lifecycle = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),

@@ -1,21 +1,28 @@
 //! A tool's JSON Schema. Publishers write it and buyers feed it, so its cost is bounded.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use farebox_kit::ApiError;
+use farebox_kit::limits::Limit;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
-use crate::work::{Work, target};
+use crate::{
+    pattern::{self, Cost},
+    work::{Work, target},
+};
 
 const MAX_BYTES: usize = 32 * 1024;
 /// With every `$ref` written out, and one that recurses written out once.
 const MAX_PARTS: usize = 10_000;
 const MAX_DEPTH: usize = 96;
-/// How many times a schema that recurses may be held against a part of one call's arguments.
-const MAX_STEPS: usize = 1_000_000;
 const MAX_BACKTRACKS: usize = 10_000;
-const MAX_REGEX_BYTES: usize = 1024 * 1024;
+/// The memory of all its patterns, compiled.
+pub(crate) const MAX_PATTERN_BYTES: Limit =
+    Limit { name: "bytes of a tool's patterns", max: 16 * 1024 * 1024 };
+/// Patterns that take more are compiled only in the browsing lane.
+pub(crate) const CHEAP_PATTERN_BYTES: usize = 512 * 1024;
+/// What one pattern may remember while it is matching.
+const MAX_CACHE_BYTES: usize = 64 * 1024;
 
 /// Checks that `schema` can describe a tool's arguments, or its result.
 pub fn check(schema: &Value) -> Result<(), String> {
@@ -25,7 +32,15 @@ pub fn check(schema: &Value) -> Result<(), String> {
     if schema.to_string().len() > MAX_BYTES {
         return Err(format!("is over the limit of {MAX_BYTES} bytes"));
     }
-    for recursive in Survey::of(schema)?.recursive {
+    let survey = Survey::of(schema)?;
+    let (pattern_bytes, max) = (survey.pattern_bytes(), MAX_PATTERN_BYTES.max);
+    if pattern_bytes > max {
+        MAX_PATTERN_BYTES.report();
+        return Err(format!(
+            "its patterns would take over {max} bytes to compile; write a bound such as {{1,20}} as `maxLength`"
+        ));
+    }
+    for recursive in survey.recursive {
         // Null has no parts, so only a schema that goes round without reading any fails on it.
         if !Work::new(schema, MAX_PARTS)
             .fits(target(schema, recursive).unwrap_or(schema), &Value::Null)
@@ -33,23 +48,39 @@ pub fn check(schema: &Value) -> Result<(), String> {
             return Err("refers to itself other than through a property or an item".into());
         }
     }
-    compile(schema).map(drop)
+    if pattern_bytes <= CHEAP_PATTERN_BYTES {
+        return compile(schema).map(drop);
+    }
+    jsonschema::meta::validate(schema).map_err(not_valid)
 }
 
 /// A walk through a schema and its references.
-struct Survey<'a> {
+pub(crate) struct Survey<'a> {
     root: &'a Value,
-    parts: usize,
+    pub parts: usize,
+    patterns: BTreeMap<&'a str, Cost>,
+    pub pattern_steps: usize,
     /// The references that lead to where the walk is.
     trail: Vec<&'a str>,
     /// Those that are part of a circle.
-    recursive: BTreeSet<&'a str>,
+    pub recursive: BTreeSet<&'a str>,
 }
 
 impl<'a> Survey<'a> {
-    fn of(root: &'a Value) -> Result<Self, String> {
-        let mut survey = Self { root, parts: 0, trail: Vec::new(), recursive: BTreeSet::new() };
+    pub fn of(root: &'a Value) -> Result<Self, String> {
+        let (parts, patterns, pattern_steps, trail, recursive) = Default::default();
+        let mut survey = Self { root, parts, patterns, pattern_steps, trail, recursive };
         survey.visit(root, 0).map(|()| survey)
+    }
+
+    /// A pattern that is used twice is compiled once.
+    pub fn pattern_bytes(&self) -> usize {
+        self.patterns.values().fold(0, |sum, cost| sum.saturating_add(cost.bytes))
+    }
+
+    fn count_pattern(&mut self, pattern: &'a str) {
+        let cost = self.patterns.entry(pattern).or_insert_with(|| pattern::cost(pattern));
+        self.pattern_steps = self.pattern_steps.saturating_add(cost.steps);
     }
 
     fn visit(&mut self, part: &'a Value, depth: usize) -> Result<(), String> {
@@ -62,6 +93,10 @@ impl<'a> Survey<'a> {
         match part {
             Value::Array(items) => items.iter().try_for_each(|item| self.visit(item, depth + 1)),
             Value::Object(members) => members.iter().try_for_each(|(key, member)| {
+                let keys = member.as_object().filter(|_| key == "patternProperties");
+                let keys = keys.into_iter().flat_map(|schemas| schemas.keys().map(String::as_str));
+                let own = member.as_str().filter(|_| key == "pattern");
+                keys.chain(own).for_each(|pattern| self.count_pattern(pattern));
                 match (key.as_str(), member.as_str()) {
                     ("$ref", Some(to)) => self.follow(to, depth + 1),
                     ("$dynamicRef" | "$recursiveRef", Some(_)) => {
@@ -98,32 +133,17 @@ fn has_ref(part: &Value) -> bool {
     part.to_string().contains("\"$ref\"")
 }
 
-fn compile(schema: &Value) -> Result<Validator, String> {
-    let patterns =
-        PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS).size_limit(MAX_REGEX_BYTES);
-    let options = jsonschema::options().offline().with_pattern_options(patterns);
-    options.build(schema).map_err(|error| format!("is not a valid JSON Schema: {error}"))
+fn not_valid(error: impl std::fmt::Display) -> String {
+    format!("is not a valid JSON Schema: {error}")
 }
 
-/// Checks `arguments` against a schema that passed [`check`], off the async threads.
-pub async fn check_arguments(schema: String, arguments: Value) -> Result<(), ApiError> {
-    let check = move || {
-        let schema: Value = serde_json::from_str(&schema)
-            .map_err(|error| ApiError::unavailable(error.to_string()))?;
-        let recurses = Survey::of(&schema).is_ok_and(|survey| !survey.recursive.is_empty());
-        if recurses && !Work::new(&schema, MAX_STEPS).fits(&schema, &arguments) {
-            return Err(ApiError::invalid(
-                "arguments: they are nested too deeply to check against this tool's schema",
-            ));
-        }
-        let validator = compile(&schema).map_err(ApiError::unavailable)?;
-        validator.validate(&arguments).map_err(|error| {
-            ApiError::invalid(format!("arguments{}: {}", error.instance_path(), error.masked()))
-        })
-    };
-    tokio::task::spawn_blocking(check)
-        .await
-        .map_err(|error| ApiError::unavailable(error.to_string()))?
+pub(crate) fn compile(schema: &Value) -> Result<Validator, String> {
+    let patterns = PatternOptions::fancy_regex()
+        .backtrack_limit(MAX_BACKTRACKS)
+        .size_limit(MAX_PATTERN_BYTES.max)
+        .dfa_size_limit(MAX_CACHE_BYTES);
+    let options = jsonschema::options().offline().with_pattern_options(patterns);
+    options.build(schema).map_err(not_valid)
 }
 
 #[cfg(test)]
@@ -150,6 +170,9 @@ mod tests {
             (json!({"not": {"$id": "a", "$ref": "#/type"}}), "only at the top"),
             (json!({"required": "a"}), "not a valid JSON Schema"),
             (json!({"description": "x".repeat(MAX_BYTES)}), "limit"),
+            (json!({"patternProperties": {r"\p{L}{400}": {}}}), "patterns"),
+            (json!({"pattern": r"\p{L}{20}", "required": "a"}), "not a valid JSON Schema"),
+            (json!({"pattern": r"\p{L}{20}", "$schema": "https://a.example/own"}), "not a valid"),
             (json!({"type": "string"}), "object"),
         ] {
             let mut schema = json!({"type": "object"});
@@ -157,41 +180,5 @@ mod tests {
             let problem = check(&schema).unwrap_err();
             assert!(problem.contains(cause), "{problem}");
         }
-    }
-
-    #[tokio::test]
-    async fn a_schema_may_recurse_through_the_arguments_at_a_bounded_cost() {
-        let kinds = || {
-            (0..12).map(|kind| json!({"$ref": format!("#/$defs/kind{kind}")})).collect::<Value>()
-        };
-        let filter = |kind| {
-            let properties =
-                json!({"kind": {"const": kind}, "any_of": {"items": {"anyOf": kinds()}}});
-            (format!("kind{kind}"), json!({"properties": properties}))
-        };
-        let defs: Value = (0..12).map(filter).collect();
-        let schema = json!({"type": "object", "anyOf": kinds(), "$defs": defs});
-        check(&schema).unwrap();
-        let nested = |depth, kind| {
-            let arguments =
-                (0..depth).fold(json!({"kind": kind}), |inner, _| json!({"any_of": [inner]}));
-            check_arguments(schema.to_string(), arguments)
-        };
-        nested(3, 11).await.unwrap();
-        assert!(nested(2, 12).await.is_err());
-        assert!(nested(20, 12).await.unwrap_err().to_string().contains("too deeply"));
-    }
-
-    #[tokio::test]
-    async fn a_wrong_argument_is_named() {
-        let schema = json!({
-            "type": "object",
-            "properties": {"to": {"$ref": "#/$defs/Place"}, "id": {"type": "string"}},
-            "$defs": {"Place": {"properties": {"zip": {"pattern": "^(?=\\d)\\d{5}$"}}}},
-        });
-        check(&schema).unwrap();
-        let with = |zip| check_arguments(schema.to_string(), json!({"to": {"zip": zip}}));
-        with("12345").await.unwrap();
-        assert!(with("1234").await.unwrap_err().to_string().starts_with("arguments/to/zip: "));
     }
 }

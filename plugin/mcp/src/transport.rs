@@ -3,24 +3,67 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use axum::http::{HeaderName, HeaderValue};
-use futures_util::stream::BoxStream;
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use futures_util::{StreamExt, stream::BoxStream};
 use rmcp::{
-    model::ClientJsonRpcMessage,
+    model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage},
     transport::streamable_http_client::{
         StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
         StreamableHttpResponseLimits,
     },
 };
-use sse_stream::Sse;
+use sse_stream::{Sse, SseStream};
 
-use crate::MAX_RESULT_BYTES;
+use crate::{CallMemory, MAX_RESULT_BYTES};
+
+/// The largest answer to anything but a call or a listing of tools.
+const MAX_HANDSHAKE_BYTES: usize = 256 * 1024;
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Answer<T> = Result<T, StreamableHttpError<reqwest::Error>>;
 
 #[derive(Clone)]
-pub struct OnlyAnswers(pub reqwest::Client);
+pub struct OnlyAnswers(pub reqwest::Client, pub CallMemory);
+
+impl OnlyAnswers {
+    /// Posts a call as the SDK would, and counts its result's memory while that arrives.
+    async fn post_call(
+        &self,
+        uri: &str,
+        call: &ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        headers: Headers,
+    ) -> Answer<StreamableHttpPostResponse> {
+        let request = self.0.post(uri).headers(headers.into_iter().collect()).json(call);
+        let request = request.header(header::ACCEPT, "text/event-stream, application/json");
+        let in_session =
+            session.iter().fold(request, |request, id| request.header("mcp-session-id", &**id));
+        let answer = in_session.send().await?;
+        let kind = answer.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let is_stream =
+            kind.is_some_and(|kind| kind.to_lowercase().starts_with("text/event-stream"));
+        let unusable = || StreamableHttpError::UnexpectedServerResponse("no result".into());
+        match answer.status() {
+            status if status.is_success() && is_stream => {
+                let events = SseStream::from_bytes_stream(self.1.count(answer.bytes_stream()));
+                Ok(StreamableHttpPostResponse::Sse(events.boxed(), None))
+            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(unusable()),
+            status => {
+                let body = self.1.read(answer.bytes_stream()).await.map_err(|_| unusable())?;
+                match serde_json::from_slice(&body).map_err(|_| unusable())? {
+                    error @ ServerJsonRpcMessage::Error(_) => {
+                        Ok(StreamableHttpPostResponse::Json(error, None))
+                    }
+                    result if status.is_success() => {
+                        Ok(StreamableHttpPostResponse::Json(result, None))
+                    }
+                    _ => Err(unusable()),
+                }
+            }
+        }
+    }
+}
 
 impl StreamableHttpClient for OnlyAnswers {
     type Error = reqwest::Error;
@@ -33,9 +76,17 @@ impl StreamableHttpClient for OnlyAnswers {
         auth: Option<String>,
         headers: Headers,
     ) -> Answer<StreamableHttpPostResponse> {
+        let asked =
+            if let ClientJsonRpcMessage::Request(it) = &message { Some(&it.request) } else { None };
+        let max_bytes = match asked {
+            Some(ClientRequest::CallToolRequest(_)) => {
+                return self.post_call(&uri, &message, session, headers).await;
+            }
+            Some(ClientRequest::ListToolsRequest(_)) => MAX_RESULT_BYTES,
+            _ => MAX_HANDSHAKE_BYTES,
+        };
         let mut limits = StreamableHttpResponseLimits::default();
-        (limits.max_json_response_size, limits.max_sse_event_size) =
-            (MAX_RESULT_BYTES, MAX_RESULT_BYTES);
+        (limits.max_json_response_size, limits.max_sse_event_size) = (max_bytes, max_bytes);
         self.0.post_message_with_response_limits(uri, message, session, auth, headers, limits).await
     }
 
