@@ -40,7 +40,7 @@ impl Flow {
             record: claim.bill.clone(),
             network: claim.network.clone(),
             timeout_ms: self.context.config.x402.handler_timeout_ms.0,
-            keep_answer: request.holder.key.is_some(),
+            keep_answer: request.holder.key.is_some() && self.kept.has_room_for(claim),
             collect: claim.progress.settled_ms.is_none() && request.stage != Stage::Collect,
             lease_ms: (claim.progress.lease_until_ms - request.arrived_ms).max(0) as u64,
         };
@@ -108,6 +108,7 @@ impl Flow {
                 && is_current
                 && answer.body.len() <= MAX_ANSWER_BYTES
                 && answer.encoded_len() <= MAX_ANSWER_BYTES + MAX_ANSWER_HEAD_BYTES
+                && self.kept.admit(&claim, answer.encoded_len())
         });
         let keep = answer.map(|answer| (id, answer.clone(), now.wall_ms + KEEP_ANSWER_MS));
         let keep = Change { keep, ..Change::default() };

@@ -5,6 +5,7 @@
 mod bills;
 mod cover;
 mod deliver;
+mod kept;
 mod limits;
 mod measure;
 mod money;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use farebox_kit::Context;
 use farebox_wire::{SettlementId, x402::Reason};
 
-use self::{limits::Limits, terms::RenderedTerms};
+use self::{kept::KeptAnswers, limits::Limits, terms::RenderedTerms};
 pub use self::{service::RailService, ways::WaysToPay};
 use crate::{
     backend::pace::{Inquirer, Pace},
@@ -47,6 +48,7 @@ pub struct Flow {
     /// Held from a look at what is unpaid until the claim that adds to it is stored.
     serving_first: tokio::sync::Mutex<()>,
     limits: Limits,
+    kept: KeptAnswers,
     pace: Pace,
     rendered: RenderedTerms,
 }
@@ -58,7 +60,8 @@ impl Flow {
             ways,
             context: context.clone(),
             serving_first: Default::default(),
-            limits: Limits::new(&context.config),
+            limits: Limits::new(context),
+            kept: KeptAnswers::new(&context.config.limits),
             pace: Pace::new(context),
             rendered: RenderedTerms::default(),
         }

@@ -18,6 +18,8 @@ use crate::{
 
 /// How many claims are worked on together, so that their writes share commits.
 const BATCH: u32 = 128;
+/// How far ahead of its due time a deadline may be before it counts as a wrong clock's.
+const CLOCK_SLACK_MS: i64 = 30_000;
 
 impl Flow {
     /// Runs before the first request. It ends the leases of holders that died with the last run, and
@@ -29,14 +31,33 @@ impl Flow {
                 "" => self.context.has_replicas() && progress.payment == PaymentState::Dispatched,
                 run => !self.context.succeeds(run),
             };
-            if progress.delivery != DeliveryState::Leased || elsewhere {
+            let is_leased = progress.delivery == DeliveryState::Leased;
+            if is_leased && elsewhere {
                 return Ok(());
             }
             let survives = (progress.payment == PaymentState::Settled || progress.on_credit)
                 && (progress.holder.is_empty() || progress.holder == self.context.host_run);
-            self.advance(claim, if survives { Event::Renew } else { Event::Lapse }).await.map(drop)
+            // The last run's steady clock kept any error that the wall clock had at its start.
+            let since_ms = progress.settled_ms.unwrap_or(claim.created_ms);
+            let claim = self.retime(claim, since_ms).await?;
+            if is_leased {
+                self.advance(claim, if survives { Event::Renew } else { Event::Lapse }).await?;
+            }
+            Ok(())
         })
         .await
+    }
+
+    /// Corrects the deadlines of a claim whose refund window began by `since_ms`, if a clock that was
+    /// fast has set them.
+    async fn retime(&self, claim: Claim, since_ms: i64) -> Result<Claim, FlowError> {
+        let now = self.now();
+        let refund_at_ms = since_ms.min(now.steady_ms) + now.timers.refund_window_ms.0 as i64;
+        if claim.progress.refund_at_ms <= refund_at_ms + CLOCK_SLACK_MS {
+            return Ok(claim);
+        }
+        tracing::info!(settlement = %claim.id, "corrected deadlines that were too far ahead");
+        self.advance(claim, Event::Retime { refund_at_ms }).await
     }
 
     pub async fn reconcile_until_stopped(self: Arc<Self>) {
@@ -59,6 +80,7 @@ impl Flow {
 
     async fn reconcile(&self) -> Result<(), Unavailable> {
         while self.store.forget_answers(self.now().wall_ms, BATCH).await? == BATCH as usize {}
+        let counted = self.count_kept_answers().await;
         self.pace.forget_turns();
         let counts = Mutex::new(OpenClaims::default());
         let visit = |claim| {
@@ -69,12 +91,16 @@ impl Flow {
         counts.lock().publish(self.now().wall_ms);
         let tidied = self.ways.backends.iter().map(|backend| backend.tidy(&self.pace));
         let tidied: Result<(), _> = join_all(tidied).await.into_iter().collect();
-        tidied.and(self.finish_refunds().await).and(result)
+        tidied.and(self.finish_refunds().await).and(result).and(Ok(counted?))
     }
 
     async fn reconcile_one(&self, claim: Claim) -> Result<(), FlowError> {
-        let (before, version, now_ms) =
-            (claim.progress.payment, claim.progress.version, self.now().steady_ms);
+        let now_ms = self.now().steady_ms;
+        // Replicas follow their database's clock, so theirs can be set back while they run.
+        let lease_left_ms = claim.progress.lease_until_ms - now_ms;
+        let is_held = (1..=self.now().timers.refund_window_ms.0 as i64).contains(&lease_left_ms);
+        let claim = if is_held { claim } else { self.retime(claim, now_ms).await? };
+        let (before, version) = (claim.progress.payment, claim.progress.version);
         let overdue = now_ms >= claim.progress.refund_at_ms;
         let claim = match claim.progress.status(now_ms) {
             // The operator's queue leaves out what is leased.

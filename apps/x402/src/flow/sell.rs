@@ -101,8 +101,8 @@ impl Flow {
             if let Ok(Reading { credential: Ok(credential), .. }) = &reading {
                 backend = self.ways.backend(credential.network()).ok();
             }
-            let is_slow = backend.is_some_and(|backend| !backend.abilities().is_local);
-            let _place = is_limited.then(|| self.limits.take_place(is_slow)).transpose()?;
+            let place = || self.limits.take_place(backend, &call.client);
+            let _place = is_limited.then(place).transpose()?;
             let key = call.idempotency_key.take();
             let mut request = self.describe(caller, call, carrier, arrived_ms).await?;
             request.caller_gone = caller_gone;

@@ -99,6 +99,8 @@ impl ChainBackend {
         {
             return answer;
         }
+        // While one caller asks again, the others get the last failure at once.
+        self.fee_payer.lock().iter_mut().for_each(|(at_ms, _)| *at_ms = now_ms);
         let asked = timeout(SUPPORTED_TIMEOUT, self.facilitator.fee_payer(&self.config.id)).await;
         let mut kept = self.fee_payer.lock();
         kept.take_if(|(_, answer)| answer.is_err());

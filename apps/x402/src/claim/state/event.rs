@@ -84,6 +84,10 @@ pub enum Event {
     Lapse,
     /// The holder gets a whole lease again, in which to report.
     Renew,
+    /// A clock that was fast set the deadlines. The refund is really due at this time.
+    Retime {
+        refund_at_ms: i64,
+    },
     /// Nobody came to redeem.
     GiveUp {
         voidable: bool,

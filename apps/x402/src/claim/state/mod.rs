@@ -375,6 +375,12 @@ impl Progress {
             (Event::Renew, payment, D::Leased) if serves_first || payment == P::Settled => {
                 to(payment, D::Leased).leased(now)
             }
+            (Event::Retime { refund_at_ms }, ..) if self.is_open() => Self {
+                version: self.version + 1,
+                refund_at_ms: refund_at_ms.min(self.refund_at_ms),
+                lease_until_ms: self.lease_until_ms.min(self.clone().leased(now).lease_until_ms),
+                ..self.clone()
+            },
             (Event::GiveUp { voidable }, P::Settled, D::Waiting | D::Lapsed | D::Failed)
                 if status == ClaimStatus::Exhausted || now.steady_ms >= self.refund_at_ms =>
             {

@@ -36,6 +36,7 @@ fn any_event(rng: &mut StdRng) -> Event {
         23 => Event::Redirect { attempt },
         24 | 25 => Event::Follow { holder, request: [1; 32], is_cheaper: yes },
         26 if yes => Event::Conclude,
+        27 if yes => Event::Retime { refund_at_ms: call },
         _ => Event::Close,
     }
 }

@@ -35,7 +35,7 @@ use self::{
 };
 use crate::{
     claim::Claim,
-    store::{Change, CoverSearch, Store, Unpaid, Written},
+    store::{ANSWER_ROW_BYTES, Change, CoverSearch, Store, Unpaid, Written},
 };
 
 const APP: &str = "x402";
@@ -188,7 +188,15 @@ impl Store for Sql {
             Answer::decode(&row.get::<Vec<u8>>(0)?[..])
                 .map_err(|error| SqlError::Failed(error.to_string()))
         };
-        self.db.scan(move |db| db.one(sql, params![&id, wall_ms], decode)).await
+        self.db.read(move |db| db.one(sql, params![&id, wall_ms], decode)).await
+    }
+
+    async fn answer_bytes(&self) -> Result<Vec<(String, usize)>, StoreError> {
+        let sql = "SELECT payer, CAST(sum(bytes) AS BIGINT) FROM (SELECT length(answer) + $1 AS bytes,
+            coalesce((SELECT coalesce(payer, signer) FROM settlements WHERE id = answers.id), '') AS payer
+            FROM answers) AS kept GROUP BY payer";
+        let read = |row: Row<'_>| Ok((row.get(0)?, row.get(1)?));
+        self.db.scan(move |db| db.all(sql, params![ANSWER_ROW_BYTES as i64], read)).await
     }
 
     async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError> {

@@ -20,6 +20,9 @@ use crate::{
 const LIVE: &str =
     "SELECT * FROM refunds WHERE settlement = $1 AND state != 'refused' ORDER BY seq";
 
+/// A lease that ends later than this was set by a clock that was fast. A refund is safe to repeat.
+const MAX_LEASE_MS: i64 = 15 * 60 * 1000;
+
 fn refund(row: Row<'_>) -> SqlResult<Refund> {
     Ok(Refund {
         id: row.get("id")?,
@@ -71,8 +74,10 @@ impl Refunds for Sql {
         steady_ms: i64,
         until_ms: i64,
     ) -> Result<bool, StoreError> {
-        let sql = "UPDATE refunds SET lease_until_ms = $1 WHERE id = $2 AND state = 'pending' AND lease_until_ms <= $3";
-        Ok(self.db.write([], move |db| db.run(sql, params![until_ms, id, steady_ms])).await? == 1)
+        let sql = "UPDATE refunds SET lease_until_ms = $1 WHERE id = $2 AND state = 'pending'
+            AND (lease_until_ms <= $3 OR lease_until_ms > $4)";
+        let values = params![until_ms, id, steady_ms, steady_ms + MAX_LEASE_MS];
+        Ok(self.db.write([], move |db| db.run(sql, values)).await? == 1)
     }
 
     async fn book_refund(
@@ -104,7 +109,9 @@ impl Refunds for Sql {
     }
 
     async fn idle_refunds(&self, steady_ms: i64, limit: u32) -> Result<Vec<Refund>, StoreError> {
-        let sql = "SELECT * FROM refunds WHERE state = 'pending' AND lease_until_ms <= $1 ORDER BY lease_until_ms LIMIT $2";
-        self.db.read(move |db| db.all(sql, params![steady_ms, limit], refund)).await
+        let sql = "SELECT * FROM refunds WHERE state = 'pending' AND (lease_until_ms <= $1 OR lease_until_ms > $3)
+            ORDER BY lease_until_ms LIMIT $2";
+        let values = params![steady_ms, limit, steady_ms + MAX_LEASE_MS];
+        self.db.read(move |db| db.all(sql, values, refund)).await
     }
 }
