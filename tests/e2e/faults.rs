@@ -89,8 +89,15 @@ async fn a_full_disk_is_503_and_loses_nothing() {
         let full =
             std::iter::repeat_with(|| file.write_all(&[1; 4096])).find_map(Result::err).unwrap();
         assert_eq!(full.kind(), std::io::ErrorKind::StorageFull);
+        let is_unready = async || {
+            let answer = m.farebox.admin.get("/readyz").await;
+            assert_eq!((answer.status, &answer.json()["down"]), (503, &json!(["disk"])));
+        };
+        is_unready().await;
         load.gets(100, 503).await;
+        is_unready().await;
         file.set_len(0).unwrap();
+        m.farebox.ready().await;
         load.gets(20, 200).await;
     };
     load.during(&[&m.url], faults).await;

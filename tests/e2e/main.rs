@@ -17,6 +17,7 @@ mod faults;
 mod gateway;
 mod harness;
 mod idempotency;
+mod limits;
 mod listings;
 mod mcp;
 mod metering;

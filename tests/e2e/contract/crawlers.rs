@@ -165,6 +165,21 @@ async fn a_signature_from_either_library_pays_once_from_its_orgs_balance() {
 }
 
 #[tokio::test]
+async fn a_signature_from_before_a_restore_pays_nothing() {
+    let mut shop = Shop::open().await;
+    enrol(&shop.m.buyer, "01", &[]).await.ok();
+    shop.m.farebox.kill().await;
+    let a_minute_ago = farebox_kit::Clock::system().wall_ms() - 60_000;
+    shop.m.farebox.sql("ledger", &format!("UPDATE identity SET restored_ms = {a_minute_ago}"));
+    shop.m.farebox.restart().await;
+    let aged =
+        |age| json!({"headers": {MAX: "USD 0.50"}, "components": ["@authority", MAX], "age": age});
+    let [old, new] = shop.signed("01", "", json!([aged(90), aged(0)])).await.try_into().unwrap();
+    has_error(&old.answer().await, 400, "InvalidSignature");
+    assert_eq!(new.answer().await.status, 200);
+}
+
+#[tokio::test]
 async fn an_orgs_token_needs_its_own_crawler_and_the_required_components() {
     let shop = Shop::open().await;
     enrol(&shop.m.buyer, "01", &["Crawler-Max-Price"]).await.ok();

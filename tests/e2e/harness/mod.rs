@@ -11,6 +11,7 @@ mod relay;
 mod server;
 mod solana;
 mod stores;
+mod stranger;
 mod upstream;
 
 use std::time::Duration;
@@ -30,6 +31,7 @@ pub use self::{
     relay::{Reaction, Relay},
     server::{Farebox, Mode, Process, next_port, signal},
     solana::*,
+    stranger::{Stranger, head, mcp_request, memory_mb, read_answer},
     upstream::Upstream,
 };
 

@@ -136,8 +136,13 @@ impl Farebox {
     }
 
     pub async fn restart(&mut self) {
+        self.restart_by(&mut farebox()).await;
+    }
+
+    /// `command` runs the binary, with the arguments that follow its own.
+    pub async fn restart_by(&mut self, command: &mut Command) {
         let restarted = Process::start(serve(
-            &mut farebox(),
+            command,
             &self.folder,
             &self.process.url["http://".len()..],
             self.processes,

@@ -38,18 +38,35 @@ impl Farebox {
         Stall::Sqlite { _connection: connection }
     }
 
-    /// Waits until a write of the rail's is waiting for the store. The market must be `watched`.
-    pub async fn is_writing(&self) {
+    /// A sample from `/metrics`, summed over the processes. The market must be `watched`.
+    pub async fn metric(&self, name: &str) -> f64 {
         let config = std::fs::read_to_string(self.folder.path().join("config.toml")).unwrap();
         let config: toml::Table = config.parse().unwrap();
         let address = config["telemetry"]["metrics_listen"].as_str().unwrap();
+        let page = Api::new(&format!("http://{address}")).get("/metrics").await.body;
+        page.lines().filter_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok()).sum()
+    }
+
+    /// Waits until a limit has been reached so many `times`, and checks that the log names it.
+    pub async fn reached(&self, limit: &str, times: u32) {
+        let name = format!("farebox_limits_reached_total{{limit={limit:?}}}");
         eventually(async || {
-            let page = Api::new(&format!("http://{address}")).get("/metrics").await.body;
-            let waits = |app| {
-                let name = format!("farebox_store_queue_depth{{app=\"{app}\"}} ");
-                page.lines().any(|line| line.strip_prefix(&name).is_some_and(|depth| depth != "0"))
-            };
-            (waits("x402") && waits("ledger")).then_some(()).ok_or("no write waits".into())
+            let (count, is_logged) =
+                (self.metric(&name).await, self.log().contains(&format!("\"{limit}\"")));
+            (count >= times.into() && is_logged).then_some(()).ok_or(format!("{name} is {count}"))
+        })
+        .await;
+    }
+
+    /// Waits until a write of the rail's is waiting for the store.
+    pub async fn is_writing(&self) {
+        let waits = async |app| {
+            self.metric(&format!("farebox_store_queue_depth{{app=\"{app}\"}}")).await > 0.0
+        };
+        eventually(async || {
+            (waits("x402").await && waits("ledger").await)
+                .then_some(())
+                .ok_or("no write waits".into())
         })
         .await;
     }

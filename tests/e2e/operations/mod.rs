@@ -1,7 +1,9 @@
 //! Running for real: replicas on a PostgreSQL of each test's own, backups, telemetry and TLS.
 
 mod backups;
+mod clocks;
 mod formats;
+mod losses;
 mod pooler;
 mod replicas;
 mod retention;

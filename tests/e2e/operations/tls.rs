@@ -19,13 +19,16 @@ async fn the_edge_serves_tls_and_nothing_in_the_clear() {
         reqwest::Client::builder().tls_backend_preconfigured(trusting).no_proxy().build().unwrap();
     let farebox = Farebox::start_in(
         folder,
-        "[tls]\ncert_file = 'cert.pem'\nkey_file = 'key.pem'",
+        "[tls]\ncert_file = 'cert.pem'\nkey_file = 'key.pem'\n[limits]\nmax_connections = 20",
         Mode::AsConfigured,
     )
     .await;
     let (url, key) =
         (format!("{}/v1/iam/me", farebox.admin.base), farebox.admin.key.as_ref().unwrap());
     assert!(url.starts_with("https://"));
+    // Callers who never start their handshakes give way.
+    let _silent =
+        futures_util::future::join_all([(); 50].map(|()| Stranger(1).connect(&url))).await;
     assert_eq!(client.get(&url).bearer_auth(key).answer().await.ok()["superAdmin"], true);
     assert!(client.get(url.replace("https", "http")).try_answer().await.is_err());
 }

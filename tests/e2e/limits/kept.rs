@@ -1,0 +1,56 @@
+use super::*;
+
+/// Buys an answer of 100 kB under a key, and says what a repeat gets.
+async fn repeat(m: &Market, buyer: &Org, number: usize) -> String {
+    let payment = buyer.sign(&m.url).await;
+    let send = || {
+        let request = buyer.paying(&m.url, &payment).header("x-size", 100_000);
+        request.header("idempotency-key", format!("order_{number:016}")).answer()
+    };
+    assert_eq!(send().await.body.len(), 100_000);
+    eventually(async || {
+        let again = send().await;
+        again.header("x-farebox-replayed").map(String::from).ok_or(again.body)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn past_a_quota_a_repeat_gets_the_receipt_until_older_answers_expire() {
+    let limits = "max_kept_bytes_per_payer = 450_000\nmax_kept_bytes = 650_000";
+    let mut m = limited(&format!("{limits}\n[x402]\nreconcile_interval_ms = 100")).await;
+    let other = Org::create(&m.farebox.admin, "1").await;
+    for number in 0..6 {
+        assert_eq!(
+            repeat(&m, &m.buyer, number).await,
+            if number < 4 { "answer" } else { "receipt" }
+        );
+    }
+    m.farebox.reached("limits.max_kept_bytes_per_payer", 2).await;
+
+    m.farebox.kill().await;
+    m.farebox.restart().await;
+    eventually(async || {
+        (m.farebox.metric("farebox_kept_answer_bytes").await > 400_000.0)
+            .then_some(())
+            .ok_or("no count".into())
+    })
+    .await;
+    assert_eq!(repeat(&m, &m.buyer, 6).await, "receipt");
+    for number in 0..3 {
+        assert_eq!(repeat(&m, &other, number).await, if number < 2 { "answer" } else { "receipt" });
+    }
+    m.farebox.reached("limits.max_kept_bytes", 1).await;
+    assert_eq!((m.farebox.count("ledger", "answers"), m.upstream.count()), (6, 10));
+
+    m.farebox.sql("ledger", "UPDATE answers SET expires_ms = 0");
+    eventually(async || {
+        (m.farebox.metric("farebox_kept_answer_bytes").await == 0.0)
+            .then_some(())
+            .ok_or("still kept".into())
+    })
+    .await;
+    assert_eq!(repeat(&m, &m.buyer, 7).await, "answer");
+    m.buyer.has("0.92", "0.00").await;
+    other.has("0.97", "0.00").await;
+}
