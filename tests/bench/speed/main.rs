@@ -5,6 +5,7 @@
 mod compare;
 #[path = "../figures.rs"]
 mod figures;
+mod floods;
 #[allow(dead_code, unused_imports)]
 #[path = "../../e2e/harness/mod.rs"]
 mod harness;
@@ -22,13 +23,14 @@ async fn main() {
         match part.as_str() {
             "compare" => compare::run(true).await,
             "quick" => compare::run(false).await,
+            "floods" => floods::run().await,
             "migrate" => million::migrate().await,
             "overload" => overload::run().await,
             "pages" => pages::run().await,
             "replicas" => replicas::run().await,
             "scale" => scale::run().await,
             _ => panic!(
-                "no part is named {part}; choose from compare, quick, migrate, overload, pages, replicas and scale"
+                "no part is named {part}; choose from compare, quick, floods, migrate, overload, pages, replicas and scale"
             ),
         }
         println!();

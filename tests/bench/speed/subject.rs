@@ -138,19 +138,7 @@ impl Subject {
     }
 
     pub fn rss_mb(&self) -> f64 {
-        let kibibytes = |pid| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-            status
-                .split("VmRSS:")
-                .nth(1)
-                .unwrap()
-                .split_whitespace()
-                .next()
-                .unwrap()
-                .parse::<f64>()
-                .unwrap()
-        };
-        self.pids.iter().map(kibibytes).sum::<f64>() * 1.024 / 1e3
+        self.pids.iter().map(|pid| memory_mb(*pid, "VmRSS")).sum()
     }
 
     /// Checks that the sellers were paid once for each paid answer, and audits the books.
