@@ -15,7 +15,8 @@ const IN_ORDER: [&str; 5] = ["iam", "ledger", "wallets", "marketplace", "meterin
 
 const ADVICE: &str = "Put back what is missing, with the server stopped, or run `farebox restore` \
     into a new place. To go on without what was lost, run `farebox backup` on these stores and \
-    restore that: payments that were signed before a restore no longer pay.";
+    restore that: payments that were signed before a restore no longer pay. With no ledger and no \
+    backup, start afresh in a new place.";
 
 fn first_missing(exists: impl Fn(&str) -> bool) -> Option<&'static str> {
     let last = IN_ORDER.iter().rposition(|app| exists(app))?;

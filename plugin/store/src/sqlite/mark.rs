@@ -48,14 +48,19 @@ fn stored(db: Conn<'_>) -> SqlResult<Option<(Mark, bool)>> {
     })
 }
 
-/// Says what has become of a store that is not as a server left it. It changes nothing.
+/// Says what has become of a store that is not as a server left it. It changes no record.
 pub fn loss(folder: &Path, schema: Schema) -> SqlResult<Option<String>> {
     let (file, noted, app) = (schema.path(folder), noted(folder, schema), schema.app);
     if !file.exists() {
         return Ok(noted.map(|_| format!("{app}.db is missing")));
     }
     let has_log = fs::metadata(file.with_extension("db-wal")).is_ok_and(|log| log.len() > 0);
-    let connection = Connection::open_with_flags(&file, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    // A crash as the file was first opened leaves a journal, which only a writer can roll back.
+    let access = match file.with_extension("db-journal").exists() {
+        true => OpenFlags::SQLITE_OPEN_READ_WRITE,
+        false => OpenFlags::SQLITE_OPEN_READ_ONLY,
+    };
+    let connection = Connection::open_with_flags(&file, access)?;
     let stored = stored(Conn::Sqlite(&connection))?;
     let lacks_log = !has_log && stored.is_some_and(|(_, is_open)| is_open);
     let is_whole = match (noted, stored) {
@@ -124,4 +129,17 @@ impl Marker {
             self.after_commit();
         }
     }
+}
+
+#[test]
+fn a_crash_with_a_journal_open_is_no_loss() {
+    let (live, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let schema = Schema::new("app", &[]);
+    let db = Connection::open(schema.path(live.path())).unwrap();
+    let spill = "PRAGMA cache_size = 1; BEGIN; CREATE TABLE t AS SELECT randomblob(1000000)";
+    db.execute_batch(spill).unwrap();
+    for file in ["app.db", "app.db-journal"] {
+        fs::copy(live.path().join(file), crashed.path().join(file)).unwrap();
+    }
+    assert_eq!(loss(crashed.path(), schema).unwrap(), None);
 }
