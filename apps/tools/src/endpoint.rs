@@ -50,8 +50,8 @@ async fn serve(tools: &Tools, service: Service, request: Request) -> Result<Resp
     let (mut head, body) = request.into_parts();
     let (caller, body) =
         (tools.context.limits.caller(&head.headers), hold_body(&head, body, MAX_BODY_BYTES).await?);
-    let values = body.iter().filter(|byte| b",[{".contains(byte)).count();
-    let parsed_bytes = (values * VALUE_BYTES + 2 * body.len()).saturating_sub(SMALL_BODY_BYTES);
+    let parsed_bytes =
+        (count_values(&body) * VALUE_BYTES + 2 * body.len()).saturating_sub(SMALL_BODY_BYTES);
     let memory = CallMemory::new(caller.memory().take(parsed_bytes)?);
     // The SDK would keep the last of two equal keys, in a payment too.
     let is_browsing = match farebox_wire::json::parse_document(&body) {
@@ -78,6 +78,17 @@ async fn serve(tools: &Tools, service: Service, request: Request) -> Result<Resp
     Ok(hand_over.watch(Response::from_parts(head, body)))
 }
 
+/// About how many values some JSON has, found without the memory that parsing it takes.
+fn count_values(json: &[u8]) -> usize {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let starts_value = |byte: &&u8| {
+        is_in_string ^= **byte == b'"' && !is_escaped;
+        is_escaped = **byte == b'\\' && !is_escaped;
+        !is_in_string && b",[{".contains(byte)
+    };
+    json.iter().filter(starts_value).count()
+}
+
 /// Whether a message reads the catalogue.
 fn is_browsing(tools: &Tools, message: &Value) -> bool {
     let is_catalogue = |name: &str| {
@@ -85,4 +96,9 @@ fn is_browsing(tools: &Tools, message: &Value) -> bool {
     };
     message["method"] == "tools/list"
         || message["params"]["name"].as_str().is_some_and(is_catalogue)
+}
+
+#[test]
+fn what_is_inside_a_string_is_no_value() {
+    assert_eq!(count_values(br#"{"a": "1,2\",[{\\", "b": [1, 2]}"#), 4);
 }

@@ -1,7 +1,7 @@
 //! Checks a call's arguments against its tool's schema, which is compiled once.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, OnceLock},
 };
 
@@ -15,6 +15,7 @@ use serde_json::Value;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
+    pattern::Cost,
     schema::{CHEAP_PATTERN_BYTES, MAX_PATTERN_BYTES, Survey, compile},
     work::Work,
 };
@@ -23,13 +24,21 @@ use crate::{
 const MAX_KEPT_BYTES: usize = 64 * 1024 * 1024;
 /// About what a schema takes, parsed and compiled, for each byte of its text.
 const BYTES_PER_TEXT_BYTE: usize = 32;
-/// A check that could take more steps than this runs in the browsing lane.
-const CHEAP_STEPS: usize = 2_000_000;
-const MAX_STEPS: Limit = Limit { name: "steps to check a tool's arguments", max: 1_000_000_000 };
-/// How many times a schema that recurses may be held against a part of one call's arguments.
-const MAX_RECURSIVE_STEPS: usize = 1_000_000;
+/// A check that could take more than this runs in the browsing lane.
+const CHEAP: Budget = Budget { visits: 20_000, pattern_steps: 2_000_000 };
+const MOST: Budget = Budget { visits: 5_000_000, pattern_steps: 1_000_000_000 };
+/// A schema that refers to itself can double its visits with each level of the arguments.
+const MAX_RECURSIVE_VISITS: usize = 1_000_000;
+const STEPS: Limit = Limit { name: "steps to check a tool's arguments", max: MOST.pattern_steps };
 /// How many cheap checks run at once.
 const TURNS: usize = 2;
+
+#[derive(Clone, Copy)]
+struct Budget {
+    /// How many times a part of the schema may be held against a part of the arguments.
+    visits: usize,
+    pattern_steps: usize,
+}
 
 /// The schemas of the tools that were called lately, by their text.
 pub struct Schemas {
@@ -46,8 +55,7 @@ struct Kept {
 struct Schema {
     json: Value,
     recurses: bool,
-    parts: usize,
-    pattern_steps: usize,
+    patterns: BTreeMap<String, Cost>,
     pattern_bytes: usize,
     bytes: usize,
     /// None if it cannot be compiled within the limits. Its upstream then checks the arguments alone.
@@ -73,19 +81,24 @@ impl Schemas {
         arguments: Value,
     ) -> Result<(), ApiError> {
         let schema = self.find(schema).await?;
-        let steps = schema.steps(&arguments);
-        if steps > MAX_STEPS.max {
-            MAX_STEPS.report();
-            return Err(ApiError::invalid(
-                "arguments: they are too large to check against this tool's schema",
-            ));
-        }
+        let (cheap, arguments) = (schema.clone(), Arc::new(arguments));
         let is_ready =
             schema.validator.get().is_some() || schema.pattern_bytes <= CHEAP_PATTERN_BYTES;
-        let check = move || schema.check(&arguments);
-        if is_ready && steps <= CHEAP_STEPS {
-            return self.in_turn(check).await?;
+        let shared = arguments.clone();
+        let try_cheaply =
+            move || (is_ready && cheap.fits(CHEAP, &shared)).then(|| cheap.validate(&shared));
+        if let Some(checked) = self.in_turn(try_cheaply).await? {
+            return checked;
         }
+        let check = move || {
+            if schema.fits(MOST, &arguments) {
+                return schema.validate(&arguments);
+            }
+            STEPS.report();
+            Err(ApiError::invalid(
+                "arguments: they are too large, or nested too deeply, to check against this tool's schema",
+            ))
+        };
         caller.browse(async { spawn_blocking(check).await.map_err(unavailable) }).await??
     }
 
@@ -126,58 +139,31 @@ impl Schema {
     fn read(text: &str) -> Result<Self, ApiError> {
         let json: Value = serde_json::from_str(text).map_err(unavailable)?;
         let survey = Survey::of(&json).map_err(unavailable)?;
-        let (recurses, parts, validator) =
-            (!survey.recursive.is_empty(), survey.parts, OnceLock::new());
-        let (mut pattern_steps, mut pattern_bytes) = (survey.pattern_steps, survey.pattern_bytes());
+        let (recurses, mut pattern_bytes) = (!survey.recursive.is_empty(), survey.pattern_bytes());
+        let (mut patterns, validator) = (survey.patterns, OnceLock::new());
         // An earlier release listed it.
         if pattern_bytes > MAX_PATTERN_BYTES.max {
             MAX_PATTERN_BYTES.report();
-            (pattern_steps, pattern_bytes, _) = (0, 0, validator.set(None));
+            (patterns, pattern_bytes, _) = (BTreeMap::new(), 0, validator.set(None));
         }
         let bytes = text.len() * BYTES_PER_TEXT_BYTE + pattern_bytes;
-        Ok(Self { json, recurses, parts, pattern_steps, pattern_bytes, bytes, validator })
+        Ok(Self { json, recurses, patterns, pattern_bytes, bytes, validator })
     }
 
-    /// The most that a check can take.
-    fn steps(&self, arguments: &Value) -> usize {
-        let (values, text_bytes) = size(arguments);
-        // Work can double with each level, up to a limit of its own.
-        let recursive = if self.recurses {
-            self.parts.saturating_pow(values as u32).min(CHEAP_STEPS)
-        } else {
-            0
-        };
-        self.pattern_steps
-            .saturating_mul(text_bytes)
-            .saturating_add(self.parts * values + recursive)
+    fn fits(&self, budget: Budget, arguments: &Value) -> bool {
+        let visits =
+            if self.recurses { budget.visits.min(MAX_RECURSIVE_VISITS) } else { budget.visits };
+        let mut work = Work::new(&self.json, &self.patterns, visits);
+        work.fits(&self.json, arguments) && work.pattern_steps <= budget.pattern_steps
     }
 
-    fn check(&self, arguments: &Value) -> Result<(), ApiError> {
-        if self.recurses && !Work::new(&self.json, MAX_RECURSIVE_STEPS).fits(&self.json, arguments)
-        {
-            return Err(ApiError::invalid(
-                "arguments: they are nested too deeply to check against this tool's schema",
-            ));
-        }
+    fn validate(&self, arguments: &Value) -> Result<(), ApiError> {
         let Some(validator) = self.validator.get_or_init(|| compile(&self.json).ok()) else {
             return Ok(());
         };
         validator.validate(arguments).map_err(|error| {
             ApiError::invalid(format!("arguments{}: {}", error.instance_path(), error.masked()))
         })
-    }
-}
-
-/// How many values there are, and the bytes of their strings and keys.
-fn size(value: &Value) -> (usize, usize) {
-    let add = |sum: (usize, usize), more: (usize, usize)| (sum.0 + more.0, sum.1 + more.1);
-    match value {
-        Value::String(text) => (1, text.len()),
-        Value::Array(items) => items.iter().map(size).fold((1, 0), add),
-        Value::Object(members) => {
-            members.iter().map(|(key, member)| add((0, key.len()), size(member))).fold((1, 0), add)
-        }
-        _ => (1, 0),
     }
 }
 
@@ -220,6 +206,16 @@ mod tests {
         assert!(check(&past).unwrap_err().contains("patterns"));
         check_with(&schemas, &past, json!({})).await.unwrap();
         assert!(schemas.find(past.to_string()).await.unwrap().validator.get().unwrap().is_none());
+    }
+
+    #[test]
+    fn a_pattern_costs_only_as_much_as_the_text_that_it_is_held_against() {
+        let properties =
+            json!({"title": {"pattern": "^.{0,2000}$"}, "all": {"items": {"pattern": "(?=.*x)y"}}});
+        let schema = Schema::read(&json!({"properties": properties}).to_string()).unwrap();
+        assert!(schema.fits(CHEAP, &json!({"title": "a", "text": "a".repeat(600_000)})));
+        assert!(!schema.fits(CHEAP, &json!({"all": ["a".repeat(9_000)]})));
+        assert!(!schema.fits(MOST, &json!({"title": "a".repeat(600_000)})));
     }
 
     #[tokio::test]

@@ -104,7 +104,7 @@ impl Client {
                 Ok(CallToolResponse::Complete(result)) => Ok(result),
                 Ok(_) => Err(unusable("the tool asked for more input, which is not relayed")),
                 Err(ServiceError::McpError(error)) => Err(unusable(&error.message)),
-                Err(_) => Err(memory.refusal().unwrap_or_else(failed)),
+                Err(_) => Err(failed()),
             }
         })
         .await

@@ -3,7 +3,7 @@
 //! A compiled expression holds a copy of each class for every time that it may repeat, so
 //! `\p{L}{1,20}` takes a megabyte.
 
-use fancy_regex::Expr;
+use fancy_regex::{Assertion, Expr, LookAround};
 
 /// For each engine that is built, with the cache that it grows while matching.
 const ENGINE_BYTES: usize = 32 * 1024;
@@ -18,7 +18,11 @@ pub struct Cost {
     /// The memory, once it is compiled.
     pub bytes: usize,
     /// The most work for one byte of the text that it is held against.
-    pub steps: usize,
+    steps: usize,
+    /// It can read to the end of the text again from each position.
+    is_quadratic: bool,
+    /// What has been walked so far can end at many positions.
+    floats: bool,
 }
 
 /// One that cannot be parsed costs nothing, since it is never compiled.
@@ -27,16 +31,25 @@ pub fn cost(pattern: &str) -> Cost {
     let Some(tree) = translated.and_then(|text| Expr::parse_tree(&text).ok()) else {
         return Cost::default();
     };
-    let mut cost = Cost { bytes: ENGINE_BYTES, steps: 0 };
+    let first = if let Expr::Concat(parts) = &tree.expr { parts.first() } else { None };
+    let floats = !matches!(first, Some(Expr::Assertion(Assertion::StartText)));
+    let mut cost = Cost { bytes: ENGINE_BYTES, floats, ..Cost::default() };
     cost.add(&tree.expr, 1);
     cost
 }
 
 impl Cost {
+    /// The most work that it can take to match a text.
+    pub fn steps_for(&self, text: &str) -> usize {
+        let passes = if self.is_quadratic { text.len() } else { 1 };
+        self.steps.saturating_mul(text.len()).saturating_mul(passes)
+    }
+
     fn add(&mut self, expr: &Expr, copies: usize) {
         let (each_copy, once) = match expr {
             Expr::Repeat { child, lo, hi, .. } => {
                 let times = if *hi == usize::MAX { lo.saturating_add(1) } else { *hi };
+                self.floats |= lo != hi;
                 return self.add(child, copies.saturating_mul(times.max(1)));
             }
             // Folding the case of a class is slow, however small the result.
@@ -47,7 +60,19 @@ impl Cost {
             Expr::Literal { val, .. } => (val.len() * STATE_BYTES, 0),
             Expr::Empty | Expr::Concat(_) | Expr::Alt(_) | Expr::Group(_) => (STATE_BYTES, 0),
             Expr::Assertion(_) => (STATE_BYTES, ENGINE_BYTES / 8),
-            Expr::LookAround(..) | Expr::Backref { .. } | Expr::AtomicGroup(_) => (0, ENGINE_BYTES),
+            Expr::LookAround(inside, way) => {
+                let is_ahead = matches!(way, LookAround::LookAhead | LookAround::LookAheadNeg);
+                let floats = std::mem::replace(&mut self.floats, false);
+                self.add(inside, copies);
+                self.is_quadratic |= floats && is_ahead && self.floats;
+                (self.floats, self.bytes) = (floats, self.bytes.saturating_add(ENGINE_BYTES));
+                return;
+            }
+            Expr::Backref { .. } | Expr::AtomicGroup(_) => {
+                self.is_quadratic |= self.floats;
+                (0, ENGINE_BYTES)
+            }
+            Expr::Conditional { .. } | Expr::BackrefExistsCondition { .. } => (0, ENGINE_BYTES),
             // The rest is not part of JSON Schema's expressions, and can expand without bound.
             _ => (0, usize::MAX),
         };
@@ -78,6 +103,8 @@ mod tests {
             r"^\d{4}-\d{2}-\d{2}T\d{2}:\d{2}(:\d{2}(\.\d+)?)?Z$",
             r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$",
             r"^[^\s]{1,100}$",
+            r"^(a)\1$",
+            r"^(?<q>['x]).*\k<q>$",
         ];
         let costly = [r"^[\p{L} ]{1,20}$", r"(?:.{1,40}){1,40}", r"(?=\p{Lu}{9})\p{N}{30}"];
         for pattern in everyday.into_iter().chain(costly) {
@@ -86,6 +113,16 @@ mod tests {
             let limit = jsonschema::PatternOptions::fancy_regex().size_limit(bytes);
             let options = jsonschema::options().with_pattern_options(limit);
             assert!(options.build(&serde_json::json!({"pattern": pattern})).is_ok(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn only_a_look_ahead_that_can_start_anywhere_reads_the_text_many_times() {
+        for pattern in [r"(?=.*x)y", r"^.*(?=.*x)y", r"^(?:(?!.*x).)*$"] {
+            assert!(cost(pattern).is_quadratic, "{pattern}");
+        }
+        for pattern in [r"^(?=.*x)(?!.*y).+$", r"^\S.*(?<!\s)$", r"(?!x)y", r".*x.*y"] {
+            assert!(!cost(pattern).is_quadratic, "{pattern}");
         }
     }
 }

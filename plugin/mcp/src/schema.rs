@@ -42,7 +42,7 @@ pub fn check(schema: &Value) -> Result<(), String> {
     }
     for recursive in survey.recursive {
         // Null has no parts, so only a schema that goes round without reading any fails on it.
-        if !Work::new(schema, MAX_PARTS)
+        if !Work::new(schema, &survey.patterns, MAX_PARTS)
             .fits(target(schema, recursive).unwrap_or(schema), &Value::Null)
         {
             return Err("refers to itself other than through a property or an item".into());
@@ -57,9 +57,8 @@ pub fn check(schema: &Value) -> Result<(), String> {
 /// A walk through a schema and its references.
 pub(crate) struct Survey<'a> {
     root: &'a Value,
-    pub parts: usize,
-    patterns: BTreeMap<&'a str, Cost>,
-    pub pattern_steps: usize,
+    parts: usize,
+    pub patterns: BTreeMap<String, Cost>,
     /// The references that lead to where the walk is.
     trail: Vec<&'a str>,
     /// Those that are part of a circle.
@@ -68,8 +67,8 @@ pub(crate) struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn of(root: &'a Value) -> Result<Self, String> {
-        let (parts, patterns, pattern_steps, trail, recursive) = Default::default();
-        let mut survey = Self { root, parts, patterns, pattern_steps, trail, recursive };
+        let (parts, patterns, trail, recursive) = Default::default();
+        let mut survey = Self { root, parts, patterns, trail, recursive };
         survey.visit(root, 0).map(|()| survey)
     }
 
@@ -78,9 +77,8 @@ impl<'a> Survey<'a> {
         self.patterns.values().fold(0, |sum, cost| sum.saturating_add(cost.bytes))
     }
 
-    fn count_pattern(&mut self, pattern: &'a str) {
-        let cost = self.patterns.entry(pattern).or_insert_with(|| pattern::cost(pattern));
-        self.pattern_steps = self.pattern_steps.saturating_add(cost.steps);
+    fn count_pattern(&mut self, pattern: &str) {
+        self.patterns.entry(pattern.into()).or_insert_with(|| pattern::cost(pattern));
     }
 
     fn visit(&mut self, part: &'a Value, depth: usize) -> Result<(), String> {

@@ -1,14 +1,18 @@
 //! An upper bound on the work of validating, found before the validator runs. A schema that
 //! recurses can double that work with each level of a value.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
+
+use crate::pattern::Cost;
 
 /// Schemas inside one another, at one moment. The validator's stack must hold as many.
 const MAX_NESTING: usize = 200;
 /// The keywords whose schemas apply to the value itself: one or a list, and a map of them.
 const IN_PLACE: [&str; 7] = ["allOf", "anyOf", "oneOf", "not", "if", "then", "else"];
 const IN_PLACE_BY_NAME: [&str; 2] = ["dependentSchemas", "dependencies"];
-const FOR_MEMBERS: [&str; 3] = ["additionalProperties", "unevaluatedProperties", "propertyNames"];
+const FOR_MEMBERS: [&str; 2] = ["additionalProperties", "unevaluatedProperties"];
 const FOR_ITEMS: [&str; 5] =
     ["items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"];
 
@@ -19,7 +23,10 @@ pub fn target<'a>(root: &'a Value, to: &str) -> Option<&'a Value> {
 
 pub struct Work<'a> {
     root: &'a Value,
+    patterns: &'a BTreeMap<String, Cost>,
     steps_left: usize,
+    /// The work of the patterns that have been met so far.
+    pub pattern_steps: usize,
     nesting: usize,
 }
 
@@ -32,8 +39,13 @@ fn named(keyword: &Value) -> impl Iterator<Item = &Value> {
 }
 
 impl<'a> Work<'a> {
-    pub fn new(root: &'a Value, steps: usize) -> Self {
-        Self { root, steps_left: steps, nesting: 0 }
+    pub fn new(root: &'a Value, patterns: &'a BTreeMap<String, Cost>, steps: usize) -> Self {
+        Self { root, patterns, steps_left: steps, pattern_steps: 0, nesting: 0 }
+    }
+
+    fn match_text(&mut self, pattern: &str, text: &str) {
+        let steps = self.patterns.get(pattern).map_or(0, |cost| cost.steps_for(text));
+        self.pattern_steps = self.pattern_steps.saturating_add(steps);
     }
 
     /// Whether the steps suffice to hold `value` against every branch of `schema`.
@@ -63,9 +75,20 @@ impl<'a> Work<'a> {
             "properties" => {
                 named_pairs(keyword, value).all(|(schema, member)| self.fits(schema, member))
             }
-            "patternProperties" => {
-                members.all(|(_, member)| named(keyword).all(|schema| self.fits(schema, member)))
+            "pattern" => {
+                keyword
+                    .as_str()
+                    .zip(value.as_str())
+                    .inspect(|(it, text)| self.match_text(it, text));
+                true
             }
+            "patternProperties" => members.all(|(key, member)| {
+                keyword.as_object().into_iter().flatten().all(|(pattern, schema)| {
+                    self.match_text(pattern, key);
+                    self.fits(schema, member)
+                })
+            }),
+            "propertyNames" => members.all(|(key, _)| self.fits(keyword, &key.as_str().into())),
             _ if IN_PLACE.contains(&name) => {
                 listed(keyword).iter().all(|schema| self.fits(schema, value))
             }
