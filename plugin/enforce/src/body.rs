@@ -1,13 +1,17 @@
 //! Reads a body, within limits of size, time and memory.
 
-use std::time::Duration;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
 
 use axum::{
     body::{Body, Bytes, HttpBody},
     http::StatusCode,
 };
 use http_body_util::BodyExt;
-use tokio::time::{Instant, timeout_at};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{ApiError, memory::counted, quota::Share};
 
@@ -16,10 +20,14 @@ pub const DEFAULT_MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 /// This much of a body is held without being counted, so no flood of large ones stops a small one.
 pub const SMALL_BODY_BYTES: usize = 16 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A caller's unwanted bodies are read at 200 MB a second in all, which leaves time for payments.
+const NANOS_PER_PASSED_BYTE: u64 = 5;
+/// Callers share these paces by a hash.
+const PACES: usize = 256;
 
 /// Reads a whole request body of at most `max_bytes`.
 pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
-    Upload::new(body, max_bytes)?.hold(Share::default()).await
+    Upload::new(body, max_bytes, "")?.hold(Share::default()).await
 }
 
 /// A body that is still arriving.
@@ -30,6 +38,7 @@ pub struct Upload {
     read_bytes: usize,
     max_bytes: usize,
     deadline: Instant,
+    pace: usize,
 }
 
 fn too_large(max_bytes: usize) -> ApiError {
@@ -38,13 +47,16 @@ fn too_large(max_bytes: usize) -> ApiError {
 }
 
 impl Upload {
-    /// Refuses one that says it is over `max_bytes`.
-    pub fn new(body: Body, max_bytes: usize) -> Result<Self, ApiError> {
+    /// Refuses one that says it is over `max_bytes`. `client` is its caller's address, if known.
+    pub fn new(body: Body, max_bytes: usize, client: &str) -> Result<Self, ApiError> {
         if body.size_hint().lower() > max_bytes as u64 {
             return Err(too_large(max_bytes));
         }
         let deadline = Instant::now() + BODY_TIMEOUT;
-        Ok(Self { body, start: Vec::new(), read_bytes: 0, max_bytes, deadline })
+        let mut hash = DefaultHasher::new();
+        client.hash(&mut hash);
+        let pace = hash.finish() as usize % PACES;
+        Ok(Self { body, start: Vec::new(), read_bytes: 0, max_bytes, deadline, pace })
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
@@ -86,34 +98,40 @@ impl Upload {
         Ok(true)
     }
 
-    /// Reads all of it into memory, where it counts against `share` for as long as it is in use.
+    /// Reads all of it into memory. What has arrived counts against `share` while it is in use.
     pub async fn hold(mut self, mut share: Share) -> Result<Bytes, ApiError> {
-        let before = share.amount();
-        let mut data = Bytes::new();
-        loop {
-            let least_bytes = self.least_bytes();
-            let counted_bytes = least_bytes.saturating_sub(SMALL_BODY_BYTES);
-            if let Err(refusal) =
-                share.grow((before + counted_bytes).saturating_sub(share.amount()))
-            {
-                self.discard();
-                return Err(refusal);
-            }
-            self.start.reserve((least_bytes - self.start.len()).min(DEFAULT_MAX_BODY_BYTES));
+        let declared = self.least_bytes().saturating_sub(SMALL_BODY_BYTES);
+        let mut room = share.another().take(declared).map(drop);
+        while room.is_ok() {
+            let Some(data) = self.next().await? else {
+                let is_counted = share.amount() > 0;
+                return Ok(if is_counted { counted(self.start, share) } else { self.start.into() });
+            };
+            room = share.grow(self.read_bytes.saturating_sub(SMALL_BODY_BYTES + share.amount()));
             self.start.extend_from_slice(&data);
-            match self.next().await? {
-                Some(more) => data = more,
-                None if share.amount() == 0 => return Ok(self.start.into()),
-                None => return Ok(counted(self.start, share)),
-            }
         }
+        self.discard();
+        room.map(|()| Bytes::new())
     }
 
     /// Shows all of it to `see`, a piece at a time, and keeps none.
     pub async fn pass(mut self, mut see: impl FnMut(&[u8])) -> Result<(), ApiError> {
+        static FREE_AT: [Mutex<Option<Instant>>; PACES] = [const { Mutex::new(None) }; PACES];
         see(&std::mem::take(&mut self.start));
         while let Some(data) = self.next().await? {
             see(&data);
+            let (now, cost) =
+                (Instant::now(), Duration::from_nanos(data.len() as u64 * NANOS_PER_PASSED_BYTE));
+            drop(data);
+            let turn = {
+                let mut free_at = FREE_AT[self.pace].lock();
+                let turn = free_at.unwrap_or(now).max(now) + cost;
+                *free_at.insert(turn)
+            };
+            // A timer cannot wait for less.
+            if turn > now + Duration::from_millis(1) {
+                sleep_until(turn).await;
+            }
         }
         Ok(())
     }
@@ -133,7 +151,7 @@ mod tests {
 
     fn chunked(pieces: usize) -> Upload {
         let pieces = (0..pieces).map(|_| Ok::<_, axum::Error>(vec![7; SMALL_BODY_BYTES]));
-        Upload::new(Body::from_stream(stream::iter(pieces)), usize::MAX).unwrap()
+        Upload::new(Body::from_stream(stream::iter(pieces)), usize::MAX, "").unwrap()
     }
 
     #[tokio::test]

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use axum::{
-    body::Bytes,
+    body::{Body, Bytes, HttpBody},
     extract::{ConnectInfo, OriginalUri, Request},
     http::request::Parts,
     response::{IntoResponse, Response},
@@ -54,7 +54,8 @@ impl Settle {
     /// Reads a request's body, within the limit.
     pub async fn read(&self, request: Request) -> Result<Purchase, ApiError> {
         let (head, body) = request.into_parts();
-        self.hold(Box::new(head), Upload::new(body, self.max_body_bytes)?).await
+        let upload = self.upload(&head, body)?;
+        self.hold(Box::new(head), upload).await
     }
 
     /// The same for a request to `listing`. A large body is held only if a handler may need it: a
@@ -68,7 +69,7 @@ impl Settle {
         let failed = |error: ApiError| Box::new(error.into_response());
         let (head, body) = request.into_parts();
         let head = Box::new(head);
-        let mut upload = Upload::new(body, self.max_body_bytes).map_err(failed)?;
+        let mut upload = self.upload(&head, body).map_err(failed)?;
         if upload.is_large().await.map_err(failed)? && !self.has_payment(&head) {
             upload = Box::pin(self.pass_if_free(listing, &head, upload)).await?;
         }
@@ -79,6 +80,11 @@ impl Settle {
     #[doc(hidden)]
     pub fn has_payment(&self, head: &Parts) -> bool {
         matches!(credentials::find(head, &self.token_header), Ok(Some(_)))
+    }
+
+    fn upload(&self, head: &Parts, body: Body) -> Result<Upload, ApiError> {
+        let client = if body.is_end_stream() { String::new() } else { self.client(head) };
+        Upload::new(body, self.max_body_bytes, &client)
     }
 
     async fn hold(&self, head: Box<Parts>, mut upload: Upload) -> Result<Purchase, ApiError> {

@@ -57,8 +57,15 @@ async fn an_address_holds_only_so_many_bodies_and_the_refusal_charges_nothing() 
     let (payment, mcp) = (m.buyer.sign(&m.url).await, format!("{}/v1/mcp", m.farebox.admin.base));
     for (url, sales) in [(&m.url, 1), (&mcp, 2)] {
         let forged = "payment-signature: e30\r\n";
-        let held = join_all((0..4).map(|_| unfinished(sales, url, forged, MIB))).await;
-        m.farebox.reached("limits.max_held_bytes_per_address", (2 * sales - 1).into()).await;
+        let mut held = Vec::new();
+        let name = r#"farebox_limits_reached_total{limit="limits.max_held_bytes_per_address"}"#;
+        let refused_before = m.farebox.metric(name).await;
+        while m.farebox.metric(name).await == refused_before {
+            assert!(held.len() < 20);
+            held.push(unfinished(sales, url, forged, MIB).await);
+            // It counts once the server has read it.
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
         let payment = payment.another(&m.buyer.signer);
         let mut over = unfinished(sales, url, &paying(&m, &payment), MIB).await;
         is_refused(&mut over, "max_held_bytes_per_address").await;
@@ -72,7 +79,7 @@ async fn an_address_holds_only_so_many_bodies_and_the_refusal_charges_nothing() 
 }
 
 #[tokio::test]
-async fn unread_tool_results_count_against_their_caller_and_one_past_the_limit_is_free() {
+async fn unread_tool_results_count_against_their_caller_and_one_that_has_run_is_still_sold() {
     let m = limited("max_held_bytes_per_address = 40_000_000").await;
     let server = Process::start(&mut script("mcp_server.py")).await.unwrap();
     m.try_list(json!({"name": "forecast", "kind": "tool", "upstream": server.url})).await.ok();
@@ -93,8 +100,26 @@ async fn unread_tool_results_count_against_their_caller_and_one_past_the_limit_i
         unread.push(socket);
     }
     let (_, body) = read_answer(&mut call("plain", json!({})).await).await.unwrap();
-    assert!(String::from_utf8_lossy(&body).contains("limits.max_held_bytes_per_address of"));
+    assert!(body.len() > 8_000_000);
+    m.farebox.reached("limits.max_held_bytes_per_address", 1).await;
     m.buyer.buy_tool("forecast", json!({"city": "o".repeat(500_000)})).await.paid();
     drop(unread);
-    m.has_sold(3).await;
+    m.has_sold(4).await;
+}
+
+#[tokio::test]
+async fn a_body_counts_once_it_arrives_and_one_that_trickles_gives_way() {
+    let m = limited("max_held_bytes = 9_000_000\nmax_waiting_bytes = 4_000_000").await;
+    let forged = "payment-signature: e30\r\n";
+    let declared = head("POST", &m.url, &format!("{forged}content-length: {}\r\n", 8 * MIB));
+    let _promised = join_all((1..9).map(|from| Stranger(from).send(&m.url, &declared))).await;
+    let mut slow = Stranger(9).send(&m.url, &declared).await;
+    slow.write_all(&vec![b'x'; 6 * MIB]).await.unwrap();
+    eventually(async || slow.write_all(b"x").await.err().map(drop).ok_or("it is open".into()))
+        .await;
+    m.farebox.reached("limits.max_waiting_bytes", 1).await;
+    let payment = m.buyer.sign(&m.url).await;
+    let mut honest = unfinished(10, &m.url, &paying(&m, &payment), 4 * MIB).await;
+    honest.write_all(b"x").await.unwrap();
+    assert_eq!(status(honest).await, Some(200));
 }

@@ -21,7 +21,7 @@ async fn a_publisher_who_hangs_fills_only_their_own_places_and_the_next_buyer_pa
     for (from, url, count, limit) in [
         (1, &m.url, 3, "max_calls_per_address"),
         (2, &m.url, 1, "max_calls_per_listing"),
-        (2, &second, 2, "max_calls_per_org"),
+        (3, &second, 2, "max_calls_per_org"),
     ] {
         hung.extend(join_all((0..count).map(|_| pay(from, url))).await);
         m.upstream.called(hung.len()).await;

@@ -60,17 +60,21 @@ async fn a_busy_connection_never_gives_way_and_a_proxy_has_no_limit_of_its_own()
 
 #[tokio::test]
 async fn buyers_who_never_read_give_way_and_one_who_only_pauses_is_served_whole() {
-    let m = limited("max_waiting_bytes = 2_500_000").await;
-    let (payment, mut stalled) = (m.buyer.sign(&m.url).await, Vec::new());
-    let download = async |from| {
-        let headers = paying(&m, &payment.another(&m.buyer.signer)) + "x-size: 12000000\r\n";
-        Stranger(from).get(&m.url, &headers).await
+    let m =
+        Market::watched("trusted_proxies = ['127.0.1.1']\n[limits]\nmax_waiting_bytes = 2_500_000")
+            .await;
+    let (free, payment) = (m.list(json!({"price": "0"})).await, m.buyer.sign(&m.url).await);
+    let download = async |url, from: u8| {
+        let paying = paying(&m, &payment.another(&m.buyer.signer));
+        Stranger(1)
+            .get(url, &format!("{paying}x-size: 12000000\r\nx-forwarded-for: 192.0.2.{from}\r\n"))
+            .await
     };
-    let mut paused = download(9).await;
-    for _ in 0..12 {
-        stalled.push(download(1).await);
+    let (mut paused, mut stalled) = (download(&m.url, 99).await, Vec::new());
+    for from in 0..12 {
+        stalled.extend([download(&m.url, 98).await, download(&free, from).await]);
     }
-    m.farebox.reached("limits.max_waiting_bytes", 4).await;
+    m.farebox.reached("limits.max_waiting_bytes", 16).await;
     m.buyer.buy(&m.url).await.paid();
     assert_eq!(read_answer(&mut paused).await.unwrap().1.len(), 12_000_000);
     drop(stalled);

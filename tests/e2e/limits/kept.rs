@@ -54,3 +54,12 @@ async fn past_a_quota_a_repeat_gets_the_receipt_until_older_answers_expire() {
     m.buyer.has("0.92", "0.00").await;
     other.has("0.97", "0.00").await;
 }
+
+#[tokio::test]
+async fn many_payers_of_one_payee_cannot_use_everyones_quota() {
+    let m = limited("max_kept_bytes_per_payee = 250_000").await;
+    for expected in ["answer", "answer", "receipt"] {
+        assert_eq!(repeat(&m, &Org::create(&m.farebox.admin, "1").await, 0).await, expected);
+    }
+    m.farebox.reached("limits.max_kept_bytes_per_payee", 1).await;
+}

@@ -115,7 +115,7 @@ store_through_faults! {
         unpaid(signer: &str, since_ms: i64) -> Unpaid;
         doubts(page: Page) -> Vec<(i64, Claim)>;
         answer(id: SettlementId, wall_ms: i64) -> Option<Answer>;
-        answer_bytes() -> Vec<(String, usize)>;
+        answer_bytes() -> Vec<(String, String, usize)>;
         forget_answers(wall_ms: i64, limit: u32) -> usize;
     }
     Budgets {

@@ -1,4 +1,4 @@
-//! The quota on answers that are kept for idempotency keys, for each payer and in all.
+//! The quota on answers that are kept for idempotency keys, for each payer and payee, and in all.
 //!
 //! The counts are in memory, so that no payment waits for a shared row. Reconcile takes them afresh
 //! from the store, which is how a replica learns of expired answers and of the others' new ones.
@@ -16,8 +16,8 @@ use crate::{claim::Claim, store::ANSWER_ROW_BYTES};
 const REST_FACTOR: i64 = 50;
 
 pub struct KeptAnswers {
-    per_payer: Limit,
-    all: Limit,
+    /// For the payer, the payee and all.
+    limits: [Limit; 3],
     counts: Mutex<Counts>,
 }
 
@@ -29,56 +29,61 @@ struct Counts {
     count_again_ms: i64,
 }
 
+/// By holder, in the order of the limits.
 #[derive(Default)]
-struct Bytes {
-    by_payer: HashMap<String, usize>,
-    all: usize,
-}
+struct Bytes([HashMap<String, usize>; 3]);
 
 impl Bytes {
-    fn of(&self, payer: &str) -> usize {
-        self.by_payer.get(payer).copied().unwrap_or(0)
+    fn add(&mut self, holders: [&str; 3], bytes: usize) {
+        for (sums, holder) in self.0.iter_mut().zip(holders) {
+            *sums.entry(holder.to_owned()).or_default() += bytes;
+        }
     }
 
-    fn add(&mut self, payer: String, bytes: usize) {
-        *self.by_payer.entry(payer).or_default() += bytes;
-        self.all += bytes;
+    fn of(&self, limit: usize, holder: &str) -> usize {
+        self.0[limit].get(holder).copied().unwrap_or(0)
     }
 }
 
-fn payer(claim: &Claim) -> &str {
-    claim.payer.as_ref().unwrap_or(&claim.signer)
+/// On a chain a new signer costs nothing, so the payee's limit is what bounds one who pays themselves.
+fn holders(claim: &Claim) -> [&str; 3] {
+    [claim.payer.as_ref().unwrap_or(&claim.signer), &claim.payee_org, ""]
 }
 
 impl KeptAnswers {
     pub fn new(limits: &LimitsConfig) -> Self {
-        let per_payer = limits.max_kept_bytes_per_payer.get();
+        let limits = [
+            ("limits.max_kept_bytes_per_payer", limits.max_kept_bytes_per_payer),
+            ("limits.max_kept_bytes_per_payee", limits.max_kept_bytes_per_payee),
+            ("limits.max_kept_bytes", limits.max_kept_bytes),
+        ];
         Self {
-            per_payer: Limit { name: "limits.max_kept_bytes_per_payer", max: per_payer },
-            all: Limit { name: "limits.max_kept_bytes", max: limits.max_kept_bytes.get() },
+            limits: limits.map(|(name, max)| Limit { name, max: max.get() }),
             counts: Mutex::default(),
         }
     }
 
-    fn fits(&self, Counts { stored, added, .. }: &Counts, payer: &str, bytes: usize) -> bool {
-        let used = [stored.of(payer) + added.of(payer), stored.all + added.all];
-        let mut limits = [self.per_payer, self.all].into_iter().zip(used);
-        let passed = limits.find(|(limit, used)| used + bytes > limit.max);
-        passed.inspect(|(limit, _)| limit.report()).is_none()
+    fn fits(&self, Counts { stored, added, .. }: &Counts, claim: &Claim, bytes: usize) -> bool {
+        let mut limits = self.limits.iter().zip(holders(claim)).enumerate();
+        let passed = limits.find(|(at, (limit, holder))| {
+            stored.of(*at, holder) + added.of(*at, holder) + bytes > limit.max
+        });
+        passed.inspect(|(_, (limit, _))| limit.report()).is_none()
     }
 
     /// Whether it is worth holding a claim's answer back in order to keep it.
     pub fn has_room_for(&self, claim: &Claim) -> bool {
-        let large_bytes = MAX_ANSWER_BYTES.min(self.per_payer.max.min(self.all.max) / 4);
-        self.fits(&self.counts.lock(), payer(claim), large_bytes)
+        let large_bytes =
+            self.limits.iter().fold(MAX_ANSWER_BYTES, |least, it| least.min(it.max / 4));
+        self.fits(&self.counts.lock(), claim, large_bytes)
     }
 
     /// Counts an answer, if the quota allows it.
     pub fn admit(&self, claim: &Claim, answer_bytes: usize) -> bool {
         let (mut counts, bytes) = (self.counts.lock(), answer_bytes + ANSWER_ROW_BYTES);
-        let fits = self.fits(&counts, payer(claim), bytes);
+        let fits = self.fits(&counts, claim, bytes);
         if fits {
-            counts.added.add(payer(claim).to_owned(), bytes);
+            counts.added.add(holders(claim), bytes);
         }
         fits
     }
@@ -93,15 +98,19 @@ impl Flow {
             if began_ms < counts.count_again_ms {
                 return Ok(());
             }
-            let added = std::mem::take(&mut counts.added).by_payer;
-            added.into_iter().for_each(|(payer, bytes)| counts.stored.add(payer, bytes));
+            for (stored, added) in counts.stored.0.iter_mut().zip(&mut counts.added.0) {
+                added
+                    .drain()
+                    .for_each(|(holder, bytes)| *stored.entry(holder).or_default() += bytes);
+            }
         }
         let counted = self.store.answer_bytes().await;
         let (counts, now_ms) = (&mut *counts.lock(), clock.steady_ms());
         counts.count_again_ms = now_ms + REST_FACTOR * (now_ms - began_ms);
-        let by_payer: HashMap<_, _> = counted?.into_iter().collect();
-        counts.stored = Bytes { all: by_payer.values().sum(), by_payer };
-        metrics::gauge!("farebox_kept_answer_bytes").set(counts.stored.all as f64);
+        let mut stored = Bytes::default();
+        counted?.iter().for_each(|(payer, payee, bytes)| stored.add([payer, payee, ""], *bytes));
+        metrics::gauge!("farebox_kept_answer_bytes").set(stored.of(2, "") as f64);
+        counts.stored = stored;
         Ok(())
     }
 }

@@ -111,8 +111,8 @@ pub trait Store: Budgets + Refunds + Statements {
     /// The claims that are in doubt, delivered and unsettled, or owed and not yet refunded.
     async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError>;
-    /// The bytes that kept answers take for each paying org, or signer if there is no org.
-    async fn answer_bytes(&self) -> Result<Vec<(String, usize)>, StoreError>;
+    /// The bytes that kept answers take for each paying org, or signer if there is no org, and payee.
+    async fn answer_bytes(&self) -> Result<Vec<(String, String, usize)>, StoreError>;
     /// Deletes up to `limit` answers that have expired, and returns how many.
     async fn forget_answers(&self, wall_ms: i64, limit: u32) -> Result<usize, StoreError>;
 }

@@ -30,6 +30,7 @@ pub struct LimitsConfig {
     pub max_browsing_per_address: NonZeroUsize,
     pub max_kept_bytes: NonZeroUsize,
     pub max_kept_bytes_per_payer: NonZeroUsize,
+    pub max_kept_bytes_per_payee: NonZeroUsize,
 }
 
 impl Default for LimitsConfig {
@@ -45,13 +46,14 @@ impl Default for LimitsConfig {
             max_calls: at_most(8_192),
             max_calls_per_org: at_most(4_096),
             max_calls_per_listing: at_most(2_048),
-            max_calls_per_address: at_most(1_024),
+            max_calls_per_address: at_most(1_536),
             max_payments_per_network: at_most(2_048),
             max_payments_per_address: at_most(1_024),
             max_browsing: at_most(512),
             max_browsing_per_address: at_most(128),
             max_kept_bytes: at_most(2_048 * MIB),
             max_kept_bytes_per_payer: at_most(128 * MIB),
+            max_kept_bytes_per_payee: at_most(1_024 * MIB),
         }
     }
 }

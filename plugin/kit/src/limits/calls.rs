@@ -50,7 +50,7 @@ impl Caller {
         let Calls { all, per_org, per_listing, per_address } = &self.limits.calls;
         let quotas = Share::default()
             .of(per_listing, Some(listing))
-            .of(per_address, self.address.as_deref().map(|address| (address, listing)))
+            .of(per_address, self.address.as_deref())
             .of(per_org, Some(org))
             .of_all(all);
         Call { quotas, reserved: Mutex::default() }

@@ -90,7 +90,10 @@ impl Caller {
 /// Reads a request's whole body, which counts against its caller's memory while it is in use.
 pub async fn hold_body(head: &Parts, body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
     match Caller::of(head) {
-        Some(caller) => Upload::new(body, max_bytes)?.hold(caller.memory()).await,
+        Some(caller) => {
+            let address = caller.address.as_deref().unwrap_or_default();
+            Upload::new(body, max_bytes, address)?.hold(caller.memory()).await
+        }
         None => read_body(body, max_bytes).await,
     }
 }

@@ -4,6 +4,7 @@
 
 use std::{
     io::{self, IoSlice},
+    net::IpAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -27,6 +28,10 @@ use crate::limits::SMALL_BODY_BYTES;
 
 /// The buffers that an unread answer fills besides our own: the socket's, and its upstream's.
 const STALLED_BYTES: usize = 256 * 1024;
+/// An upload that gains less than this is still in the same wait.
+const PROGRESS_BYTES: usize = 16 * 1024;
+/// A shorter wait is part of any transfer.
+pub const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Connection {
     state: Mutex<State>,
@@ -45,7 +50,12 @@ enum Phase {
 
 struct State {
     phase: Phase,
-    uploading_since: Option<Instant>,
+    /// Behind a proxy, the one who sent the last request.
+    caller: Option<IpAddr>,
+    is_paid: bool,
+    is_uploading: bool,
+    /// When the request last made progress, and its bytes then.
+    progress: (Instant, usize),
     /// When a write began to wait for the caller, and how much is unsent.
     stalled: Option<(Instant, usize)>,
     request_bytes: usize,
@@ -58,14 +68,17 @@ struct State {
 pub enum Awaited {
     /// A request, or the rest of one. Nothing has been charged for it.
     Request,
-    /// Room for more of an answer, which may have been paid for.
+    /// Room for more of an answer.
     Reading,
+    /// The same, for an answer that has been paid for.
+    PaidReading,
 }
 
 /// A connection's wait for its caller.
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
     pub awaited: Awaited,
+    pub caller: Option<IpAddr>,
     pub since: Instant,
     /// The memory that it holds beyond what every connection does.
     pub bytes: usize,
@@ -81,26 +94,41 @@ impl State {
     fn wait(&self) -> Option<Wait> {
         let buffer = self.largest_request_bytes.min(MAX_HEAD_BYTES as usize);
         let bytes = 2 * buffer.saturating_sub(SMALL_BODY_BYTES);
-        let request = |since| Wait { awaited: Awaited::Request, since, bytes };
+        let wait = |awaited, since, more: usize| Wait {
+            awaited,
+            caller: self.caller,
+            since,
+            bytes: bytes + more,
+        };
         match (self.phase, self.stalled) {
             (Phase::Closed, _) => None,
-            (_, Some((since, unsent))) => Some(Wait {
-                awaited: Awaited::Reading,
-                since,
-                bytes: bytes + unsent + STALLED_BYTES,
-            }),
-            (Phase::Idle(since), _) => Some(request(since)),
-            (Phase::Working, _) => self.uploading_since.map(request),
-            (Phase::Flushing, _) => None,
+            (_, Some((since, unsent))) => {
+                let awaited = if self.is_paid { Awaited::PaidReading } else { Awaited::Reading };
+                Some(wait(awaited, since, unsent + STALLED_BYTES))
+            }
+            (Phase::Idle(since), _) => Some(wait(Awaited::Request, since, 0)),
+            (Phase::Working, _) if self.is_uploading => {
+                // What has arrived of a body that has stopped is held for nothing.
+                let (since, arrived) = self.progress;
+                Some(wait(
+                    Awaited::Request,
+                    since,
+                    if since.elapsed() < GRACE { 0 } else { arrived },
+                ))
+            }
+            (Phase::Working | Phase::Flushing, _) => None,
         }
     }
 }
 
 impl Connection {
-    pub fn new() -> Arc<Self> {
+    pub fn new(caller: Option<IpAddr>) -> Arc<Self> {
         let state = State {
             phase: Phase::Idle(Instant::now()),
-            uploading_since: None,
+            caller,
+            is_paid: false,
+            is_uploading: false,
+            progress: (Instant::now(), 0),
             stalled: None,
             request_bytes: 0,
             largest_request_bytes: 0,
@@ -133,11 +161,20 @@ impl Connection {
         self.enter(Phase::Working)
     }
 
+    /// Counts its waits as those of the caller that a proxy has named.
+    pub fn name_caller(&self, caller: Option<IpAddr>) {
+        self.state.lock().caller = caller;
+    }
+
+    pub fn begin_answer(&self, is_paid: bool) {
+        self.state.lock().is_paid = is_paid;
+    }
+
     fn enter(&self, phase: Phase) -> bool {
         let mut state = self.state.lock();
         let is_open = state.phase != Phase::Closed;
         if is_open {
-            (state.phase, state.uploading_since) = (phase, None);
+            (state.phase, state.is_uploading, state.progress) = (phase, false, (Instant::now(), 0));
         }
         is_open
     }
@@ -222,8 +259,10 @@ impl http_body::Body for Arriving {
         if state.phase == Phase::Closed {
             return Poll::Ready(Some(Err("the connection gave way".into())));
         }
-        let since = state.uploading_since;
-        state.uploading_since = polled.is_pending().then(|| since.unwrap_or_else(Instant::now));
+        state.is_uploading = polled.is_pending();
+        if state.request_bytes >= state.progress.1 + PROGRESS_BYTES {
+            state.progress = (Instant::now(), state.request_bytes);
+        }
         polled.map_err(Into::into)
     }
 

@@ -5,11 +5,9 @@ use std::{cmp::Reverse, collections::HashMap, net::IpAddr, sync::Arc, time::Dura
 
 use parking_lot::Mutex;
 
-use super::connection::{Awaited, Connection, Wait};
+use super::connection::{Awaited, Connection, GRACE, Wait};
 use crate::{config::LimitsConfig, limits::Limit};
 
-/// A shorter wait is part of any transfer, so it never costs a connection its memory.
-const GRACE: Duration = Duration::from_secs(2);
 /// Finding who gives way takes a look at every connection, so this part of a limit is freed at once.
 const FREED_PART: usize = 64;
 
@@ -118,29 +116,26 @@ impl Crowd {
     pub fn sweep(&self) {
         let open = &mut *self.open.lock();
         metrics::gauge!("farebox_connections").set(open.count as f64);
-        let (mut waits, mut bytes) = (Vec::new(), 0);
-        for address in open.by_address.keys() {
-            let theirs: Vec<_> = open.waits_of(*address).filter(|it| it.1.bytes > 0).collect();
-            let their_bytes: usize = theirs.iter().map(|(_, wait)| wait.bytes).sum();
-            let rank = Reverse(address.map_or(0, |_| their_bytes));
-            waits.extend(theirs.into_iter().map(|(seat, wait)| (rank, seat, wait)));
-            bytes += their_bytes;
-        }
-        waits.sort_unstable_by_key(|(rank, _, wait)| (wait.awaited, *rank, wait.since));
+        let waits = open.by_address.keys().flat_map(|address| open.waits_of(*address));
+        let mut waits: Vec<_> = waits.filter(|(_, wait)| wait.bytes > 0).collect();
+        let mut by_caller = HashMap::<Address, usize>::new();
+        waits.iter().for_each(|(_, wait)| *by_caller.entry(wait.caller).or_default() += wait.bytes);
+        let mut bytes: usize = by_caller.values().sum();
+        waits.sort_by_cached_key(|(_, wait)| {
+            (wait.awaited, Reverse(by_caller[&wait.caller]), wait.since)
+        });
         let stall_timeout = Duration::from_millis(self.stall_ms.max as u64);
-        for (_, seat, wait) in waits {
-            let limit = if wait.awaited == Awaited::Reading && wait.has_lasted(stall_timeout) {
-                self.stall_ms
-            } else if bytes > self.waiting_bytes.max {
-                self.waiting_bytes
-            } else {
+        for (seat, wait) in waits {
+            let is_answer = wait.awaited != Awaited::Request;
+            if is_answer && wait.has_lasted(stall_timeout) {
+                open.close(seat, wait, self.stall_ms);
+            } else if bytes <= self.waiting_bytes.max {
                 continue;
-            };
+            } else if !is_answer || wait.has_lasted(GRACE) {
+                open.close(seat, wait, self.waiting_bytes);
+            }
             // One that is still in its grace will go later, so no other goes in its place.
             bytes -= wait.bytes;
-            if wait.has_lasted(GRACE.min(stall_timeout)) {
-                open.close(seat, wait, limit);
-            }
         }
     }
 }
@@ -159,7 +154,8 @@ mod tests {
         for _ in 0..5_000 {
             let address = rng.random_bool(0.8).then(|| [10, 0, 0, rng.random_range(0..3)].into());
             let theirs = busy.iter().filter(|(Seat(at, _), _)| address.is_some() && *at == address);
-            let (has_room, connection) = (theirs.count() < 5 && busy.len() < 12, Connection::new());
+            let (has_room, connection) =
+                (theirs.count() < 5 && busy.len() < 12, Connection::new(address));
             let admitted = crowd.admit(address, connection.clone());
             assert_eq!(admitted.is_ok(), has_room);
             match admitted {

@@ -14,7 +14,7 @@ use axum::{
     response::{IntoResponse, Response},
     serve::Listener,
 };
-use farebox_enforce::internal::{REST, subscriber};
+use farebox_enforce::internal::{REST, client_address, subscriber};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -34,9 +34,9 @@ use super::{
     connection::{Arriving, Connection, Leaving, Socket},
     crowd::Crowd,
 };
-use crate::{ApiError, limits::Limits};
+use crate::{ApiError, identity, limits::Limits};
 
-const SWEEP_EVERY: Duration = Duration::from_millis(250);
+const SWEEP_EVERY: Duration = Duration::from_millis(100);
 /// How long a connection waits after a refusal for overload.
 const REST_FOR: Duration = Duration::from_secs(1);
 /// How many connections are being told that there is no room, and for how long. More are closed.
@@ -69,9 +69,10 @@ pub async fn serve_public<H, F>(
     let _sweeper = AbortOnDropHandle::new(tokio::spawn(keep_sweeping(crowd.clone())));
     let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
     while let Some((socket, peer)) = stopping.run_until_cancelled(listener.accept()).await {
-        let (peer, connection) = (peer.ip(), Connection::new());
-        let is_proxy = limits.is_proxy(peer);
-        let seat = match crowd.admit((!is_proxy).then(|| subscriber(peer)), connection.clone()) {
+        let (peer, is_proxy) = (peer.ip(), limits.is_proxy(peer.ip()));
+        let address = (!is_proxy).then(|| subscriber(peer));
+        let connection = Connection::new(address);
+        let seat = match crowd.admit(address, connection.clone()) {
             Ok(seat) => seat,
             Err(limit) => {
                 refuse(socket, limit.refusal(), &refusing);
@@ -79,7 +80,8 @@ pub async fn serve_public<H, F>(
             }
         };
         let rests_until = Mutex::new(None);
-        let visitor = Arc::new(Visitor { peer, is_proxy, connection, rests_until });
+        let visitor =
+            Arc::new(Visitor { peer, is_proxy, limits: limits.clone(), connection, rests_until });
         let (handler, served) = (handler.clone(), visitor.clone());
         let service =
             service_fn(move |request| Box::pin(served.clone().serve(handler.clone(), request)));
@@ -125,6 +127,7 @@ fn refuse(
 struct Visitor {
     peer: IpAddr,
     is_proxy: bool,
+    limits: Arc<Limits>,
     connection: Arc<Connection>,
     rests_until: Mutex<Option<Instant>>,
 }
@@ -142,6 +145,11 @@ impl Visitor {
         if !self.connection.begin_request() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
+        if self.is_proxy {
+            let caller =
+                client_address(self.peer, request.headers(), &|hop| self.limits.is_proxy(hop));
+            self.connection.name_caller(caller.parse().ok());
+        }
         let request = request.map(|body| Body::new(Arriving(body, self.connection.clone())));
         let mut answer = handler(self.peer, request).await;
         let is_overload = answer.status() == StatusCode::SERVICE_UNAVAILABLE
@@ -150,6 +158,7 @@ impl Visitor {
         if is_overload && !self.is_proxy {
             *self.rests_until.lock() = Some(Instant::now() + REST_FOR);
         }
+        self.connection.begin_answer(answer.headers().contains_key(identity::SETTLEMENT));
         Ok(answer.map(|body| Leaving(body, self.connection.clone())))
     }
 }

@@ -8,8 +8,8 @@ use crate::harness::*;
 
 const LISTINGS: usize = 100_000;
 const LARGE_TOOLS: usize = 100;
-/// A gigabyte of address space, and the soft limit on files that most systems start with.
-const CAPS: [&str; 2] = ["--as=1000000000", "--nofile=1024:"];
+/// A gigabyte of writable memory, and the soft limit on files that most systems start with.
+const CAPS: [&str; 2] = ["--data=1000000000", "--nofile=1024:"];
 
 /// A listing's terms, and an org that pays them.
 #[derive(Clone)]

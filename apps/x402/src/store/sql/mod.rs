@@ -191,11 +191,10 @@ impl Store for Sql {
         self.db.read(move |db| db.one(sql, params![&id, wall_ms], decode)).await
     }
 
-    async fn answer_bytes(&self) -> Result<Vec<(String, usize)>, StoreError> {
-        let sql = "SELECT payer, CAST(sum(bytes) AS BIGINT) FROM (SELECT length(answer) + $1 AS bytes,
-            coalesce((SELECT coalesce(payer, signer) FROM settlements WHERE id = answers.id), '') AS payer
-            FROM answers) AS kept GROUP BY payer";
-        let read = |row: Row<'_>| Ok((row.get(0)?, row.get(1)?));
+    async fn answer_bytes(&self) -> Result<Vec<(String, String, usize)>, StoreError> {
+        let sql = "SELECT coalesce(payer, signer, ''), coalesce(payee_org, ''), CAST(sum(length(answer) + $1) AS BIGINT)
+            FROM answers LEFT JOIN settlements USING (id) GROUP BY 1, 2";
+        let read = |row: Row<'_>| Ok((row.get(0)?, row.get(1)?, row.get(2)?));
         self.db.scan(move |db| db.all(sql, params![ANSWER_ROW_BYTES as i64], read)).await
     }
 
