@@ -2,6 +2,7 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
+    mem::{replace, take},
     time::Duration,
 };
 
@@ -20,10 +21,13 @@ pub const DEFAULT_MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 /// This much of a body is held without being counted, so no flood of large ones stops a small one.
 pub const SMALL_BODY_BYTES: usize = 16 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-/// A caller's unwanted bodies are read at 200 MB a second in all, which leaves time for payments.
-const NANOS_PER_PASSED_BYTE: u64 = 5;
+/// A caller's large bodies are read at 200 MB a second in all, which leaves time for payments.
+const NANOS_PER_BYTE: u64 = 5;
 /// Callers share these paces by a hash.
 const PACES: usize = 256;
+/// An unfinished body is kept in blocks of this size. One buffer that grows takes several times
+/// what it holds.
+const BLOCK_BYTES: usize = 32 * 1024;
 
 /// Reads a whole request body of at most `max_bytes`.
 pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
@@ -36,9 +40,12 @@ pub struct Upload {
     /// What has been read, and not yet passed on.
     start: Vec<u8>,
     read_bytes: usize,
+    unpaced_bytes: usize,
     max_bytes: usize,
     deadline: Instant,
     pace: usize,
+    /// Unknown callers share one pace, so a body of theirs that is wanted does not wait for it.
+    is_paced: bool,
 }
 
 fn too_large(max_bytes: usize) -> ApiError {
@@ -56,12 +63,24 @@ impl Upload {
         let mut hash = DefaultHasher::new();
         client.hash(&mut hash);
         let pace = hash.finish() as usize % PACES;
-        Ok(Self { body, start: Vec::new(), read_bytes: 0, max_bytes, deadline, pace })
+        Ok(Self {
+            body,
+            start: Vec::new(),
+            read_bytes: 0,
+            unpaced_bytes: 0,
+            max_bytes,
+            deadline,
+            pace,
+            is_paced: !client.is_empty(),
+        })
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
         if self.body.is_end_stream() {
             return Ok(None);
+        }
+        if self.is_paced && self.read_bytes > SMALL_BODY_BYTES {
+            Box::pin(self.wait_for_turn()).await;
         }
         let frame = Box::pin(timeout_at(self.deadline, self.body.frame())).await.map_err(|_| {
             ApiError::new(
@@ -77,10 +96,26 @@ impl Upload {
         let frame = frame.map_err(|_| ApiError::invalid("the body was cut short"))?;
         let data = frame.into_data().unwrap_or_default();
         self.read_bytes += data.len();
+        self.unpaced_bytes += data.len();
         if self.read_bytes > self.max_bytes {
             Err(too_large(self.max_bytes))
         } else {
             Ok(Some(data))
+        }
+    }
+
+    async fn wait_for_turn(&mut self) {
+        static FREE_AT: [Mutex<Option<Instant>>; PACES] = [const { Mutex::new(None) }; PACES];
+        let cost = Duration::from_nanos(take(&mut self.unpaced_bytes) as u64 * NANOS_PER_BYTE);
+        let now = Instant::now();
+        let turn = {
+            let mut free_at = FREE_AT[self.pace].lock();
+            let turn = free_at.unwrap_or(now).max(now) + cost;
+            *free_at.insert(turn)
+        };
+        // A timer cannot wait for less.
+        if turn > now + Duration::from_millis(1) {
+            sleep_until(turn).await;
         }
     }
 
@@ -102,13 +137,24 @@ impl Upload {
     pub async fn hold(mut self, mut share: Share) -> Result<Bytes, ApiError> {
         let declared = self.least_bytes().saturating_sub(SMALL_BODY_BYTES);
         let mut room = share.another().take(declared).map(drop);
+        let mut blocks = Vec::new();
         while room.is_ok() {
             let Some(data) = self.next().await? else {
+                if !blocks.is_empty() {
+                    blocks.push(self.start);
+                    self.start = blocks.concat();
+                }
                 let is_counted = share.amount() > 0;
                 return Ok(if is_counted { counted(self.start, share) } else { self.start.into() });
             };
             room = share.grow(self.read_bytes.saturating_sub(SMALL_BODY_BYTES + share.amount()));
-            self.start.extend_from_slice(&data);
+            let (head, rest) =
+                data.split_at(BLOCK_BYTES.saturating_sub(self.start.len()).min(data.len()));
+            self.start.extend_from_slice(head);
+            for piece in rest.chunks(BLOCK_BYTES) {
+                blocks.push(replace(&mut self.start, Vec::with_capacity(BLOCK_BYTES)));
+                self.start.extend_from_slice(piece);
+            }
         }
         self.discard();
         room.map(|()| Bytes::new())
@@ -116,22 +162,10 @@ impl Upload {
 
     /// Shows all of it to `see`, a piece at a time, and keeps none.
     pub async fn pass(mut self, mut see: impl FnMut(&[u8])) -> Result<(), ApiError> {
-        static FREE_AT: [Mutex<Option<Instant>>; PACES] = [const { Mutex::new(None) }; PACES];
-        see(&std::mem::take(&mut self.start));
+        self.is_paced = true;
+        see(&take(&mut self.start));
         while let Some(data) = self.next().await? {
             see(&data);
-            let (now, cost) =
-                (Instant::now(), Duration::from_nanos(data.len() as u64 * NANOS_PER_PASSED_BYTE));
-            drop(data);
-            let turn = {
-                let mut free_at = FREE_AT[self.pace].lock();
-                let turn = free_at.unwrap_or(now).max(now) + cost;
-                *free_at.insert(turn)
-            };
-            // A timer cannot wait for less.
-            if turn > now + Duration::from_millis(1) {
-                sleep_until(turn).await;
-            }
         }
         Ok(())
     }
@@ -164,6 +198,17 @@ mod tests {
         assert_eq!(hold(1, "a").await.unwrap().len(), SMALL_BODY_BYTES);
         drop(part);
         assert_eq!(hold(3, "a").await.unwrap(), vec![7; 3 * SMALL_BODY_BYTES]);
+    }
+
+    #[tokio::test]
+    async fn a_body_is_the_same_however_it_is_cut() {
+        let whole: Vec<u8> = (0..5 * BLOCK_BYTES + 3).map(|at| (at % 251) as u8).collect();
+        for size in [7, BLOCK_BYTES - 1, BLOCK_BYTES, 2 * BLOCK_BYTES + 1, whole.len()] {
+            let pieces: Vec<_> =
+                whole.chunks(size).map(|piece| Ok::<_, axum::Error>(piece.to_vec())).collect();
+            let body = Body::from_stream(stream::iter(pieces));
+            assert!(read_body(body, usize::MAX).await.unwrap() == whole, "{size}");
+        }
     }
 
     #[tokio::test]

@@ -7,9 +7,9 @@ use axum::body::Bytes;
 use crate::quota::{Quota, Share};
 
 /// The default for all callers together.
-pub const DEFAULT_MAX_HELD_BYTES: usize = 384 * 1024 * 1024;
+pub const DEFAULT_MAX_HELD_BYTES: usize = 256 * 1024 * 1024;
 /// The default for one address.
-pub const DEFAULT_MAX_HELD_BYTES_PER_ADDRESS: usize = 128 * 1024 * 1024;
+pub const DEFAULT_MAX_HELD_BYTES_PER_ADDRESS: usize = 64 * 1024 * 1024;
 
 /// The two quotas.
 #[derive(Clone)]

@@ -39,7 +39,7 @@ impl Default for LimitsConfig {
         Self {
             max_connections: at_most(10_000),
             max_connections_per_address: at_most(6_000),
-            max_waiting_bytes: at_most(256 * MIB),
+            max_waiting_bytes: at_most(128 * MIB),
             stall_timeout_ms: Millis(300_000),
             max_held_bytes: at_most(DEFAULT_MAX_HELD_BYTES),
             max_held_bytes_per_address: at_most(DEFAULT_MAX_HELD_BYTES_PER_ADDRESS),
