@@ -9,7 +9,7 @@ use crate::quota::{Quota, Share};
 /// The default for all callers together.
 pub const DEFAULT_MAX_HELD_BYTES: usize = 256 * 1024 * 1024;
 /// The default for one address.
-pub const DEFAULT_MAX_HELD_BYTES_PER_ADDRESS: usize = 64 * 1024 * 1024;
+pub const DEFAULT_MAX_HELD_BYTES_PER_ADDRESS: usize = 32 * 1024 * 1024;
 
 /// The two quotas.
 #[derive(Clone)]

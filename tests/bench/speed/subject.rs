@@ -33,7 +33,9 @@ pub fn peer_binary() -> Command {
 impl Subject {
     /// Farebox as it ships, with funded payers who have linked their addresses.
     pub async fn farebox(name: &'static str, mode: Mode, upstream: &str) -> Self {
-        Self::enrol(name, Farebox::start(CONFIG, mode).await, upstream).await
+        // The crowd of `overload` comes from one address.
+        let config = format!("{CONFIG}\n[limits]\nmax_connections_per_address = 6_000");
+        Self::enrol(name, Farebox::start(&config, mode).await, upstream).await
     }
 
     /// The same on a PostgreSQL with its default settings, whose CPU and memory are not counted.

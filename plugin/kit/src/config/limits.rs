@@ -38,7 +38,7 @@ impl Default for LimitsConfig {
         let at_most = |max| NonZeroUsize::new(max).unwrap_or(NonZeroUsize::MIN);
         Self {
             max_connections: at_most(10_000),
-            max_connections_per_address: at_most(6_000),
+            max_connections_per_address: at_most(2_048),
             max_waiting_bytes: at_most(128 * MIB),
             stall_timeout_ms: Millis(300_000),
             max_held_bytes: at_most(DEFAULT_MAX_HELD_BYTES),
@@ -46,7 +46,7 @@ impl Default for LimitsConfig {
             max_calls: at_most(8_192),
             max_calls_per_org: at_most(4_096),
             max_calls_per_listing: at_most(2_048),
-            max_calls_per_address: at_most(1_536),
+            max_calls_per_address: at_most(1_024),
             max_payments_per_network: at_most(2_048),
             max_payments_per_address: at_most(1_024),
             max_browsing: at_most(512),
