@@ -145,12 +145,17 @@ async fn x402_express_settles_through_our_facilitator_and_x402conf_passes() {
 #[tokio::test]
 async fn the_built_in_networks_agree_with_the_official_tables() {
     let official: Value = succeeds(&mut script("default_assets.js")).await.parse().unwrap();
+    let is_usdc = |asset: &Value| {
+        text(&asset["symbol"]).starts_with("USDC") && asset["assetTransferMethod"].is_null()
+    };
+    for (id, assets) in official.as_object().unwrap() {
+        let is_known = farebox_wire::networks::KNOWN.iter().any(|known| known.id == id);
+        assert!(is_known || !(id.starts_with("eip155:") && is_usdc(&assets[0])), "{id}");
+    }
     for known in farebox_wire::networks::KNOWN {
         let asset = &official[known.id][0];
-        assert_eq!(
-            json!([asset["asset"], asset["symbol"], asset["decimals"]]),
-            json!([known.usdc, "USDC", 6])
-        );
+        assert_eq!(json!([asset["asset"], asset["decimals"]]), json!([known.usdc, 6]));
+        assert!(is_usdc(asset), "{asset}");
         if known.id.starts_with("eip155:") {
             assert_eq!(json!([asset["name"], asset["version"]]), json!([known.domain, "2"]));
         }
