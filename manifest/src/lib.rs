@@ -138,6 +138,11 @@ impl Row {
         if self.name == "x402" { "ledger" } else { self.name }
     }
 
+    /// Whether it stands in for publishers' servers, whose own logins, CORS and WebSockets pass through it.
+    pub fn is_proxy(&self) -> bool {
+        self.name == "gateway"
+    }
+
     pub fn owns(&self, path: &str) -> bool {
         self.prefixes.iter().any(|prefix| covers(prefix, path))
     }

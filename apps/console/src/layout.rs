@@ -132,6 +132,11 @@ pub fn money(amount: &Value) -> Markup {
     html! { @if let Some(amount) = amount.as_str() { span.money { "$" (amount) } } @else { span.muted { "—" } } }
 }
 
+/// For `0.01`, or `0.01 to 0.05`.
+pub fn money_range(range: &Value) -> Markup {
+    html! { span.money { "$" (text(range).replace(" to ", " to $")) } }
+}
+
 pub fn code(value: &Value) -> Markup {
     html! { code { (text(value)) } }
 }

@@ -1,77 +1,104 @@
-//! The priced reverse proxy: it serves each listing at `/r/{id}`, as `Enforce` would.
+//! The priced reverse proxy: it serves each listing at `/r/{id}` and `/r/{slug}`, as `Enforce` would.
 //!
 //! It keeps nothing. It calls `marketplace` for the upstream, and the rail through `Settle`.
 
 mod confine;
+mod cors;
 mod forward;
 mod relocate;
+mod route;
+mod spool;
 mod target;
+mod websocket;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use axum::{
     Json,
+    body::Body,
     extract::Request,
-    http::{HeaderMap, HeaderValue, Method, StatusCode},
+    http::{HeaderMap, StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
 use farebox_kit::{
-    ApiError, App, Context, Paid, Settle, StartError, Started, identity,
-    limits::{Call, Limits, hold_until_sent},
+    ApiError, App, Context, Paid, Settle, StartError, Started,
+    cors::preflight,
+    identity,
+    limits::{Call, hold_until_sent},
     outbound::{HELLO, Outbound, hello},
+    settle::Purchase,
 };
-use farebox_plane::{FindUpstreamRequest, Marketplace, Upstream, listing_path};
+
+use self::route::Route;
 
 /// The `gateway` app.
 pub struct GatewayApp;
 
 struct Gateway {
-    marketplace: Arc<dyn Marketplace>,
+    context: Context,
     settle: Settle,
-    limits: Arc<Limits>,
     outbound: Outbound,
-    public_url: String,
-}
-
-/// Where the listing that a request names is served from.
-struct Route {
-    listing: String,
-    /// Its publisher.
-    org: String,
-    upstream: Upstream,
-    /// The listing's public URL.
-    url: String,
-    /// The path below it, exactly as it was sent.
-    rest: String,
-    /// It was asked for by a host name of its own.
-    on_site: bool,
 }
 
 #[async_trait]
 impl App for GatewayApp {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
-        let gateway = Arc::new(Gateway {
-            marketplace: context.peers.marketplace.clone(),
-            settle: Settle::for_app(context),
-            limits: context.limits.clone(),
-            outbound: Outbound::new(&context.config)?,
-            public_url: context.public_url.clone(),
-        });
-        Ok(Started::direct(move |request| {
-            let gateway = gateway.clone();
-            Box::pin(async move { gateway.sell(request).await.into_response() })
-        }))
+        let (settle, outbound) = (Settle::for_app(context), Outbound::new(&context.config)?);
+        let gateway = Arc::new(Gateway { context: context.clone(), settle, outbound });
+        Ok(Started::direct(move |request| Box::pin(gateway.clone().answer(request))))
     }
 }
 
 impl Gateway {
-    async fn sell(self: Arc<Self>, request: Request) -> Result<Response, ApiError> {
-        let site = request.headers().get(identity::SITE);
-        let route = Arc::new(self.route(request.method(), request.uri().path(), site).await?);
-        let purchase = match self.settle.read_for(&route.listing, request).await {
+    async fn answer(self: Arc<Self>, request: Request) -> Response {
+        let (mut head, body) = request.into_parts();
+        let route = self.route(&mut head).await.map(Arc::new);
+        let open_preflight = preflight(&head.method, &head.headers);
+        let has_foreign_token = head.headers.contains_key(identity::FOREIGN_TOKEN);
+        match (route, open_preflight) {
+            (Ok(route), Some(_)) if route.pass_cors => cors::answer_preflight(
+                Box::pin(self.policy(&route, cors::preflight_for(&head))).await,
+            ),
+            (_, Some(answer)) => answer,
+            (Err(error), _) => error.into_response(),
+            (Ok(route), _) if has_foreign_token && !route.pass_authorization => {
+                identity::bad_key().into_response()
+            }
+            (Ok(route), _) if route.pass_cors => {
+                Box::pin(self.sell_by_its_policy(route, head, body)).await
+            }
+            (Ok(route), _) => self.sell(route, head, body).await,
+        }
+    }
+
+    async fn sell_by_its_policy(
+        self: Arc<Self>,
+        route: Arc<Route>,
+        head: Parts,
+        body: Body,
+    ) -> Response {
+        let preflight = cors::preflight_for(&head);
+        let mut answer = self.clone().sell(route.clone(), head, body).await;
+        if answer.extensions().get::<cors::FromUpstream>().is_none() {
+            cors::adopt(&mut answer, &self.policy(&route, preflight).await);
+        }
+        cors::finish(answer)
+    }
+
+    /// Asks the upstream for its CORS policy. One that does not answer allows nothing.
+    async fn policy(&self, route: &Route, preflight: Option<Request>) -> HeaderMap {
+        let Some(preflight) = preflight else { return HeaderMap::new() };
+        let answer = self.serve(route, &self.call(route, preflight.headers()), preflight).await;
+        answer.map(|answer| cors::policy_of(&answer)).unwrap_or_default()
+    }
+
+    async fn sell(self: Arc<Self>, route: Arc<Route>, head: Parts, mut body: Body) -> Response {
+        let from_buyer =
+            head.headers.contains_key(identity::UPGRADE).then(|| std::mem::take(&mut body));
+        let purchase = match self.read(&route, head, body).await {
             Ok(purchase) => purchase,
-            Err(answer) => return Ok(*answer),
+            Err(answer) => return *answer,
         };
         let (gateway, served) = (self.clone(), route.clone());
         let reserved = self.settle.has_payment(purchase.head());
@@ -79,68 +106,62 @@ impl Gateway {
         let call = reserved.clone();
         let sale = self.settle.serve(&route.listing, purchase, async move |request: Request| {
             let call = call.unwrap_or_else(|| gateway.call(&served, request.headers()).into());
-            let place = call.begin(request.extensions().get::<Paid>().is_some())?;
-            Ok::<_, ApiError>(hold_until_sent(place, gateway.serve(&served, request).await))
+            gateway.serve(&served, &call, request).await
         });
-        match reserved {
+        let answer = match reserved {
             // Boxed to keep the future of a request with no payment small.
-            Some(call) => Box::pin(call.reserve_for(sale)).await,
-            None => Ok(sale.await),
+            Some(call) => Box::pin(call.reserve_for(sale)).await.into_response(),
+            None => sale.await,
+        };
+        match from_buyer.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
+            Some(from_buyer) => websocket::open(
+                answer,
+                from_buyer,
+                self.context.config.gateway.websocket_life_ms.duration(),
+            ),
+            None => answer,
         }
+    }
+
+    /// A body that may be larger than those that are held in memory goes to disk.
+    async fn read(
+        &self,
+        route: &Route,
+        head: Parts,
+        body: Body,
+    ) -> Result<Purchase, Box<Response>> {
+        let head = Box::new(head);
+        let upload = self.settle.screen(&route.listing, &head, body, route.max_body_bytes).await?;
+        let purchase = if upload.most_bytes() > self.context.config.max_body_bytes {
+            let (folder, share) =
+                (self.context.data_dir.clone(), self.context.limits.caller(&head.headers).disk());
+            Box::pin(spool::spool(folder, head, upload, share)).await
+        } else {
+            self.settle.hold(head, upload).await
+        };
+        purchase.map_err(|error| error.into_response().into())
     }
 
     fn call(&self, route: &Route, headers: &HeaderMap) -> Call {
-        self.limits.caller(headers).call(&route.org, &route.listing)
+        self.context.limits.caller(headers).call(&route.org, &route.listing)
     }
 
-    async fn serve(&self, route: &Route, request: Request) -> Response {
-        if route.upstream.url == HELLO {
-            return Json(hello(request.extensions().get::<Paid>())).into_response();
-        }
-        Box::pin(forward::forward(&self.outbound, route, request)).await.into_response()
-    }
-
-    async fn route(
+    async fn serve(
         &self,
-        method: &Method,
-        path: &str,
-        site: Option<&HeaderValue>,
-    ) -> Result<Route, ApiError> {
-        // TRACE would echo the publisher's secret header to the buyer.
-        if ["TRACE", "TRACK", "CONNECT"]
-            .iter()
-            .any(|name| method.as_str().eq_ignore_ascii_case(name))
-        {
-            return Err(ApiError::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "method_not_allowed",
-                "this method is not forwarded",
-            ));
+        route: &Route,
+        call: &Call,
+        request: Request,
+    ) -> Result<Response, ApiError> {
+        let paid = request.extensions().get::<Paid>();
+        let place = call.begin(paid.is_some())?;
+        if route.upstream.url == HELLO {
+            return Ok(Json(hello(paid)).into_response());
         }
-        let (listing, rest) = target::split(path)?;
-        let found = self
-            .marketplace
-            .find_upstream(FindUpstreamRequest { listing: listing.to_owned() })
-            .await?;
-        Ok(Route {
-            listing: listing.to_owned(),
-            org: found.org,
-            upstream: found.upstream.ok_or_else(|| ApiError::not_found("listing"))?,
-            url: match site.and_then(|site| site.to_str().ok()) {
-                Some(site) => site.to_owned(),
-                None => self.public_url.clone() + &listing_path(listing),
-            },
-            rest: rest.to_owned(),
-            on_site: site.is_some(),
-        })
-    }
-}
-
-#[cfg(test)]
-impl Route {
-    fn between(public: &str, upstream: &str) -> Self {
-        let upstream = Upstream { url: upstream.into(), ..Upstream::default() };
-        let (listing, org, rest) = Default::default();
-        Self { listing, org, upstream, url: public.into(), rest, on_site: !public.contains("/r/") }
+        let mut answer = Box::pin(forward::forward(&self.outbound, route, request)).await?;
+        if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(hold_until_sent(place, answer));
+        }
+        answer.extensions_mut().insert(websocket::Place(place.into()));
+        Ok(answer)
     }
 }

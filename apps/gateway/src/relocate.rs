@@ -1,5 +1,5 @@
 //! The gateway follows no redirect. It points one within the upstream back at the listing, and
-//! refuses to send a buyer to a private address.
+//! refuses to send a buyer to a private address, or a buyer's key to another site.
 
 use axum::{
     http::{HeaderValue, Method, StatusCode, header},
@@ -47,6 +47,15 @@ pub async fn relocate(
         && outbound.guard().resolve(host).await.is_err_and(|error| error.is::<Forbidden>())
     {
         return Err(Forbidden.into());
+    } else if redirects && route.had_key {
+        if repeats {
+            let message = "the upstream redirects to another site, which would be sent your \
+                           Farebox-Key; pay from a linked address, without that header";
+            return Err(ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", message));
+        }
+        // The work is done, so the buyer is told where its result is and is not sent there.
+        let location = response.headers_mut().remove(header::LOCATION);
+        response.headers_mut().extend(location.map(|to| (header::CONTENT_LOCATION, to)));
     }
     Ok(())
 }

@@ -13,14 +13,14 @@ use farebox_wire::{CRAWLER, LEDGER_NETWORK, STRIPE, networks::Family};
 
 use crate::{
     Catalogue,
-    edit::{ListingEdit, ListingInput},
+    edit::ListingEdit,
+    input::ListingInput,
     listing::{Kind, Listing, Terms},
-    store::Added,
+    store::{Draft, Refused},
     tools,
     view::View,
 };
 
-const MAX_LISTINGS: u32 = 20_000;
 const MAX_EDIT_RACES: usize = 16;
 
 pub fn operations() -> Vec<Operation<Catalogue>> {
@@ -29,12 +29,12 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
     const FULL: &str = "The org has 20,000 listings.";
     const METERED: &str =
         "The API key can only pay and read, or only the SuperAdmin manages this kind.";
-    const RACED: &str = "Other edits keep winning the race. Try again.";
+    const RACED: &str = "The slug is taken, or other edits keep winning the race.";
     let listings = [
         Operation::new(Method::POST, ALL, create)
             .command("marketplace listings create", "Put a price on an API or a tool")
             .fails(403, METERED)
-            .fails(409, "The org has 20,000 listings, or the name is taken."),
+            .fails(409, "The org has 20,000 listings, or the name or the slug is taken."),
         Operation::new(Method::POST, "/v1/marketplace/imports", tools::import)
             .command(
                 "marketplace imports create",
@@ -44,7 +44,7 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
             .fails(409, FULL),
         Operation::new(Method::GET, ALL, list)
             .command("marketplace listings list", "List your listings")
-            .columns(&["id", "name", "price", "url"])
+            .columns(&["id", "name", "priceRange", "url"])
             .browsing(),
         Operation::new(Method::GET, ONE, get)
             .command("marketplace listings get", "Show one of your listings"),
@@ -57,7 +57,11 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
             .fails(403, METERED)
             .fails(409, RACED),
     ];
-    listings.into_iter().chain(crate::sites::operations()).collect()
+    listings
+        .into_iter()
+        .chain([crate::plan::operation()])
+        .chain(crate::sites::operations())
+        .collect()
 }
 
 farebox_kit::page_of!(ListingPage { listings: View });
@@ -67,11 +71,10 @@ impl Catalogue {
         View::of(listing, &self.context.public_url)
     }
 
-    /// Stores a new listing. A tool gets its own name if that is free, and else one with a suffix.
-    pub async fn publish(&self, org: &str, terms: Terms) -> Result<View, ApiError> {
-        let (id, now_ms) = (ids::new_id("lst"), self.context.clock.wall_ms());
-        let org = org.to_owned();
-        let mut listing = Listing {
+    /// A new listing. A tool gets its own name if that is free, and else one with a suffix.
+    pub fn draft(&self, org: &str, terms: Terms) -> Draft {
+        let (id, org, now_ms) = (ids::new_id("lst"), org.to_owned(), self.context.clock.wall_ms());
+        let listing = Listing {
             id,
             org,
             version: 1,
@@ -80,21 +83,59 @@ impl Catalogue {
             updated_ms: now_ms,
             terms,
         };
-        for name in self.tool_names(&listing) {
-            if let Some(tool) = &mut listing.terms.tool {
-                tool.name = name;
-            }
-            match self.store.add(listing.clone(), MAX_LISTINGS).await? {
-                Added::Listing => return Ok(self.view(listing)),
-                Added::TooMany => {
-                    return Err(ApiError::conflict(format!(
-                        "an org can hold {MAX_LISTINGS} listings"
-                    )));
-                }
-                Added::NameTaken => {}
-            }
+        Draft { tool_names: self.tool_names(&listing), listing }
+    }
+
+    pub fn next_version(&self, listing: Listing) -> Listing {
+        Listing {
+            version: listing.version + 1,
+            updated_ms: self.context.clock.wall_ms(),
+            ..listing
         }
-        Err(ApiError::conflict("name: another listing of this kind has it"))
+    }
+
+    async fn save(&self, draft: Draft) -> Result<Result<View, Refused>, ApiError> {
+        let saved = self.store.save(vec![draft], false).await?;
+        Ok(saved.map(|mut saved| self.view(saved.remove(0))).map_err(|(_, why)| why))
+    }
+
+    pub async fn publish(&self, org: &str, terms: Terms) -> Result<View, ApiError> {
+        Ok(self.save(self.draft(org, terms)).await??)
+    }
+
+    /// Checks terms that are given whole, and fills in a tool's schema. With an `address`, the
+    /// wallet need not exist yet.
+    pub async fn check_new(
+        &self,
+        caller: &Principal,
+        terms: &mut Terms,
+        address: Option<String>,
+    ) -> Result<(), ApiError> {
+        check_manager(caller, terms)?;
+        if terms.kind == Kind::TopUp && caller.scope() != caller.org {
+            return Err(ApiError::invalid(
+                "kind: a top-up is paid to the operator's own wallet, so list it without X-Org-Id",
+            ));
+        }
+        self.check_upload_limit(terms.max_body_bytes)?;
+        match address {
+            Some(address) => self
+                .check_splits(caller.scope(), terms)
+                .await
+                .and(self.check_rails(&terms.rails, &address))?,
+            None => self.check_payees(caller.scope(), terms).await?,
+        }
+        self.read_missing_schema(terms).await
+    }
+
+    fn check_upload_limit(&self, max_body_bytes: Option<u32>) -> Result<(), ApiError> {
+        let most = self.context.config.max_upload_bytes;
+        if max_body_bytes.is_some_and(|bytes| bytes as usize > most) {
+            return Err(ApiError::invalid(format!(
+                "maxBodyBytes: the operator's max_upload_bytes allows up to {most}"
+            )));
+        }
+        Ok(())
     }
 
     async fn owned(&self, caller: &Principal, id: &str) -> Result<Listing, ApiError> {
@@ -153,17 +194,30 @@ impl Catalogue {
             if !listing.deleted {
                 self.check_payees(&listing.org, &listing.terms).await?;
             }
-            (listing.version, listing.updated_ms) =
-                (listing.version + 1, self.context.clock.wall_ms());
-            if self.store.replace(listing.clone()).await? {
-                return Ok(self.view(listing));
+            match self.save(self.next_version(listing).into()).await? {
+                Err(Refused::Raced) => {}
+                saved => return Ok(saved?),
             }
         }
-        Err(ApiError::conflict("the listing keeps changing; try again"))
+        Err(Refused::Raced.into())
     }
 }
 
-fn check_manager(caller: &Principal, terms: &Terms) -> Result<(), ApiError> {
+/// A page at a `serviceUrl` is not sandboxed, so only the operator may say that a proxy serves one there.
+pub fn check_service_url(
+    caller: &Principal,
+    before: Option<&Terms>,
+    after: &Terms,
+) -> Result<(), ApiError> {
+    let proxied = |terms: &Terms| terms.service_url.clone().filter(|_| terms.upstream.is_some());
+    if caller.super_admin || proxied(after).is_none() || proxied(after) == before.and_then(proxied)
+    {
+        return Ok(());
+    }
+    Err(ApiError::invalid("serviceUrl: on a listing with an upstream, only the SuperAdmin sets it"))
+}
+
+pub fn check_manager(caller: &Principal, terms: &Terms) -> Result<(), ApiError> {
     match terms.metered.is_none() || caller.super_admin {
         true => Ok(()),
         false => Err(ApiError::forbidden(format!(
@@ -178,16 +232,10 @@ async fn create(
     caller: Principal,
     input: ListingInput,
 ) -> Result<View, ApiError> {
-    let (org, mut terms) = (caller.scope(), input.into_terms()?);
-    check_manager(&caller, &terms)?;
-    if terms.kind == Kind::TopUp && org != caller.org {
-        return Err(ApiError::invalid(
-            "kind: a top-up is paid to the operator's own wallet, so list it without X-Org-Id",
-        ));
-    }
-    app.check_payees(org, &terms).await?;
-    app.read_missing_schema(&mut terms).await?;
-    app.publish(org, terms).await
+    let mut terms = input.into_terms()?;
+    check_service_url(&caller, None, &terms)?;
+    app.check_new(&caller, &mut terms, None).await?;
+    app.publish(caller.scope(), terms).await
 }
 
 async fn list(
@@ -211,7 +259,13 @@ async fn update(
     caller: Principal,
     edit: ListingEdit,
 ) -> Result<View, ApiError> {
-    app.revise(&caller, &edit.id, |listing| edit.clone().apply(&mut listing.terms)).await
+    app.check_upload_limit(edit.max_body_bytes)?;
+    let change = |listing: &mut Listing| {
+        let before = listing.terms.clone();
+        edit.clone().apply(&mut listing.terms)?;
+        check_service_url(&caller, Some(&before), &listing.terms)
+    };
+    app.revise(&caller, &edit.id, change).await
 }
 
 async fn delete(app: Arc<Catalogue>, caller: Principal, input: ById) -> Result<View, ApiError> {

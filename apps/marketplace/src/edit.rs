@@ -6,96 +6,25 @@ use axum::http::{HeaderName, HeaderValue};
 use farebox_kit::{ApiError, identity, outbound, text};
 use farebox_wire::{CRAWLER, STRIPE, Usd, networks, shares::Percent};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    listing::{Flow, Kind, SecretHeader, Terms, Tool},
-    meter::{LimitField, Meter, Metered},
-    metered, paths, splits,
+    listing::{Flow, Kind, SecretHeader, Terms},
+    meter::{LimitField, Meter},
+    metered,
+    paths::{self, METHODS},
+    splits,
 };
 
-const MAX_NAME_BYTES: usize = 128;
+pub const MAX_NAME_BYTES: usize = 128;
 /// Short enough that a challenge with every rail stays under 8 KiB.
 const MAX_DESCRIPTION_BYTES: usize = 500;
 /// A tool's description is for a model to read, and its challenge travels in a body.
 const MAX_TOOL_DESCRIPTION_BYTES: usize = 8192;
 const MAX_RAILS: usize = 16;
 const MAX_SECRET_BYTES: usize = 4096;
-const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-
-/// What a tool's upstream speaks.
-#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum Protocol {
-    Mcp,
-    Http,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schema(example = json!({
-    "name": "Forecasts", "price": "0.01", "wallet": "wal_5d1c0b7e2f9a48c3b6e1",
-    "upstream": "http://127.0.0.1:3000/",
-}))]
-pub struct ListingInput {
-    /// A label of up to 128 bytes.
-    name: String,
-    /// US dollars for each request, or for a bundle; 0 is free. A node or a model has none.
-    price: Option<Usd>,
-    /// The id of one of your wallets.
-    wallet: String,
-    /// The URL that Farebox forwards to. Leave it out for routes behind your own `Enforce`.
-    upstream: Option<String>,
-    /// What it sells: `route` (the default), `tool`, or for the operator `bundle`, `rpc`, `model` or `topup`.
-    kind: Option<Kind>,
-    /// Shown to buyers; up to 500 bytes, or 8,192 for a tool.
-    description: Option<String>,
-    /// Prices that replace `price` for some HTTP methods.
-    method_prices: Option<BTreeMap<String, Usd>>,
-    /// `Name: value`, added to each request to the upstream. The value is never shown again.
-    secret_header: Option<String>,
-    /// The ways to pay, best first: networks, `stripe` and `crawler`. By default, every network.
-    rails: Option<Vec<String>>,
-    /// When money moves: `upfront` (the default), or after the handler with `authorization`.
-    flow: Option<Flow>,
-    /// Keeps it out of discovery and `tools/list`. It is still priced.
-    private: Option<bool>,
-    /// Where buyers reach routes behind your own `Enforce`, for discovery.
-    service_url: Option<String>,
-    /// Prices that replace the others for some paths. A path may have parameters like `{id}`, and may end in `*`. The longest match wins.
-    path_prices: Option<BTreeMap<String, Usd>>,
-    /// Paths that cost nothing. They are written as in `pathPrices`.
-    free_paths: Option<Vec<String>>,
-    /// Whether an x402 payment must echo a signed, single-use quote.
-    signed_quotes: Option<bool>,
-    /// What a tool's upstream speaks: `mcp` (the default), or `http` to get the arguments by POST.
-    protocol: Option<Protocol>,
-    /// A tool's name on the upstream MCP server; `name` by default.
-    upstream_tool: Option<String>,
-    /// The JSON Schema of a tool's arguments. By default it is read from the MCP server.
-    #[schema(value_type = Option<Object>)]
-    input_schema: Option<Value>,
-    /// The percentage of each payment, after the fee, that each of up to 8 other orgs gets.
-    splits: Option<BTreeMap<String, Percent>>,
-    /// How many credits a bundle holds.
-    credits: Option<u32>,
-    /// The credits that each of a node's methods costs. `*` stands for any other; by default it is 1.
-    #[schema(value_type = Option<BTreeMap<String, u32>>)]
-    weights: Option<BTreeMap<String, Value>>,
-    /// US dollars for a million of a model's input tokens.
-    input_per_million: Option<Usd>,
-    /// US dollars for a million of its output tokens.
-    output_per_million: Option<Usd>,
-    /// A model's name on its upstream; `name` by default.
-    upstream_model: Option<String>,
-    /// The most output tokens for one call; 4,096 by default.
-    max_output_tokens: Option<u32>,
-    /// How the upstream is told that: `max_tokens` (the default) or `max_completion_tokens`.
-    limit_field: Option<LimitField>,
-    /// Request fields to pass to a model besides those that cannot raise your cost, such as `service_tier`.
-    allow_fields: Option<Vec<String>>,
-}
+const MAX_SLUG_BYTES: usize = 63;
 
 /// A field that is left out stays as it is. An empty one is cleared.
 #[derive(Clone, Default, Deserialize, ToSchema)]
@@ -124,12 +53,20 @@ pub struct ListingEdit {
     pub flow: Option<Flow>,
     /// Whether to keep it out of discovery and `tools/list`.
     pub private: Option<bool>,
-    /// Where buyers reach routes behind your own `Enforce`; empty for none.
+    /// Where buyers reach routes behind your own `Enforce`, or the operator's proxy; empty for none.
     pub service_url: Option<String>,
-    /// Prices that replace the others for some paths. A path may have parameters like `{id}`, and may end in `*`. The longest match wins.
+    /// Prices that replace the others for some paths. A pattern may start with a method, have parameters like `{id}`, and end in `*`. The longest match wins.
     pub path_prices: Option<BTreeMap<String, Usd>>,
     /// Paths that cost nothing. They are written as in `pathPrices`.
     pub free_paths: Option<Vec<String>>,
+    /// A name that also serves it at `/r/{slug}`: lower-case letters, digits and hyphens. Empty for none.
+    pub slug: Option<String>,
+    /// Whether `Authorization` goes to the upstream. A Farebox key then comes in `Farebox-Key`.
+    pub pass_authorization: Option<bool>,
+    /// Whether the upstream's CORS policy stands, with the payment headers added.
+    pub pass_cors: Option<bool>,
+    /// The largest request body, up to the operator's `max_upload_bytes`; 0 for the operator's default.
+    pub max_body_bytes: Option<u32>,
     /// Whether an x402 payment must echo a signed, single-use quote.
     pub signed_quotes: Option<bool>,
     /// A new JSON Schema for a tool's arguments.
@@ -156,62 +93,6 @@ pub struct ListingEdit {
     pub allow_fields: Option<Vec<String>>,
 }
 
-impl ListingInput {
-    pub fn into_terms(self) -> Result<Terms, ApiError> {
-        let mut terms = Terms { kind: self.kind.unwrap_or_default(), ..Terms::default() };
-        let upstream = self.upstream.as_deref().map(str::trim);
-        if terms.kind == Kind::Tool {
-            let over_mcp =
-                self.protocol != Some(Protocol::Http) && upstream != Some(outbound::HELLO);
-            let name = self.upstream_tool.as_ref().unwrap_or(&self.name);
-            let name = text::line("name", name, MAX_NAME_BYTES)?;
-            // Null until the MCP server has been asked.
-            let input_schema = if over_mcp { Value::Null } else { json!({"type": "object"}) };
-            terms.tool = Some(Tool {
-                upstream_name: over_mcp.then_some(name),
-                input_schema,
-                ..Tool::default()
-            });
-        } else if self.protocol.is_some() || self.upstream_tool.is_some() {
-            return Err(only_for_tools("protocol, upstreamTool"));
-        }
-        if !matches!(terms.kind, Kind::Route | Kind::Tool) {
-            terms.metered = Some(Metered::new(terms.kind, &self.name)?);
-        } else if self.price.is_none() {
-            return Err(ApiError::invalid("missing field `price`"));
-        }
-        let edit = ListingEdit {
-            id: String::new(),
-            name: Some(self.name),
-            price: self.price,
-            wallet: Some(self.wallet),
-            upstream: self.upstream,
-            description: self.description,
-            method_prices: self.method_prices,
-            secret_header: self.secret_header,
-            rails: self.rails,
-            flow: self.flow,
-            private: self.private,
-            service_url: self.service_url,
-            input_schema: self.input_schema,
-            path_prices: self.path_prices,
-            free_paths: self.free_paths,
-            signed_quotes: self.signed_quotes,
-            splits: self.splits,
-            credits: self.credits,
-            weights: self.weights,
-            input_per_million: self.input_per_million,
-            output_per_million: self.output_per_million,
-            upstream_model: self.upstream_model,
-            max_output_tokens: self.max_output_tokens,
-            limit_field: self.limit_field,
-            allow_fields: self.allow_fields,
-        };
-        edit.apply(&mut terms)?;
-        Ok(terms)
-    }
-}
-
 impl ListingEdit {
     pub fn apply(self, terms: &mut Terms) -> Result<(), ApiError> {
         set(&mut terms.name, self.name, |name| text::line("name", &name, MAX_NAME_BYTES))?;
@@ -233,11 +114,7 @@ impl ListingEdit {
         set(&mut terms.free_paths, self.free_paths, |typed| {
             paths::patterns("freePaths", typed, |path| paths::pattern("freePaths", &path))
         })?;
-        set(&mut terms.path_prices, self.path_prices, |typed| {
-            paths::patterns("pathPrices", typed, |(path, price)| {
-                Ok((paths::pattern("pathPrices", &path)?, price))
-            })
-        })?;
+        set(&mut terms.path_prices, self.path_prices, paths::prices)?;
         check_card_prices(terms)?;
         set(&mut terms.private, self.private, Ok)?;
         set(
@@ -245,9 +122,13 @@ impl ListingEdit {
             self.service_url,
             unless_empty(|typed| url("serviceUrl", typed)),
         )?;
-        if terms.service_url.is_some() && terms.upstream.is_some() {
-            return Err(ApiError::invalid("serviceUrl: is for a listing with no upstream"));
-        }
+        set(&mut terms.slug, self.slug, unless_empty(slug))?;
+        set(&mut terms.pass_authorization, self.pass_authorization, Ok)?;
+        set(&mut terms.pass_cors, self.pass_cors, Ok)?;
+        set(&mut terms.max_body_bytes, self.max_body_bytes, |bytes| {
+            Ok(Some(bytes).filter(|bytes| *bytes > 0))
+        })?;
+        check_gateway_fields(terms)?;
         let meter = Meter {
             credits: self.credits,
             weights: self.weights.map(metered::weights).transpose()?,
@@ -283,6 +164,34 @@ impl ListingEdit {
     }
 }
 
+fn check_gateway_fields(terms: &Terms) -> Result<(), ApiError> {
+    let is_set = terms.pass_authorization || terms.pass_cors || terms.max_body_bytes.is_some();
+    if terms.kind != Kind::Route
+        && (is_set || terms.service_url.is_some() && terms.upstream.is_some())
+    {
+        return Err(ApiError::invalid(
+            "passAuthorization, passCors, maxBodyBytes, serviceUrl: only for a listing whose kind is `route`",
+        ));
+    }
+    if terms.pass_authorization
+        && terms.secret_header.as_ref().is_some_and(|it| it.name == "authorization")
+    {
+        return Err(ApiError::invalid("secretHeader: with passAuthorization, choose another name"));
+    }
+    Ok(())
+}
+
+/// It has no underscore, so it is never a listing's id.
+fn slug(typed: &str) -> Result<String, ApiError> {
+    let is_plain = typed.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    if !is_plain || typed.len() > MAX_SLUG_BYTES || typed.starts_with('-') || typed.ends_with('-') {
+        return Err(ApiError::invalid(format!(
+            "slug: write up to {MAX_SLUG_BYTES} letters, digits and hyphens, like `weather-api`"
+        )));
+    }
+    Ok(typed.to_ascii_lowercase())
+}
+
 fn check_card_prices(terms: &Terms) -> Result<(), ApiError> {
     let mut prices = [&terms.price]
         .into_iter()
@@ -298,7 +207,7 @@ fn check_card_prices(terms: &Terms) -> Result<(), ApiError> {
     }
 }
 
-fn only_for_tools(fields: &str) -> ApiError {
+pub fn only_for_tools(fields: &str) -> ApiError {
     ApiError::invalid(format!("{fields}: only for a listing whose kind is `tool`"))
 }
 

@@ -3,11 +3,13 @@
 
 mod api;
 mod edit;
+mod input;
 mod listing;
 mod meter;
 mod metered;
 mod paths;
 mod pattern;
+mod plan;
 mod sites;
 mod splits;
 mod sql;
@@ -62,7 +64,7 @@ impl App for MarketplaceApp {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let db = context.open(sql::SCHEMA).await?;
         context.retire(&db, sql::RETIRE);
-        let store = Arc::new(sql::Sql(db, Default::default(), Default::default()));
+        let store = Arc::new(sql::Sql::new(db));
         let (mcp, importing) = (farebox_mcp::Client::new(&context.config)?, Default::default());
         let catalogue = Arc::new(Catalogue {
             store,
@@ -117,12 +119,21 @@ impl Marketplace for Catalogue {
         &self,
         request: FindUpstreamRequest,
     ) -> Result<FindUpstreamReply, Unavailable> {
-        let listing = self.store.for_sale(&request.listing).await?;
+        let id = match request.listing.contains('_') {
+            true => Some(request.listing),
+            false => self.store.by_slug(&request.listing.to_ascii_lowercase()).await?,
+        };
+        let listing = self.store.for_sale(&id.unwrap_or_default()).await?;
         // A tool is reached only over MCP, and a node or a model only where it is metered.
         let route = listing.filter(|listing| listing.terms.kind == listing::Kind::Route);
         let reply = |listing: Arc<listing::Listing>| FindUpstreamReply {
             upstream: listing.terms.upstream(),
             org: listing.org.clone(),
+            listing: listing.id.clone(),
+            pass_authorization: listing.terms.pass_authorization,
+            pass_cors: listing.terms.pass_cors,
+            max_body_bytes: listing.terms.max_body_bytes.map(u64::from),
+            service_url: listing.terms.service_url.clone(),
         };
         Ok(route.map(reply).unwrap_or_default())
     }

@@ -39,7 +39,7 @@ pub struct Terms {
     pub rails: Vec<String>,
     pub flow: Flow,
     pub private: bool,
-    /// Where buyers reach routes behind the publisher's own `Enforce`.
+    /// Where buyers reach routes behind the publisher's own `Enforce`, or the operator's proxy.
     pub service_url: Option<String>,
     pub tool: Option<Tool>,
     #[serde(default)]
@@ -53,6 +53,14 @@ pub struct Terms {
     /// What other orgs get of each payment, after the fee.
     #[serde(default)]
     pub splits: BTreeMap<String, Percent>,
+    #[serde(default)]
+    pub slug: Option<String>,
+    #[serde(default)]
+    pub pass_authorization: bool,
+    #[serde(default)]
+    pub pass_cors: bool,
+    #[serde(default)]
+    pub max_body_bytes: Option<u32>,
 }
 
 /// The terms that only a tool has.
@@ -113,7 +121,7 @@ pub enum Flow {
     Authorization,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SecretHeader {
     pub name: String,
     pub value: String,
@@ -139,13 +147,13 @@ impl Listing {
     fn listed_price(&self, request: &PriceRequest) -> Price {
         let (method, path) = (
             request.method.to_ascii_uppercase(),
-            request.path.as_deref().map(|path| self.below(path)),
+            request.path.as_deref().and_then(|path| self.below(path)),
         );
         let method = if method == "HEAD" { "GET" } else { &method };
         let Terms { price, method_prices, path_prices, free_paths, rails, .. } = &self.terms;
         let mut amount = *method_prices.get(method).unwrap_or(price);
         if !(path_prices.is_empty() && free_paths.is_empty()) {
-            amount = paths::price(path_prices, free_paths, amount, path);
+            amount = paths::price(path_prices, free_paths, amount, (method, path));
         }
         // Not for an API, whose upstream may answer alike at every path.
         let is_site = !path_prices.is_empty()
@@ -165,11 +173,17 @@ impl Listing {
     }
 
     /// Behind the publisher's own `Enforce`, a path starts with that of the listing's URL.
-    fn below<'a>(&self, path: &'a str) -> &'a str {
-        let own =
-            self.terms.service_url.as_ref().and_then(|url| url.parse::<axum::http::Uri>().ok());
-        let rest = own.and_then(|url| path.strip_prefix(url.path().trim_end_matches('/')));
-        rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).unwrap_or(path)
+    /// None if it does in another spelling, which leaves the rest unknown.
+    fn below<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let own = self.terms.service_url.as_ref().filter(|_| self.terms.upstream.is_none());
+        let own = own.and_then(|url| url.parse::<axum::http::Uri>().ok());
+        let prefix = own.as_ref().map_or("", |url| url.path().trim_end_matches('/'));
+        match path.strip_prefix(prefix) {
+            Some(rest) if prefix.is_empty() || rest.is_empty() || rest.starts_with('/') => {
+                Some(rest)
+            }
+            _ => Some(path).filter(|path| !paths::may_be_below(path, prefix)),
+        }
     }
 
     fn offer(&self, amount: Usd) -> Offer {
@@ -208,7 +222,9 @@ impl Listing {
         match (&self.terms.tool, &self.terms.service_url) {
             (Some(_), _) => [public_url, MCP_PATH].concat(),
             (None, Some(own)) => own.clone(),
-            (None, None) => [public_url, &listing_path(&self.id)].concat(),
+            (None, None) => {
+                [public_url, &listing_path(self.terms.slug.as_ref().unwrap_or(&self.id))].concat()
+            }
         }
     }
 
@@ -224,12 +240,17 @@ impl Listing {
 
     pub fn entry(&self, public_url: &str) -> Entry {
         let terms = &self.terms;
-        let prices = terms.method_prices.iter();
+        let (prices, (min, max)) = (terms.method_prices.iter(), terms.price_range());
+        let free = terms.free_paths.iter().map(|path| (path.clone(), 0));
+        let priced = terms.path_prices.iter().map(|(path, price)| (path.clone(), price.micros()));
         Entry {
             listing: self.id.clone(),
             name: terms.name.clone(),
             offer: Some(self.offer(terms.price)),
             method_prices: prices.map(|(method, price)| (method.clone(), price.micros())).collect(),
+            path_prices: free.chain(priced).collect(),
+            min_micros: min.micros(),
+            max_micros: max.micros(),
             url: self.url(public_url),
             tool: terms.tool.as_ref().map(|tool| farebox_plane::Tool {
                 name: tool.name.clone(),
@@ -249,6 +270,16 @@ impl Terms {
         let metered =
             self.metered.as_ref().map(|metered| format!("{}:{}", self.kind.as_str(), metered.name));
         self.tool.as_ref().map(|tool| tool.name.clone()).or(metered)
+    }
+
+    /// The least and the most that a request costs, unless it is free. Both are 0 if all are.
+    pub fn price_range(&self) -> (Usd, Usd) {
+        let all = [&self.price]
+            .into_iter()
+            .chain(self.method_prices.values())
+            .chain(self.path_prices.values());
+        let charged = all.copied().filter(|price| *price != Usd::ZERO);
+        (charged.clone().min().unwrap_or_default(), charged.max().unwrap_or_default())
     }
 
     pub fn upstream(&self) -> Option<Upstream> {

@@ -3,25 +3,63 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use farebox_kit::{db::StoreError, page::Page};
+use farebox_kit::{ApiError, db::StoreError, page::Page};
 use farebox_plane::SearchRequest;
 
 use crate::{listing::Listing, sites::Site};
 
+/// How many live listings an org may have, and how many slugs it may ever use.
+pub const MAX_PER_ORG: u32 = 20_000;
+
+/// A listing to store. One of version 1 is new, and any other replaces the version before it.
+pub struct Draft {
+    pub listing: Listing,
+    /// For a new tool: the names to try, in order.
+    pub tool_names: Vec<String>,
+}
+
+impl From<Listing> for Draft {
+    fn from(listing: Listing) -> Self {
+        Self { listing, tool_names: Vec::new() }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Added {
-    Listing,
+pub enum Refused {
     TooMany,
     /// A live listing has the tool's name, or another org once had it. Agents remember names, so
     /// one never passes to another publisher.
     NameTaken,
+    /// The same, for a slug.
+    SlugTaken,
+    /// The version that it replaces is no longer the stored one.
+    Raced,
 }
+
+impl From<Refused> for ApiError {
+    fn from(why: Refused) -> Self {
+        Self::conflict(match why {
+            Refused::TooMany => {
+                format!("an org can hold {MAX_PER_ORG} listings, and use as many slugs")
+            }
+            Refused::NameTaken => "name: another listing of this kind has it".into(),
+            Refused::SlugTaken => "slug: another listing has it, or another org once had".into(),
+            Refused::Raced => "the listing keeps changing; try again".into(),
+        })
+    }
+}
+
+/// The listings as they were stored, or the place of the first that could not be.
+pub type Saved = Result<Vec<Listing>, (usize, Refused)>;
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    async fn add(&self, listing: Listing, max_per_org: u32) -> Result<Added, StoreError>;
-    /// Replaces the version before `listing.version`. False if that is no longer the stored one.
-    async fn replace(&self, listing: Listing) -> Result<bool, StoreError>;
+    /// Stores all of the drafts or none. A trial stores none in any case.
+    async fn save(&self, drafts: Vec<Draft>, is_trial: bool) -> Result<Saved, StoreError>;
+    /// The id of the listing that has a slug, or that last had it.
+    async fn by_slug(&self, slug: &str) -> Result<Option<String>, StoreError>;
+    /// An org's live listings that have slugs.
+    async fn with_slugs(&self, org: String) -> Result<Vec<Listing>, StoreError>;
     /// Finds deleted listings too.
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError>;
     /// Like [`Store::get`], for each request to a listing. It leaves out a tool's schema.

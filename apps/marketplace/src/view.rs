@@ -22,13 +22,17 @@ use crate::{
     "methodPrices": {}, "rails": [], "flow": "upfront", "private": false,
     "pathPrices": {},
     "freePaths": [],
-    "signedQuotes": false,
+    "priceRange": "0.01", "passAuthorization": false, "passCors": false, "signedQuotes": false,
     "createdAt": "2026-01-15T09:30:00Z", "updatedAt": "2026-01-15T09:30:00Z",
 }))]
 pub struct View {
     id: String,
     name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slug: Option<String>,
     price: Usd,
+    /// What its requests cost, apart from any that are free: `0.01`, or `0.01 to 0.05`.
+    price_range: String,
     /// Where buyers reach it.
     url: String,
     /// `route`, `tool`, `bundle`, `rpc`, `model` or `topup`.
@@ -68,6 +72,10 @@ pub struct View {
     private: bool,
     path_prices: BTreeMap<String, Usd>,
     free_paths: Vec<String>,
+    pass_authorization: bool,
+    pass_cors: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_body_bytes: Option<u32>,
     signed_quotes: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     splits: Option<BTreeMap<String, Percent>>,
@@ -94,9 +102,15 @@ pub struct View {
 impl View {
     pub fn of(listing: Listing, public_url: &str) -> Self {
         let (url, terms) = (listing.url(public_url), listing.terms);
-        let meter = terms.metered.unwrap_or_default().meter;
+        let meter = terms.metered.clone().unwrap_or_default().meter;
         let about = terms.tool.as_ref().map(|tool| tool.about.clone()).unwrap_or_default();
+        let (min, max) = terms.price_range();
         Self {
+            slug: terms.slug,
+            price_range: min.up_to(max),
+            pass_authorization: terms.pass_authorization,
+            pass_cors: terms.pass_cors,
+            max_body_bytes: terms.max_body_bytes,
             id: listing.id,
             name: terms.name,
             price: terms.price,

@@ -3,10 +3,16 @@
 use std::time::Duration;
 
 use farebox_kit::{StartError, config::ChainConfig};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{
+    Method,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+};
 use serde_json::Value;
 
-use crate::http::{self, NoAnswer};
+use crate::{
+    cdp,
+    http::{self, NoAnswer},
+};
 
 const MAX_ANSWER_BYTES: usize = 1024 * 1024;
 const CHECK_LIMIT: Duration = Duration::from_secs(5);
@@ -22,6 +28,7 @@ pub struct Client {
     http: reqwest::Client,
     root: String,
     headers: HeaderMap,
+    cdp: Option<cdp::Key>,
     network: String,
 }
 
@@ -50,23 +57,32 @@ impl Client {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
+        let cdp = config.cdp.as_ref().map(cdp::Key::read).transpose();
+        let cdp = cdp.map_err(|problem| format!("cdp of {}: {problem}", config.id))?;
         let root = url.as_str().trim_end_matches('/').into();
-        Ok(Some(Self { http: http::client(url)?, root, headers, network: config.id.clone() }))
+        Ok(Some(Self { http: http::client(url)?, root, headers, cdp, network: config.id.clone() }))
     }
 
     /// The status and the body of the answer.
     pub async fn call(&self, route: Route<'_>) -> Result<(u16, Vec<u8>), NoAnswer> {
-        let Self { http, root, headers, .. } = self;
-        let post = |path: &str, json: &str| {
-            let request = http.post(format!("{root}/{path}")).body(json.to_owned());
-            request.header(CONTENT_TYPE, "application/json")
+        let (method, path, json) = match route {
+            Route::Supported => (Method::GET, "supported", None),
+            Route::Verify(json) => (Method::POST, "verify", Some(json)),
+            Route::Settle(json) => (Method::POST, "settle", Some(json)),
         };
-        let request = match route {
-            Route::Supported => http.get(format!("{root}/supported")),
-            Route::Verify(json) => post("verify", json),
-            Route::Settle(json) => post("settle", json),
-        };
-        http::exchange(request.headers(headers.clone()), MAX_ANSWER_BYTES).await
+        let url = format!("{}/{path}", self.root);
+        let mut request = self.http.request(method.clone(), &url).headers(self.headers.clone());
+        if let Some(json) = json {
+            request = request.header(CONTENT_TYPE, "application/json").body(json.to_owned());
+        }
+        if let Some(key) = &self.cdp {
+            let unsigned =
+                || NoAnswer { sent: false, cause: "its token could not be signed".into() };
+            request = request.bearer_auth(
+                url.parse().ok().and_then(|url| key.token(&method, &url)).ok_or_else(unsigned)?,
+            );
+        }
+        http::exchange(request, MAX_ANSWER_BYTES).await
     }
 
     /// Checks that it takes our credentials and our network, without making a payment.

@@ -5,6 +5,7 @@
 //! All of it is internal to Farebox.
 
 pub mod abi;
+mod cdp;
 pub mod evm;
 pub mod facilitator;
 pub mod http;

@@ -20,7 +20,9 @@ use crate::{ApiError, memory::counted, quota::Share};
 pub const DEFAULT_MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 /// This much of a body is held without being counted, so no flood of large ones stops a small one.
 pub const SMALL_BODY_BYTES: usize = 16 * 1024;
+/// A body has this long to arrive, and a second more for each [`SLOWEST_BYTES_A_SECOND`] that has.
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const SLOWEST_BYTES_A_SECOND: usize = 64 * 1024;
 /// A caller's large bodies are read at 200 MB a second in all, which leaves time for payments.
 const NANOS_PER_BYTE: u64 = 5;
 /// Callers share these paces by a hash.
@@ -82,7 +84,9 @@ impl Upload {
         if self.is_paced && self.read_bytes > SMALL_BODY_BYTES {
             Box::pin(self.wait_for_turn()).await;
         }
-        let frame = Box::pin(timeout_at(self.deadline, self.body.frame())).await.map_err(|_| {
+        let deadline =
+            self.deadline + Duration::from_secs((self.read_bytes / SLOWEST_BYTES_A_SECOND) as u64);
+        let frame = Box::pin(timeout_at(deadline, self.body.frame())).await.map_err(|_| {
             ApiError::new(
                 StatusCode::REQUEST_TIMEOUT,
                 "timeout",
@@ -119,8 +123,23 @@ impl Upload {
         }
     }
 
+    /// The next piece, for a caller that keeps the body elsewhere.
+    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, ApiError> {
+        if self.start.is_empty() {
+            self.next().await
+        } else {
+            Ok(Some(take(&mut self.start).into()))
+        }
+    }
+
+    /// The most that it can come to.
+    pub fn most_bytes(&self) -> usize {
+        let rest = self.body.size_hint().upper().unwrap_or(u64::MAX) as usize;
+        self.read_bytes.saturating_add(rest).min(self.max_bytes)
+    }
+
     /// The least that it can come to.
-    fn least_bytes(&self) -> usize {
+    pub fn least_bytes(&self) -> usize {
         self.read_bytes.saturating_add(self.body.size_hint().lower() as usize)
     }
 

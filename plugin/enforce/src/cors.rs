@@ -8,7 +8,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-const EXPOSED: &str = "PAYMENT-REQUIRED, PAYMENT-RESPONSE, WWW-Authenticate, Payment-Receipt, Retry-After, X-Farebox-Settlement, *";
+/// The headers that a page must be able to read in order to pay.
+pub const PAYMENT_HEADERS_SHOWN: &str = "PAYMENT-REQUIRED, PAYMENT-RESPONSE, WWW-Authenticate, Payment-Receipt, Retry-After, X-Farebox-Settlement";
 
 /// Answers a preflight, and passes any other request to `next` and opens its answer to the page.
 pub async fn allow_any_origin<F: Future<Output = Response>>(
@@ -20,15 +21,22 @@ pub async fn allow_any_origin<F: Future<Output = Response>>(
         Some(response) => response,
         None => next(request).await,
     };
-    let headers = response.headers_mut();
-    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
-    if from_a_page {
-        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(EXPOSED));
-    }
+    open(response.headers_mut(), from_a_page);
     response
 }
 
-fn preflight(method: &Method, asked: &HeaderMap) -> Option<Response> {
+/// Opens an answer to every page.
+#[doc(hidden)]
+pub fn open(headers: &mut HeaderMap, from_a_page: bool) {
+    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    let shown =
+        from_a_page.then(|| format!("{PAYMENT_HEADERS_SHOWN}, *").try_into().ok()).flatten();
+    headers.extend(shown.map(|shown: HeaderValue| (header::ACCESS_CONTROL_EXPOSE_HEADERS, shown)));
+}
+
+/// The answer that allows all that a preflight asks for. None for any other request.
+#[doc(hidden)]
+pub fn preflight(method: &Method, asked: &HeaderMap) -> Option<Response> {
     if method != Method::OPTIONS {
         return None;
     }

@@ -4,7 +4,7 @@ use axum::{
     http::{HeaderMap, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use farebox_plane::rail::{Dialect, Header};
+use farebox_plane::rail::{Dialect, Header, Http, SettleRequest};
 use farebox_wire::{
     headers::{CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE, PAYMENT_QUOTE, token_in},
     problem::{PROBLEM_JSON, Problem},
@@ -27,7 +27,9 @@ pub struct Found {
 
 /// Why a request's headers cannot be read.
 pub enum Unreadable {
+    /// A header is repeated, or a key is.
     Error(ApiError),
+    /// It has more than one.
     TwoCredentials,
 }
 
@@ -51,7 +53,7 @@ impl IntoResponse for Unreadable {
 }
 
 /// A header that may be sent only once.
-pub fn single(headers: &HeaderMap, name: &str) -> Result<Option<String>, ApiError> {
+fn single(headers: &HeaderMap, name: &str) -> Result<Option<String>, ApiError> {
     let mut values = headers.get_all(name).iter();
     match (values.next(), values.next()) {
         (value, None) => Ok(value.map(|value| text(value.as_bytes()))),
@@ -96,6 +98,25 @@ pub fn find(head: &Parts, token_header: &str) -> Result<Option<Found>, Unreadabl
     Ok(named.or_else(|| unnamed(headers)).filter(|_| head.method != Method::HEAD))
 }
 
+/// What a request's headers say about paying: its credential, its idempotency key and its wishes.
+pub fn paying_parts(head: &Parts, token_header: &str) -> Result<SettleRequest, Unreadable> {
+    let found =
+        find(head, token_header)?.map(|found| (found.dialect, found.header, Some(found.text)));
+    let (dialect, payment_header, payment) = found.unwrap_or_default();
+    Ok(SettleRequest {
+        idempotency_key: if payment.is_some() {
+            single(&head.headers, "idempotency-key")?
+        } else {
+            None
+        },
+        http: Some(Http { headers: relevant(&head.headers, dialect), ..Http::default() }),
+        payment,
+        payment_header,
+        dialect: dialect.into(),
+        ..SettleRequest::default()
+    })
+}
+
 /// A credential in a dialect that only the rail may know.
 fn unnamed(headers: &HeaderMap) -> Option<Found> {
     let is_credential = |name: &str| name.ends_with("-payment") && name != ACCEPT_PAYMENT;
@@ -105,7 +126,7 @@ fn unnamed(headers: &HeaderMap) -> Option<Found> {
 }
 
 /// The headers that the rail reads. A crawler's signature can cover any.
-pub fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
+fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
     let all = matches!(dialect, Dialect::CrawlerToken | Dialect::CrawlerSignature);
     let wants_page =
         headers.get(header::ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/html"));

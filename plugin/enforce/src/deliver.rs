@@ -113,6 +113,8 @@ async fn sort(response: Response, keep: Option<Share>) -> Result<Served, Respons
         return Err(response);
     }
     let (head, body) = response.into_parts();
+    // A switch to a WebSocket cannot be sent again.
+    let keep = keep.filter(|_| !head.status.is_informational());
     let size = body.size_hint().upper().map(|size| size as usize);
     let (Some(size), Some(memory)) = (size.filter(|size| *size <= MAX_ANSWER_BYTES), &keep) else {
         return Ok(Served { head, body: Content::Stream(body, keep) });

@@ -11,12 +11,15 @@ use sha2::{Digest, Sha256};
 /// How much of a multipart body is copied at once, to be searched.
 const WINDOW_BYTES: usize = 64 * 1024;
 
+/// The digests of what has been seen of a body.
+#[derive(Clone)]
 pub struct Digests {
     body: Sha256,
     parts: Option<Box<Parts>>,
     is_empty: bool,
 }
 
+#[derive(Clone)]
 struct Parts {
     delimiter: String,
     hash: Sha256,
@@ -33,6 +36,7 @@ fn delimiter(headers: &HeaderMap) -> Option<String> {
 }
 
 impl Digests {
+    /// For the body of a request with these headers.
     pub fn new(headers: &HeaderMap) -> Self {
         let parts = delimiter(headers).map(|delimiter| {
             let hash = Sha256::new_with_prefix("multipart");
@@ -41,12 +45,13 @@ impl Digests {
         Self { body: Sha256::new(), parts, is_empty: true }
     }
 
-    pub fn of(headers: &HeaderMap, body: &[u8]) -> Self {
+    pub(crate) fn of(headers: &HeaderMap, body: &[u8]) -> Self {
         let mut digests = Self::new(headers);
         digests.update(body);
         digests
     }
 
+    /// Takes in the next piece.
     pub fn update(&mut self, data: &[u8]) {
         self.is_empty &= data.is_empty();
         self.body.update(data);

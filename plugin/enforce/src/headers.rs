@@ -19,12 +19,16 @@ const PAYMENT_REQUIRED: HeaderName = HeaderName::from_static(x402::PAYMENT_REQUI
 const PAYMENT_RESPONSE: HeaderName = HeaderName::from_static(x402::PAYMENT_RESPONSE);
 const REPLAYED: HeaderName = HeaderName::from_static("x-farebox-replayed");
 
-/// Who is asking, as far as this service knows.
-pub fn caller(head: &Parts) -> Result<Caller, ApiError> {
+/// Who is asking, as far as this service knows. If it `passes_authorization`, that holds a key only
+/// when the token looks like one.
+pub fn caller(head: &Parts, passes_authorization: bool) -> Result<Caller, ApiError> {
     if let Some(principal) = head.extensions.get::<Principal>() {
         return Ok(Caller::Known(principal.clone()));
     }
-    Ok(identity::api_key(&head.headers)?
+    let bearer = identity::bearer(&head.headers)?
+        .filter(|it| !passes_authorization || identity::is_like_key(it));
+    Ok(identity::own_key(&head.headers)?
+        .or(bearer)
         .map_or(Caller::Anonymous, |key| Caller::Key(key.to_owned())))
 }
 

@@ -4,6 +4,8 @@ use axum::http::{HeaderMap, HeaderName, header, request::Parts};
 
 use crate::{ApiError, Principal};
 
+/// An API key, for a request whose `Authorization` belongs to the upstream.
+pub const KEY: HeaderName = HeaderName::from_static("farebox-key");
 /// A SuperAdmin names another org here to inspect it.
 pub const ORG_ID: HeaderName = HeaderName::from_static("x-org-id");
 /// The org that paid, as an upstream sees it.
@@ -25,21 +27,55 @@ pub const WALLET: HeaderName = HeaderName::from_static("x-farebox-wallet");
 /// From the edge to the console, on [`HEALTH_PAGE`]: what `GET /v1/apps` would answer.
 pub const APPS: HeaderName = HeaderName::from_static("x-farebox-apps");
 pub const HEALTH_PAGE: &str = "/console/admin";
+/// From the edge to the gateway: the value of `Host`.
+pub const HOST: HeaderName = HeaderName::from_static("x-farebox-host");
+/// From the edge to the gateway: the token in `Authorization: Bearer` is none of ours.
+pub const FOREIGN_TOKEN: HeaderName = HeaderName::from_static("x-farebox-foreign-token");
+/// From the edge to the gateway: the request came with [`KEY`].
+pub const HAD_KEY: HeaderName = HeaderName::from_static("x-farebox-had-key");
+/// Between the edge and the gateway: the body is one direction of a WebSocket.
+pub const UPGRADE: HeaderName = HeaderName::from_static("x-farebox-upgrade");
+/// From the gateway to the edge: the answer has its upstream's CORS policy.
+pub const OWN_CORS: HeaderName = HeaderName::from_static("x-farebox-own-cors");
 /// The name of the console's cookie, which no upstream may set.
 pub const SESSION_COOKIE: &str = "farebox_console";
 /// `failed`, on an answer that did not count as a delivery.
 pub const DELIVERY: HeaderName = HeaderName::from_static("x-farebox-delivery");
 
-/// The API key in `Authorization: Bearer`. Another scheme is no key.
+/// The API key in `Farebox-Key`, or else in `Authorization: Bearer`.
 pub fn api_key(headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
-    let mut keys = headers.get_all(header::AUTHORIZATION).iter().filter_map(|value| {
+    Ok(own_key(headers)?.or(bearer(headers)?))
+}
+
+/// The key in `Farebox-Key`. It may be written as it would be in `Authorization`.
+pub fn own_key(headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
+    let keys = headers.get_all(KEY).iter().map(|value| value.to_str().unwrap_or("").trim());
+    only(keys.map(|key| key.strip_prefix("Bearer ").unwrap_or(key)))
+}
+
+/// Whether some text holds what looks like one of our API keys, good or bad.
+pub fn is_like_key(text: &str) -> bool {
+    text.split([' ', '=', '"', ':']).any(|word| word.starts_with("fbx_"))
+}
+
+/// The token in `Authorization: Bearer`. Another scheme has none.
+pub fn bearer(headers: &HeaderMap) -> Result<Option<&str>, ApiError> {
+    let keys = headers.get_all(header::AUTHORIZATION).iter().filter_map(|value| {
         let (scheme, key) = value.as_bytes().split_at_checked(6)?;
         scheme.eq_ignore_ascii_case(b"bearer").then(|| str::from_utf8(key).unwrap_or("").trim())
     });
+    only(keys)
+}
+
+fn only<'a>(mut keys: impl Iterator<Item = &'a str>) -> Result<Option<&'a str>, ApiError> {
     match (keys.next(), keys.next()) {
         (key, None) => Ok(key),
-        _ => Err(ApiError::unauthorized("send one API key, not several")),
+        _ => Err(several_keys()),
     }
+}
+
+pub fn several_keys() -> ApiError {
+    ApiError::unauthorized("send one API key, not several")
 }
 
 /// The address that the edge found behind a request. It is empty outside the host, where anyone
@@ -84,5 +120,5 @@ pub fn remove_headers(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) 
 
 /// Whether only Farebox may set a header of this name.
 pub fn is_identity_header(name: &str) -> bool {
-    name.starts_with("x-farebox-") || name == ORG_ID || name == "x-user-id"
+    name.starts_with("x-farebox-") || name == ORG_ID || name == KEY || name == "x-user-id"
 }

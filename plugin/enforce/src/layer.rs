@@ -78,11 +78,15 @@ where
             let Some(listing) = listing(&head) else {
                 return Ok(ApiError::not_found("listing").into_response());
             };
-            Ok(match settle.read_for(&listing, Request::from_parts(head, body)).await {
+            let upload = match settle.screen(&listing, &head, body, settle.max_body_bytes).await {
+                Ok(upload) => upload,
+                Err(answer) => return Ok(*answer),
+            };
+            Ok(match settle.hold(head.into(), upload).await {
                 Ok(purchase) => {
                     settle.serve(&listing, purchase, |request| inner.oneshot(request)).await
                 }
-                Err(answer) => *answer,
+                Err(error) => error.into_response(),
             })
         })
     }

@@ -66,6 +66,8 @@ pub mod internal {
     pub use crate::{
         body::{DEFAULT_MAX_BODY_BYTES, SMALL_BODY_BYTES, Upload, read_body},
         client::{client_address, one_caller, subscriber},
+        credentials::{Unreadable, paying_parts},
+        digest::Digests,
         error::{OVERLOADED, REST, failed, timed_out},
         memory::{DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS, Memory, counted},
         quota::{Limit, Quota, Share},

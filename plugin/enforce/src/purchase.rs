@@ -8,7 +8,8 @@ use axum::{
     http::request::Parts,
     response::{IntoResponse, Response},
 };
-use farebox_plane::rail::{Caller, Http, SettleRequest};
+use farebox_plane::rail::{Caller, SettleRequest};
+use parking_lot::Mutex;
 
 use crate::{
     Admission, ApiError, Paid, Settle,
@@ -24,6 +25,8 @@ use crate::{
 pub struct Purchase {
     pub(crate) head: Box<Parts>,
     body: Bytes,
+    /// In place of `body`, one that is kept outside memory. The lock only makes it `Sync`.
+    streamed: Option<Box<(Mutex<Body>, Digests)>>,
 }
 
 impl Purchase {
@@ -37,12 +40,21 @@ impl Purchase {
         &self.body
     }
 
+    /// A request whose `body` has been read to somewhere else, with the `digests` of all of it.
+    #[doc(hidden)]
+    pub fn streamed(head: Box<Parts>, body: Body, digests: Digests) -> Self {
+        Self { head, body: Bytes::new(), streamed: Some(Box::new((body.into(), digests))) }
+    }
+
     pub(crate) fn digests(&self) -> Digests {
-        Digests::of(&self.head.headers, &self.body)
+        let held = || Digests::of(&self.head.headers, &self.body);
+        self.streamed.as_ref().map_or_else(held, |streamed| streamed.1.clone())
     }
 
     pub(crate) fn into_request(self, paid: Option<Paid>) -> Request {
-        let mut request = Request::from_parts(*self.head, self.body.into());
+        let body =
+            self.streamed.map_or_else(|| self.body.into(), |streamed| streamed.0.into_inner());
+        let mut request = Request::from_parts(*self.head, body);
         if let Some(paid) = paid {
             request.extensions_mut().insert(paid);
         }
@@ -54,26 +66,26 @@ impl Settle {
     /// Reads a request's body, within the limit.
     pub async fn read(&self, request: Request) -> Result<Purchase, ApiError> {
         let (head, body) = request.into_parts();
-        let upload = self.upload(&head, body)?;
+        let upload = self.upload(&head, body, self.max_body_bytes)?;
         self.hold(Box::new(head), upload).await
     }
 
-    /// The same for a request to `listing`. A large body is held only if a handler may need it: a
-    /// request that has no payment and needs one gets its 402 here, as the error.
+    /// Starts on the body of a request to `listing`. A large one goes on only if a handler may need
+    /// it: a request that has no payment and needs one gets its 402 here, as the error.
     #[doc(hidden)]
-    pub async fn read_for(
+    pub async fn screen(
         &self,
         listing: &str,
-        request: Request,
-    ) -> Result<Purchase, Box<Response>> {
+        head: &Parts,
+        body: Body,
+        max_bytes: usize,
+    ) -> Result<Upload, Box<Response>> {
         let failed = |error: ApiError| Box::new(error.into_response());
-        let (head, body) = request.into_parts();
-        let head = Box::new(head);
-        let mut upload = self.upload(&head, body).map_err(failed)?;
-        if upload.is_large().await.map_err(failed)? && !self.has_payment(&head) {
-            upload = Box::pin(self.pass_if_free(listing, &head, upload)).await?;
+        let mut upload = self.upload(head, body, max_bytes).map_err(failed)?;
+        if upload.is_large().await.map_err(failed)? && !self.has_payment(head) {
+            return Box::pin(self.pass_if_free(listing, head, upload)).await;
         }
-        self.hold(head, upload).await.map_err(failed)
+        Ok(upload)
     }
 
     /// Whether a request comes with a credential, good or bad.
@@ -82,15 +94,17 @@ impl Settle {
         matches!(credentials::find(head, &self.token_header), Ok(Some(_)))
     }
 
-    fn upload(&self, head: &Parts, body: Body) -> Result<Upload, ApiError> {
+    fn upload(&self, head: &Parts, body: Body, max_bytes: usize) -> Result<Upload, ApiError> {
         let client = if body.is_end_stream() { String::new() } else { self.client(head) };
-        Upload::new(body, self.max_body_bytes, &client)
+        Upload::new(body, max_bytes, &client)
     }
 
-    async fn hold(&self, head: Box<Parts>, mut upload: Upload) -> Result<Purchase, ApiError> {
+    /// Reads the rest of a body into memory.
+    #[doc(hidden)]
+    pub async fn hold(&self, head: Box<Parts>, mut upload: Upload) -> Result<Purchase, ApiError> {
         let share =
             if upload.is_large().await? { self.memory_for(&head) } else { Share::default() };
-        Ok(Purchase { head, body: upload.hold(share).await? })
+        Ok(Purchase { head, body: upload.hold(share).await?, streamed: None })
     }
 
     /// The error is the answer to an unpaid request that is not free.
@@ -132,45 +146,26 @@ impl Settle {
         let target = uri.path_and_query().map_or("/", |target| target.as_str());
         let below = target
             .strip_prefix("/r/")
-            .and_then(|rest| rest.strip_prefix(listing))
+            .map(|named| named.trim_start_matches(|c| c != '/' && c != '?'))
             .filter(|_| behind_edge)
             .unwrap_or(target);
         let url = match head.headers.get(identity::SITE).filter(|_| behind_edge) {
             Some(site) => [site.to_str().unwrap_or_default(), below].concat(),
             None => [&self.public_url, target].concat(),
         };
-        let (dialect, payment_header, payment) = credentials::find(head, &self.token_header)?
-            .map(|found| (found.dialect, found.header, Some(found.text)))
-            .unwrap_or_default();
-        let http = Http {
-            headers: credentials::relevant(&head.headers, dialect),
-            secure: if behind_edge {
+        let mut request = credentials::paying_parts(head, &self.token_header)?;
+        if let Some(http) = &mut request.http {
+            http.secure = if behind_edge {
                 head.headers.contains_key(identity::SECURE)
             } else {
                 url.starts_with("https:")
-            },
-            path: below.split_once('?').map_or(below, |(path, _)| path).to_owned(),
-        };
-        let (body_digest, content_digest) = digests.finish();
-        let request = SettleRequest {
-            resource: listing.to_owned(),
-            method: head.method.to_string(),
-            url,
-            body_digest,
-            content_digest,
-            client: self.client(head),
-            idempotency_key: if payment.is_some() {
-                credentials::single(&head.headers, "idempotency-key")?
-            } else {
-                None
-            },
-            payment,
-            payment_header,
-            dialect: dialect.into(),
-            http: Some(http),
-            ..SettleRequest::default()
-        };
-        Ok((headers::caller(head)?, request))
+            };
+            http.path = below.split_once('?').map_or(below, |(path, _)| path).to_owned();
+        }
+        (request.body_digest, request.content_digest) = digests.finish();
+        (request.resource, request.method) = (listing.to_owned(), head.method.to_string());
+        (request.url, request.client) = (url, self.client(head));
+        Ok((headers::caller(head, self.passes_authorization)?, request))
     }
 
     /// The buyer's network address, or nothing if it is not known.

@@ -56,6 +56,7 @@ pub struct Settle {
     pub(crate) host_run: Arc<str>,
     pub(crate) token_header: Arc<str>,
     pub(crate) max_body_bytes: usize,
+    pub(crate) passes_authorization: bool,
     pub(crate) memory: Memory,
     pub(crate) is_proxy: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     pub(crate) tasks: TaskTracker,
@@ -86,6 +87,7 @@ impl Settle {
             host_run: "".into(),
             token_header: CRAWLER_PAYMENT.into(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            passes_authorization: false,
             memory: Memory::new(DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS),
             is_proxy: Arc::new(|_| false),
             tasks: TaskTracker::new(),
@@ -101,6 +103,8 @@ impl Settle {
             host_run: host.host_run.into(),
             token_header: host.token_header.into(),
             max_body_bytes: host.max_body_bytes,
+            // The edge has taken out any key.
+            passes_authorization: true,
             memory: host.memory,
             is_proxy: host.is_proxy,
             tasks: host.tasks,
@@ -119,6 +123,11 @@ impl Settle {
         is_proxy: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
     ) -> Self {
         Self { is_proxy: Arc::new(is_proxy), ..self }
+    }
+
+    /// Leaves `Authorization` to your own login. A buyer's Farebox key then comes in `Farebox-Key`.
+    pub fn pass_authorization(self) -> Self {
+        Self { passes_authorization: true, ..self }
     }
 
     /// Changes the limit on request bodies from 8 MiB.

@@ -13,16 +13,19 @@ use farebox_kit::{
     ApiError, Config, Context, Settle, cors, identity, outbound::remove_hop_headers,
 };
 use farebox_plane::{
-    FindOrgRequest, Iam, ResolveReply, ResolveRequest,
+    Iam, ResolveReply,
     trace::{self, Parent},
 };
+use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use crate::{
-    mount::{Apps, Place},
+    caller::{self, Resolved},
+    mount::{Apps, Mounted, Place},
     reference,
     sites::Sites,
     status,
+    upgrade::Upgrade,
 };
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -34,13 +37,19 @@ pub struct Edge {
     sites: Sites,
     /// Reports the deliveries of apps that run as children.
     deliveries: Settle,
+    closing: CancellationToken,
     config: Arc<Config>,
     /// `X-Forwarded-Proto` and `X-Forwarded-Host`, from `public_url` and never from `Host`.
     origin: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Edge {
-    pub fn new(context: &Context, apps: Arc<Apps>, deliveries: Settle) -> Self {
+    pub fn new(
+        context: &Context,
+        apps: Arc<Apps>,
+        deliveries: Settle,
+        closing: CancellationToken,
+    ) -> Self {
         let public: Uri = context.public_url.parse().unwrap_or_default();
         let origin = [
             ("x-forwarded-proto", public.scheme_str()),
@@ -57,37 +66,60 @@ impl Edge {
             iam: context.peers.iam.clone(),
             sites: Sites::new(context),
             deliveries,
+            closing,
             config: context.config.clone(),
             origin,
         }
     }
 
-    pub async fn handle(self: Arc<Self>, peer: IpAddr, request: Request) -> Response {
-        cors::allow_any_origin(request, async |request| {
-            self.dispatch(peer, request).await.into_response()
-        })
-        .await
+    pub async fn handle(self: Arc<Self>, peer: IpAddr, mut request: Request) -> Response {
+        let site = self.sites.enter(&mut request).await;
+        let app = self.apps.owner(request.uri().path());
+        let from_a_page = request.headers().contains_key(header::ORIGIN);
+        let preflight = cors::preflight(request.method(), request.headers());
+        let mut response =
+            match (app, preflight.filter(|_| !app.is_some_and(|app| app.row.is_proxy()))) {
+                (_, Some(allowed)) => allowed,
+                (Some(app), None) => self.dispatch(app, site, peer, request).await.into_response(),
+                // The host's own routes need no key, so that they answer while `iam` is down.
+                (None, None) => {
+                    Box::pin(self.own_routes.clone().oneshot(request)).await.into_response()
+                }
+            };
+        if response.headers_mut().remove(identity::OWN_CORS).is_none() {
+            cors::open(response.headers_mut(), from_a_page);
+        }
+        response
     }
 
-    async fn dispatch(&self, peer: IpAddr, mut request: Request) -> Result<Response, ApiError> {
-        let site = self.sites.enter(&mut request).await;
-        // The host's own routes need no key, so that they answer while `iam` is down.
-        let Some(app) = self.apps.owner(request.uri().path()) else {
-            return Ok(Box::pin(self.own_routes.clone().oneshot(request)).await.into_response());
-        };
+    /// `site` is the authority and the origin of the host name that the request came by, if any.
+    async fn dispatch(
+        &self,
+        app: &Mounted,
+        site: Option<(HeaderValue, HeaderValue)>,
+        peer: IpAddr,
+        mut request: Request,
+    ) -> Result<Response, ApiError> {
         // Anyone else could have every one of their requests traced.
         let parent =
             if self.is_trusted(peer) { Parent::of(request.headers()) } else { Parent::default() };
         let method = request.method().clone();
+        let had_key = request.headers().contains_key(identity::KEY);
         let serve = async {
-            let ResolveReply { principal, wallet } = self.resolve(request.headers()).await?;
-            if principal.is_some() || wallet.is_some() {
-                remove_api_key(request.headers_mut());
+            let Resolved { reply: ResolveReply { principal, wallet }, has_foreign_token } =
+                caller::resolve(&*self.iam, request.headers_mut()).await?;
+            if has_foreign_token && !app.row.is_proxy() {
+                return Err(identity::bad_key());
             }
+            let is_upgrade = app.row.is_proxy() && Upgrade::is_asked(&request);
             if let Some(principal) = principal {
                 request.extensions_mut().insert(principal);
             }
             self.vouch_for(peer, request.headers_mut());
+            let upgrade = is_upgrade.then(|| Upgrade::begin(&mut request)).flatten();
+            if app.row.is_proxy() {
+                brief_proxy(request.headers_mut(), has_foreign_token, had_key);
+            }
             if request.uri().path() == identity::HEALTH_PAGE {
                 request
                     .headers_mut()
@@ -106,6 +138,9 @@ impl Edge {
             if let Place::Child(_) = app.place {
                 response = self.deliveries.take_over(response);
             }
+            if let Some(upgrade) = upgrade {
+                response = upgrade.finish(response, self.closing.clone());
+            }
             trace::note("http.response.status_code", response.status().as_str());
             Ok::<_, ApiError>(response)
         };
@@ -113,22 +148,6 @@ impl Edge {
         // The path and the query can hold a buyer's secrets, so neither is logged.
         tracing::debug!(app = app.row.name, %method, status = response.status().as_u16(), "request");
         Ok(response)
-    }
-
-    async fn resolve(&self, headers: &HeaderMap) -> Result<ResolveReply, ApiError> {
-        let Some(api_key) = identity::api_key(headers)? else { return Ok(ResolveReply::default()) };
-        let mut resolved = self.iam.resolve(ResolveRequest { api_key: api_key.to_owned() }).await?;
-        let Some(principal) = &mut resolved.principal else {
-            return if resolved.wallet.is_some() { Ok(resolved) } else { Err(identity::bad_key()) };
-        };
-        if let Some(org) = headers.get(identity::ORG_ID).filter(|_| principal.super_admin) {
-            let org = String::from_utf8_lossy(org.as_bytes()).into_owned();
-            if !self.iam.find_org(FindOrgRequest { org: org.clone() }).await?.exists {
-                return Err(ApiError::invalid("X-Org-Id: no org has this id"));
-            }
-            principal.inspecting = Some(org);
-        }
-        Ok(resolved)
     }
 
     fn is_trusted(&self, hop: IpAddr) -> bool {
@@ -171,13 +190,12 @@ impl Edge {
     }
 }
 
-/// A `Payment` credential beside the key stays.
-fn remove_api_key(headers: &mut HeaderMap) {
-    let is_payment = |field: &&HeaderValue| {
-        field.to_str().is_ok_and(|field| farebox_wire::payment_auth::token_in(field).is_some())
-    };
-    let kept: Vec<_> =
-        headers.get_all(header::AUTHORIZATION).iter().filter(is_payment).cloned().collect();
-    headers.remove(header::AUTHORIZATION);
-    headers.extend(kept.into_iter().map(|field| (header::AUTHORIZATION, field)));
+/// Tells the gateway what only a listing's own settings can decide about.
+fn brief_proxy(headers: &mut HeaderMap, has_foreign_token: bool, had_key: bool) {
+    headers.extend(headers.get(header::HOST).cloned().map(|host| (identity::HOST, host)));
+    for (holds, name) in
+        [(has_foreign_token, identity::FOREIGN_TOKEN), (had_key, identity::HAD_KEY)]
+    {
+        headers.extend(holds.then_some((name, HeaderValue::from_static("1"))));
+    }
 }

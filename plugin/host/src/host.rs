@@ -117,7 +117,12 @@ impl Host {
                 .context("telemetry.metrics_listen")?;
         }
         let deliveries = Settle::new(context.peers.rail.clone(), &context.public_url);
-        let edge = Arc::new(Edge::new(&context, apps.clone(), deliveries.clone()));
+        let edge = Arc::new(Edge::new(
+            &context,
+            apps.clone(),
+            deliveries.clone(),
+            listeners.closing.clone(),
+        ));
         match &context.config.tls {
             Some(tls) => {
                 let listener =

@@ -3,6 +3,7 @@
 //!
 //! The `farebox` binary is a command line around [`Host`]. A program can embed one too.
 
+mod caller;
 mod data_dir;
 mod door;
 mod edge;
@@ -17,6 +18,7 @@ mod sites;
 mod status;
 mod stores;
 mod telemetry;
+mod upgrade;
 
 use std::sync::LazyLock;
 

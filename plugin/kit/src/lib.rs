@@ -20,6 +20,8 @@ pub mod secret_file;
 pub mod server;
 pub mod text;
 pub mod tls;
+#[doc(hidden)]
+pub mod tunnel;
 mod urls;
 
 pub use farebox_enforce::{
@@ -37,6 +39,8 @@ pub use self::{
 
 /// Selling a request: the items of `farebox-enforce`.
 pub mod settle {
+    #[doc(hidden)]
+    pub use farebox_enforce::internal::{REST, Unreadable, paying_parts};
     pub use farebox_enforce::{
         Admission, Enforce, Enforced, HandOver, Lease, Paid, Purchase, Settle, mark_paid,
         turned_away,

@@ -29,6 +29,11 @@ pub enum AmountError {
 }
 
 impl Usd {
+    /// The range from this amount to `max`, as people read it: `0.01`, or `0.01 to 0.05`.
+    pub fn up_to(self, max: Self) -> String {
+        if self == max { self.to_string() } else { format!("{self} to {max}") }
+    }
+
     pub const ZERO: Self = Self(0);
     /// The largest amount that parses.
     pub const MAX: Self = Self(1_000_000_000_000 * MICROS_PER_USD);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::snippets;
 use crate::{
-    layout::{Page, money},
+    layout::{Page, money, money_range},
     visit::{Visit, items, text},
 };
 
@@ -37,7 +37,7 @@ pub async fn catalogue(visit: Visit) -> Result<Page, ApiError> {
         @if items(&found["items"]).is_empty() && metered.is_empty() { p.muted { "No listing matches." } }
         @for resource in items(&found["items"]) {
             @let about = &resource["metadata"];
-            @let price = html! { @if about["price"] == "0.00" { "Free" } @else { (money(&about["price"])) " a call" } };
+            @let price = html! { @if about["price"] == "0.00" { "Free" } @else { (money_range(&about["priceRange"])) " a call" } };
             (card(about, if resource["type"] == "mcp" { "MCP tool" } else { "API" }, price, &resource["resource"], snippets::for_resource(resource, &visit.context.public_url)))
         }
         @for listing in metered {
@@ -73,6 +73,9 @@ fn card(
             div.heading { h2 { (text(&about["name"])) " " span.badge { (kind) } } strong { (price) } }
             @if let Some(description) = about["description"].as_str() { p { (description) } }
             p { code.muted { (text(url)) } }
+            @for (route, price) in ["pathPrices", "methodPrices"].iter().filter_map(|list| about[list].as_object()).flatten() {
+                p { code { (route) } " " @if price == "0.00" { "Free" } @else { (money(price)) } }
+            }
             details {
                 summary { "Code that pays for it" }
                 @for (title, code) in snippets { h3 { (title) } pre tabindex="0" { code { (code) } } }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use crate::{
-    layout::{Page, code, older, plain, short, table, time},
+    layout::{Page, code, money_range, older, plain, short, table, time},
     visit::{Visit, items, text},
 };
 
@@ -48,6 +48,7 @@ fn row(visit: &Visit, listing: &Value) -> [Markup; 4] {
         html! {
             @if ["route", "tool", "bundle"].contains(&text(&listing["kind"])) {
                 div.inline { (reprice.render("Reprice", reprice.amount("price", &label, text(&listing["price"]), true))) }
+                @if listing["priceRange"] != listing["price"] { span.muted { "By route: " (money_range(&listing["priceRange"])) } }
             } @else {
                 span.muted { "By use" }
             }

@@ -1,6 +1,9 @@
 //! `GET /discovery/resources`: the public listings, each with its terms.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use axum::http::Method;
 use farebox_kit::{
@@ -27,7 +30,7 @@ const MAX_WORDS: usize = 16;
 pub fn operation() -> Operation<Flow> {
     Operation::new(Method::GET, "/discovery/resources", search)
         .command("discovery resources list", "Search the marketplace for APIs and tools")
-        .columns(&["metadata.name", "metadata.price", "type", "metadata.tool", "resource"])
+        .columns(&["metadata.name", "metadata.priceRange", "type", "metadata.tool", "resource"])
         .access(Access::Public)
         .for_agents()
         .browsing()
@@ -84,7 +87,7 @@ struct Resource {
     r#type: &'static str,
     #[schema(example = 2)]
     x402_version: u64,
-    /// Empty if it is free.
+    /// Empty if all of it is free.
     accepts: Vec<Requirements>,
     /// In seconds since 1970.
     #[schema(example = 1768469400)]
@@ -94,14 +97,20 @@ struct Resource {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[schema(example = json!({"listing": "lst_8f3a61c2d04b97e5a1f0", "name": "Forecasts", "price": "0.01"}))]
+#[schema(example = json!({"listing": "lst_8f3a61c2d04b97e5a1f0", "name": "Forecasts", "price": "0.01", "priceRange": "0.01"}))]
 struct ResourceMetadata {
     listing: String,
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<String>,
+    /// What `accepts` asks for: the listing's own price or, if that is 0, its dearest.
     price: Usd,
-    /// The methods that cost something other than `price`.
+    /// What its requests cost, apart from any that are free: `0.01`, or `0.01 to 0.05`.
+    price_range: String,
+    /// The routes that have a price of their own, or are free.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_prices: Option<BTreeMap<String, Usd>>,
+    /// The methods that have a price of their own.
     #[serde(skip_serializing_if = "Option::is_none")]
     method_prices: Option<BTreeMap<String, Usd>>,
     /// The name to call a tool by.
@@ -144,7 +153,10 @@ async fn search(
 
 /// None if nobody can pay it now.
 async fn resource(flow: &Flow, entry: Entry, keyed: bool) -> Result<Option<Resource>, ApiError> {
-    let offer = entry.offer.unwrap_or_default();
+    let mut offer = entry.offer.unwrap_or_default();
+    if offer.amount_micros == 0 {
+        offer.amount_micros = entry.max_micros;
+    }
     let accepts = match offer.amount_micros {
         0 => Vec::new(),
         _ => match async { flow.accepts(&offer, &flow.payee(&offer).await?, keyed).await }.await {
@@ -153,9 +165,10 @@ async fn resource(flow: &Flow, entry: Entry, keyed: bool) -> Result<Option<Resou
             Err(_) => return Ok(None),
         },
     };
-    let prices = entry.method_prices.into_iter();
-    let prices: BTreeMap<_, _> =
-        prices.map(|(method, micros)| (method, Usd::from_micros(micros))).collect();
+    let in_usd = |prices: HashMap<String, u64>| {
+        let prices = prices.into_iter().map(|(name, micros)| (name, Usd::from_micros(micros)));
+        Some(prices.collect::<BTreeMap<_, _>>()).filter(|prices| !prices.is_empty())
+    };
     Ok(Some(Resource {
         resource: entry.url,
         r#type: if entry.tool.is_some() { "mcp" } else { "http" },
@@ -167,7 +180,10 @@ async fn resource(flow: &Flow, entry: Entry, keyed: bool) -> Result<Option<Resou
             name: entry.name,
             description: offer.description,
             price: Usd::from_micros(offer.amount_micros),
-            method_prices: Some(prices).filter(|prices| !prices.is_empty()),
+            price_range: Usd::from_micros(entry.min_micros)
+                .up_to(Usd::from_micros(entry.max_micros)),
+            path_prices: in_usd(entry.path_prices),
+            method_prices: in_usd(entry.method_prices),
             input_schema: entry.tool.as_ref().and_then(|tool| tool.input_schema.parse().ok()),
             tool: entry.tool.map(|tool| tool.name),
         },

@@ -1,4 +1,5 @@
-//! The rail's HTTP operations: receipts, refunds, budgets, statements, doubts and discovery.
+//! The rail's HTTP operations: receipts, refunds, budgets, statements, doubts, discovery, and
+//! settling for a publisher's own service.
 
 mod budgets;
 mod discovery;
@@ -6,6 +7,7 @@ mod doubts;
 mod keys;
 mod receipts;
 mod refunds;
+mod service;
 mod statement;
 mod timeline;
 mod totals;
@@ -27,7 +29,7 @@ pub fn operations() -> Vec<Operation<Flow>> {
         keys::operation(),
     ];
     let groups = receipts::operations().into_iter().chain(doubts::operations());
-    groups.chain(budgets::operations()).chain(single).collect()
+    groups.chain(budgets::operations()).chain(single).chain(service::operations()).collect()
 }
 
 pub fn routes(flow: &Arc<Flow>) -> Router {

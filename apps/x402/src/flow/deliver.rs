@@ -48,13 +48,17 @@ impl Flow {
     }
 
     /// Records a report. Once that is durable the call succeeds, even if the backend is down.
-    pub async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+    pub async fn complete(
+        &self,
+        payee: Option<&str>,
+        report: CompleteRequest,
+    ) -> Result<CompleteReply, Unavailable> {
         let announced = report.redirect.as_ref().filter(|it| report.renew && !it.url.is_empty());
         if announced.is_some_and(|redirect| next_request(redirect).is_none()) {
             return Ok(CompleteReply { leads_away: true, ..CompleteReply::default() });
         }
         for _ in 0..MAX_RACES {
-            let claim = match self.record_report(&report).await {
+            let claim = match self.record_report(payee, &report).await {
                 Ok(Some(claim)) => claim,
                 Ok(None) => return Ok(CompleteReply::default()),
                 Err(FlowError::Down(outage)) => return Err(outage),
@@ -71,7 +75,11 @@ impl Flow {
         Err(Unavailable::new("x402", "the claim keeps changing"))
     }
 
-    async fn record_report(&self, report: &CompleteRequest) -> Result<Option<Claim>, FlowError> {
+    async fn record_report(
+        &self,
+        payee: Option<&str>,
+        report: &CompleteRequest,
+    ) -> Result<Option<Claim>, FlowError> {
         let unheard = report.unheard.as_ref();
         let id = unheard.map_or(report.settlement_id.parse().ok(), |call| {
             let carrier = Carrier::new(call.dialect(), call.payment_header.clone());
@@ -82,7 +90,12 @@ impl Flow {
             // The commit that the call gave up on may still land. This waits behind it.
             self.write(Change::default()).await?;
         }
-        let Some(claim) = self.store.get(id).await? else { return Ok(None) };
+        let claim = self
+            .store
+            .get(id)
+            .await?
+            .filter(|claim| payee.is_none_or(|org| org == claim.payee_org));
+        let Some(claim) = claim else { return Ok(None) };
         if let Some(unheard) = unheard {
             return Box::pin(self.release(self.paying_claim(claim).await?, unheard.call_id)).await;
         }

@@ -63,6 +63,7 @@ impl Flow {
         let held = claim.filter(|claim| {
             let progress = &claim.progress;
             progress.call == call
+                && claim.listing == request.listing
                 && progress.payment == PaymentState::Unsent
                 && self.status(claim) == ClaimStatus::InFlight
         });

@@ -62,8 +62,19 @@ impl Rail for RailService {
     }
 
     async fn complete(&self, report: CompleteRequest) -> Result<CompleteReply, Unavailable> {
+        self.complete_for(None, report).await
+    }
+}
+
+impl RailService {
+    /// With a `payee`, a report about another org's payment changes nothing.
+    pub(crate) async fn complete_for(
+        &self,
+        payee: Option<String>,
+        report: CompleteRequest,
+    ) -> Result<CompleteReply, Unavailable> {
         let flow = self.flow.clone();
-        let complete = Box::pin(async move { flow.complete(report).await });
+        let complete = Box::pin(async move { flow.complete(payee.as_deref(), report).await });
         trace::step("complete", finish::regardless(&self.flow.context.tasks, complete, |rest| rest))
             .await
     }

@@ -1,5 +1,6 @@
 //! The command line: a few commands of its own, and one for each operation.
 
+mod apply;
 mod client;
 mod demo;
 mod exit;
@@ -43,6 +44,8 @@ enum Command {
     Serve(farebox::Options),
     /// Put a price in USDC on one API, with nothing else to set up
     Sell(Box<sell::Sell>),
+    /// Make your listings match a TOML file
+    Apply(apply::Apply),
     /// Fetch a URL like curl, and pay if it asks
     Pay(pay::Pay),
     /// Make a signing key, and link it to your org
@@ -82,6 +85,7 @@ async fn dispatch(matches: &ArgMatches) -> Result<()> {
         Command::Demo { listen, .. } => sample::serve(listen).await,
         Command::Serve(options) => serve::run(options).await,
         Command::Sell(sell) => sell.run().await,
+        Command::Apply(apply) => apply.run().await,
         Command::Pay(pay) => pay.run().await,
         Command::Signer(command) => command.run().await,
         Command::Stores(command) => tokio::task::spawn_blocking(|| command.run()).await?,

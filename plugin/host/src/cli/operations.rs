@@ -105,7 +105,7 @@ fn value(field: &Field, typed: &[&str]) -> Result<Value, Failure> {
     let given = typed.iter().copied().filter(|text| !text.is_empty());
     match field.kind {
         Kind::List => Ok(given.collect()),
-        Kind::Object if typed.iter().any(|text| text.starts_with(['{', '@'])) => {
+        Kind::Object if typed.iter().any(|text| text.starts_with(['{', '[', '@'])) => {
             document(&typed.concat())
                 .map_err(|error| Failure::new(400, format!("{}: {error:#}", field.name)))
         }

@@ -10,7 +10,9 @@ use farebox_kit::{identity, ids, outbound::root_cause};
 use farebox_wire::{LEDGER_NETWORK, Usd, evm::Signer, networks, x402};
 use reqwest::{
     Method, Request, Response, StatusCode, Url,
-    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER},
+    header::{
+        AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER,
+    },
 };
 use sha2::{Digest, Sha256};
 
@@ -101,7 +103,10 @@ impl Pay {
         let mut headers: HeaderMap = self.headers.iter().cloned().collect();
         let mut request = client.http.request(method, self.url.clone());
         if let Some(api_key) = &client.api_key {
-            request = request.bearer_auth(api_key);
+            request = match headers.contains_key(AUTHORIZATION) {
+                true => request.header(farebox_kit::identity::KEY, api_key),
+                false => request.bearer_auth(api_key),
+            };
         }
         if let Some(body) = body {
             let is_json = serde_json::from_slice::<serde_json::Value>(&body).is_ok();

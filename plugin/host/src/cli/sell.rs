@@ -1,12 +1,13 @@
 //! `farebox sell`: a server with one listing, set up from the command line alone.
 
-use std::{fs, path::PathBuf};
+use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use farebox::{Host, Options};
 use farebox_chain::facilitator::{self, Unfit};
 use farebox_kit::{
     Config,
+    config::CDP_FACILITATOR,
     outbound::{self, HELLO},
 };
 use farebox_wire::{
@@ -32,15 +33,24 @@ pub struct Sell {
     /// US dollars for each request
     #[arg(long, value_name = "USD", allow_negative_numbers = true)]
     price: Usd,
+    /// A price for some routes, such as "POST /users/{id}/export=0.05"; 0 is free
+    #[arg(long, value_name = "PATTERN=USD", value_parser = path_price)]
+    path_price: Vec<(String, Usd)>,
+    /// A route that costs nothing, such as /login
+    #[arg(long, value_name = "PATTERN")]
+    free_path: Vec<String>,
     /// The address that receives the USDC
     #[arg(long, value_name = "ADDRESS")]
     pay_to: String,
-    /// base, base-sepolia, ethereum, polygon, arbitrum, avalanche, solana or solana-devnet
+    /// A built-in network, such as base, base-sepolia, polygon, arbitrum or solana
     #[arg(long, value_parser = known_network)]
     network: String,
     /// The facilitator that verifies and broadcasts payments
-    #[arg(long, value_name = "URL", value_parser = outbound::base_url)]
-    facilitator: Url,
+    #[arg(long, value_name = "URL", value_parser = outbound::base_url, required_unless_present = "cdp")]
+    facilitator: Option<Url>,
+    /// Sign each request to it with CDP_API_KEY_ID and CDP_API_KEY_SECRET; by default it is then Coinbase's
+    #[arg(long)]
+    cdp: bool,
     /// A header for the facilitator, and the environment variable that holds its value
     #[arg(long, value_name = "HEADER=VARIABLE")]
     facilitator_header_env: Vec<String>,
@@ -50,6 +60,15 @@ pub struct Sell {
     /// When money moves: before the upstream is called, or once it has succeeded
     #[arg(long, default_value = "upfront", value_parser = ["upfront", "authorization"])]
     flow: String,
+    /// Whether Authorization goes to the API
+    #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
+    pass_authorization: bool,
+    /// Keep the API's own CORS policy
+    #[arg(long)]
+    pass_cors: bool,
+    /// The largest request body, up to 256 MiB [default: 8 MiB]
+    #[arg(long, value_name = "BYTES")]
+    max_body_bytes: Option<u32>,
     /// Shown to buyers
     #[arg(long, default_value = "", hide_default_value = true)]
     description: String,
@@ -69,6 +88,11 @@ fn known_network(typed: &str) -> Result<String, String> {
     networks::find(&id)
         .map(|_| id)
         .ok_or_else(|| "it is not built in; use `farebox serve` with a config".into())
+}
+
+fn path_price(typed: &str) -> Result<(String, Usd), String> {
+    let (pattern, price) = typed.rsplit_once('=').ok_or("write PATTERN=USD")?;
+    Ok((pattern.into(), price.parse().map_err(|error| format!("{error}"))?))
 }
 
 fn bad(flag: &str, problem: impl std::fmt::Display) -> Failure {
@@ -116,7 +140,14 @@ impl Sell {
         let headers = headers
             .collect::<Option<Map<_, _>>>()
             .ok_or_else(|| bad("--facilitator-header-env", "write HEADER=VARIABLE"))?;
-        let mut network = json!({"id": self.network, "facilitator": self.facilitator.as_str(), "facilitator_headers_env": headers});
+        let facilitator = self.facilitator.as_ref().map_or(CDP_FACILITATOR, Url::as_str);
+        let is_coinbases =
+            facilitator.trim_end_matches('/') == CDP_FACILITATOR && headers.is_empty();
+        let mut network = json!({"id": self.network, "facilitator": facilitator, "facilitator_headers_env": headers});
+        if self.cdp || is_coinbases {
+            network["cdp"] =
+                json!({"key_id_env": "CDP_API_KEY_ID", "key_secret_env": "CDP_API_KEY_SECRET"});
+        }
         if let Some(rpc) = &self.rpc {
             network["rpc"] =
                 outbound::http_url(rpc).map_err(|problem| bad("--rpc", problem))?.as_str().into();
@@ -138,6 +169,9 @@ impl Sell {
         let terms = json!({
             "name": "farebox sell", "price": self.price, "wallet": wallet["id"], "upstream": self.upstream,
             "rails": [self.network], "flow": self.flow, "description": self.description,
+            "pathPrices": BTreeMap::from_iter(self.path_price.clone()), "freePaths": self.free_path,
+            "passAuthorization": self.pass_authorization, "passCors": self.pass_cors,
+            "maxBodyBytes": self.max_body_bytes.unwrap_or(0),
         });
         let earlier = admin.get(LISTINGS).await?["listings"].take();
         let earlier = earlier
@@ -158,9 +192,13 @@ impl Sell {
             None => admin.post(LISTINGS, terms).await?,
         };
         println!("Selling at {}", text(&listing, "url"));
+        let has_routes = !(self.path_price.is_empty() && self.free_path.is_empty());
+        let which =
+            if has_routes { "to a priced path below it" } else { "to it, or to a path below it," };
         println!(
-            "Each request to it, or to a path below it, pays {} USDC to {}.",
-            self.price, self.pay_to
+            "Each request {which} pays {} USDC to {}.",
+            text(&listing, "priceRange"),
+            self.pay_to
         );
         println!("For the receipts, with FAREBOX_API_KEY from {}:", key_file.display());
         println!("  farebox x402 settlements list --role payee --server {}", host.url());

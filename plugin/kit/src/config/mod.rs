@@ -22,7 +22,7 @@ use self::networks::Variable;
 pub use self::{
     limits::LimitsConfig,
     metering::{MeteringConfig, SignInConfig},
-    networks::{ChainConfig, FacilitatorConfig, Relayer, Secret},
+    networks::{CDP_FACILITATOR, CdpConfig, ChainConfig, FacilitatorConfig, Relayer, Secret},
     operations::{TelemetryConfig, TlsConfig},
     rails::{CrawlerConfig, QuoteConfig, StripeConfig, TokenField},
 };
@@ -45,6 +45,7 @@ pub struct Config {
     pub trusted_proxies: Vec<Network>,
     pub beta: Vec<String>,
     pub max_body_bytes: usize,
+    pub max_upload_bytes: usize,
     #[serde(deserialize_with = "operations::database")]
     database: Option<Secret>,
     database_env: Option<Variable>,
@@ -106,6 +107,7 @@ pub struct GatewayConfig {
     pub allow_upstreams: Vec<Network>,
     pub connect_timeout_ms: Millis,
     pub idle_timeout_ms: Millis,
+    pub websocket_life_ms: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -129,6 +131,7 @@ impl Default for Config {
             trusted_proxies: Vec::new(),
             beta: Vec::new(),
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            max_upload_bytes: 256 * 1024 * 1024,
             database: None,
             database_env: None,
             retention_days: NonZeroU16::MIN.saturating_add(89),
@@ -156,6 +159,7 @@ impl Default for GatewayConfig {
             allow_upstreams: Vec::new(),
             connect_timeout_ms: Millis(5_000),
             idle_timeout_ms: Millis(60_000),
+            websocket_life_ms: Millis(3_600_000),
         }
     }
 }

@@ -16,6 +16,24 @@ use super::Millis;
 const MAX_NETWORKS: usize = 8;
 const MAX_DOMAIN_BYTES: usize = 32;
 
+/// Coinbase's facilitator.
+pub const CDP_FACILITATOR: &str = "https://api.cdp.coinbase.com/platform/v2/x402";
+
+/// An API key of the Coinbase Developer Platform.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CdpConfig {
+    #[serde(rename = "key_id_env", deserialize_with = "variable")]
+    pub key_id: Secret,
+    #[serde(rename = "key_secret_env", deserialize_with = "variable")]
+    pub key_secret: Secret,
+}
+
+fn variable<'de, D: Deserializer<'de>>(reader: D) -> Result<Secret, D::Error> {
+    Variable::deserialize(reader).map(|variable| variable.0)
+}
+
 /// A chain that payments are taken on, in one six-decimal dollar asset.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Typed")]
@@ -30,6 +48,8 @@ pub struct ChainConfig {
     /// Someone else's facilitator. Without one there is a `relayer`.
     pub facilitator: Option<Url>,
     pub facilitator_headers: BTreeMap<String, Secret>,
+    /// The key that signs a token for each request to the facilitator.
+    pub cdp: Option<CdpConfig>,
     pub rpc: Option<Secret>,
     /// How many blocks, its own included, must hold a transfer before it counts.
     pub confirmations: u64,
@@ -121,6 +141,7 @@ struct Typed {
     facilitator: Option<Url>,
     #[serde(default)]
     facilitator_headers_env: BTreeMap<String, Variable>,
+    cdp: Option<CdpConfig>,
     #[serde(default, deserialize_with = "rpc_url")]
     rpc: Option<Secret>,
     rpc_env: Option<Variable>,
@@ -208,9 +229,20 @@ impl TryFrom<Typed> for ChainConfig {
             typed.key_env.map(|env| env.0),
             typed.key_file.map(Secret::File),
         )?;
-        if typed.facilitator.is_some() == key.is_some() || key.is_some() && rpc.is_none() {
+        if typed.cdp.is_some()
+            && typed
+                .facilitator_headers_env
+                .keys()
+                .any(|it| it.eq_ignore_ascii_case("authorization"))
+        {
+            return Err("give `cdp` or an Authorization header, not both".into());
+        }
+        let facilitator =
+            typed.facilitator.or(typed.cdp.as_ref().and_then(|_| CDP_FACILITATOR.parse().ok()));
+        if facilitator.is_some() == key.is_some() || key.is_some() && rpc.is_none() {
             return Err(
-                "give either `facilitator`, or else `rpc` and `key_env` to run your own".into()
+                "give either `facilitator` or `cdp`, or else `rpc` and `key_env` to run your own"
+                    .into(),
             );
         }
         // Polygon's gas is priced in a cheap coin, and it and Ethereum often replace their newest block.
@@ -232,7 +264,8 @@ impl TryFrom<Typed> for ChainConfig {
             family,
             asset,
             domain,
-            facilitator: typed.facilitator,
+            facilitator,
+            cdp: typed.cdp,
             facilitator_headers: typed
                 .facilitator_headers_env
                 .into_iter()

@@ -10,14 +10,16 @@ mod browsing;
 mod calls;
 pub mod open_files;
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, num::NonZeroUsize, sync::Arc};
 
 use axum::{
     body::{Body, Bytes},
     http::{HeaderMap, request::Parts},
 };
-pub use farebox_enforce::internal::{Limit, Quota, SMALL_BODY_BYTES, Share, counted};
-use farebox_enforce::internal::{Memory, Upload, one_caller};
+pub use farebox_enforce::internal::{
+    Digests, Limit, Quota, SMALL_BODY_BYTES, Share, Upload, counted,
+};
+use farebox_enforce::internal::{Memory, one_caller};
 
 pub use self::calls::{Call, hold_until_sent};
 use self::{browsing::Lane, calls::Calls};
@@ -33,6 +35,8 @@ pub struct Limits {
     /// As configured, or lower if the process may not open enough files for that.
     pub config: LimitsConfig,
     pub(crate) memory: Memory,
+    disk: Arc<Quota>,
+    disk_per_address: Arc<Quota>,
     calls: Calls,
     lane: Lane,
     proxies: Vec<Network>,
@@ -43,7 +47,14 @@ impl Limits {
         let limits = open_files::fit(&config.limits, open_files::allowed());
         let memory =
             Memory::new(limits.max_held_bytes.get(), limits.max_held_bytes_per_address.get());
+        let on_disk =
+            |name, max: NonZeroUsize| Quota::new(name, max.get().max(config.max_upload_bytes));
         Self {
+            disk: on_disk("limits.max_spooled_bytes", limits.max_spooled_bytes),
+            disk_per_address: on_disk(
+                "limits.max_spooled_bytes_per_address",
+                limits.max_spooled_bytes_per_address,
+            ),
             memory: memory.fitting(config.max_body_bytes),
             calls: Calls::new(&limits),
             lane: Lane::new(&limits),
@@ -84,6 +95,13 @@ impl Caller {
     /// An empty share of the memory for bodies.
     pub fn memory(&self) -> Share {
         self.limits.memory.share(self.address.as_deref())
+    }
+
+    /// An empty share of the disk for uploads.
+    pub fn disk(&self) -> Share {
+        Share::default()
+            .of(&self.limits.disk_per_address, self.address.as_deref())
+            .of_all(&self.limits.disk)
     }
 }
 

@@ -20,6 +20,9 @@ pub use self::{
 };
 use crate::{ApiError, Principal, identity};
 
+/// The limit on an operation's body, unless it has one of its own.
+const MAX_BODY_BYTES: usize = 256 * 1024;
+
 /// Who may call an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -79,6 +82,7 @@ type Handler<S> = Arc<dyn Fn(Arc<S>, Principal, Value) -> Running + Send + Sync>
 pub struct Operation<S> {
     pub spec: Spec,
     handler: Handler<S>,
+    max_body_bytes: usize,
 }
 
 impl<S: Send + Sync + 'static> Operation<S> {
@@ -117,7 +121,7 @@ impl<S: Send + Sync + 'static> Operation<S> {
             is_browsing: false,
             own_errors: Vec::new(),
         };
-        Self { spec, handler }
+        Self { spec, handler, max_body_bytes: MAX_BODY_BYTES }
     }
 
     /// Names the operation's command, and says in one line what it does.
@@ -158,6 +162,11 @@ impl<S: Send + Sync + 'static> Operation<S> {
     pub fn browsing(mut self) -> Self {
         self.spec.is_browsing = true;
         self
+    }
+
+    /// Raises the limit on its body from 256 KiB, and documents the 413 as `when`.
+    pub fn max_body_bytes(self, max_body_bytes: usize, when: &'static str) -> Self {
+        Self { max_body_bytes, ..self }.fails(413, when)
     }
 
     pub fn alias(mut self, alias: &'static str) -> Self {

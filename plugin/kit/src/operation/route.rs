@@ -18,8 +18,6 @@ use crate::{
     limits::{Caller, hold_body},
 };
 
-const MAX_BODY_BYTES: usize = 256 * 1024;
-
 /// The routes of an app's operations.
 pub fn routes<S: Send + Sync + 'static>(state: &Arc<S>, operations: Vec<Operation<S>>) -> Router {
     let mut router = Router::new();
@@ -73,7 +71,7 @@ impl<S: Send + Sync + 'static> Route<S> {
         let path: RawPathParams =
             head.extract().await.map_err(|_| ApiError::invalid("the path is not UTF-8"))?;
         let mut input = match self.operation.spec.has_body() {
-            true => object(&hold_body(head, body, MAX_BODY_BYTES).await?)?,
+            true => object(&hold_body(head, body, self.operation.max_body_bytes).await?)?,
             false => Map::new(),
         };
         let query = url::form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes());

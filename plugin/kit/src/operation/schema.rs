@@ -115,7 +115,7 @@ impl Spec {
                 Some("string") => Kind::Text,
                 Some("integer") => Kind::Integer,
                 Some("boolean") => Kind::Boolean,
-                Some("array") => Kind::List,
+                Some("array") if schema["items"]["type"] != "object" => Kind::List,
                 _ => Kind::Object,
             };
             let required =

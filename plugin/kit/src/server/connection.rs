@@ -23,7 +23,7 @@ use tokio::{
     sync::Notify,
 };
 
-use super::MAX_HEAD_BYTES;
+use super::{MAX_HEAD_BYTES, crowd::Seated};
 use crate::limits::SMALL_BODY_BYTES;
 
 /// The buffers that an unread answer fills besides our own: the socket's, and its upstream's.
@@ -45,6 +45,8 @@ enum Phase {
     Working,
     /// The last bytes of the answer have yet to be written.
     Flushing,
+    /// It has become a WebSocket, which has a life of its own.
+    Upgraded,
     Closed,
 }
 
@@ -101,7 +103,7 @@ impl State {
             bytes: bytes + more,
         };
         match (self.phase, self.stalled) {
-            (Phase::Closed, _) => None,
+            (Phase::Closed | Phase::Upgraded, _) => None,
             (_, Some((since, unsent))) => {
                 let awaited = if self.is_paid { Awaited::PaidReading } else { Awaited::Reading };
                 Some(wait(awaited, since, unsent + STALLED_BYTES))
@@ -166,13 +168,16 @@ impl Connection {
         self.state.lock().caller = caller;
     }
 
-    pub fn begin_answer(&self, is_paid: bool) {
+    pub fn begin_answer(&self, is_paid: bool, is_upgrade: bool) {
         self.state.lock().is_paid = is_paid;
+        if is_upgrade {
+            self.enter(Phase::Upgraded);
+        }
     }
 
     fn enter(&self, phase: Phase) -> bool {
         let mut state = self.state.lock();
-        let is_open = state.phase != Phase::Closed;
+        let is_open = !matches!(state.phase, Phase::Closed | Phase::Upgraded);
         if is_open {
             (state.phase, state.is_uploading, state.progress) = (phase, false, (Instant::now(), 0));
         }
@@ -187,8 +192,12 @@ impl Connection {
     }
 }
 
-/// A connection's socket.
-pub struct Socket<T>(pub T, pub Arc<Connection>);
+/// A connection's socket, which keeps its seat in the crowd for as long as it is open.
+pub struct Socket<T>(
+    pub T,
+    pub Arc<Connection>,
+    #[expect(dead_code, reason = "it is only held")] pub Seated,
+);
 
 impl<T: AsyncRead + Unpin> AsyncRead for Socket<T> {
     fn poll_read(

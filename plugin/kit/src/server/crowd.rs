@@ -33,6 +33,15 @@ struct Open {
 #[derive(Clone, Copy)]
 pub struct Seat(Address, u64);
 
+/// Gives its seat up when it is dropped.
+pub struct Seated(pub Arc<Crowd>, pub Seat);
+
+impl Drop for Seated {
+    fn drop(&mut self) {
+        self.0.leave(self.1);
+    }
+}
+
 impl Open {
     fn count_of(&self, address: Address) -> usize {
         address.and(self.by_address.get(&address)).map_or(0, HashMap::len)
@@ -108,7 +117,7 @@ impl Crowd {
         Ok(Seat(address, open.last_id))
     }
 
-    pub fn leave(&self, seat: Seat) {
+    fn leave(&self, seat: Seat) {
         self.open.lock().remove(seat);
     }
 

@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -15,11 +16,9 @@ use axum::{
     serve::Listener,
 };
 use farebox_enforce::internal::{REST, client_address, subscriber};
+use futures_util::future::select;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
-};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -27,12 +26,15 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 
 use super::{
     HEAD_TIMEOUT, MAX_HEAD_BYTES,
     connection::{Arriving, Connection, Leaving, Socket},
-    crowd::Crowd,
+    crowd::{Crowd, Seated},
 };
 use crate::{ApiError, identity, limits::Limits};
 
@@ -65,7 +67,7 @@ pub async fn serve_public<H, F>(
     http.timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES as usize);
-    let (crowd, open) = (Arc::new(Crowd::new(&limits.config)), GracefulShutdown::new());
+    let (crowd, open) = (Arc::new(Crowd::new(&limits.config)), TaskTracker::new());
     let _sweeper = AbortOnDropHandle::new(tokio::spawn(keep_sweeping(crowd.clone())));
     let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
     while let Some((socket, peer)) = stopping.run_until_cancelled(listener.accept()).await {
@@ -85,19 +87,24 @@ pub async fn serve_public<H, F>(
         let (handler, served) = (handler.clone(), visitor.clone());
         let service =
             service_fn(move |request| Box::pin(served.clone().serve(handler.clone(), request)));
-        let socket = TokioIo::new(Socket(socket, visitor.connection.clone()));
-        let (serving, crowd) = (open.watch(http.serve_connection(socket, service)), crowd.clone());
-        tokio::spawn(async move {
-            scopeguard::defer!(crowd.leave(seat));
+        let socket = Socket(socket, visitor.connection.clone(), Seated(crowd.clone(), seat));
+        let serving = http.serve_connection(TokioIo::new(socket), service).with_upgrades();
+        // A token of its own spares each poll a lock that all connections share.
+        let stopping = stopping.child_token();
+        open.spawn(async move {
+            let mut serving = pin!(serving);
             tokio::select! {
                 biased;
-                _ = serving => {}
-                () = visitor.connection.closed() => {}
+                _ = &mut serving => return,
+                () = visitor.connection.closed() => return,
+                () = stopping.cancelled() => serving.as_mut().graceful_shutdown(),
             }
+            select(serving, pin!(visitor.connection.closed())).await;
         });
     }
     drop(listener);
-    open.shutdown().await;
+    open.close();
+    open.wait().await;
 }
 
 async fn keep_sweeping(crowd: Arc<Crowd>) {
@@ -158,7 +165,10 @@ impl Visitor {
         if is_overload && !self.is_proxy {
             *self.rests_until.lock() = Some(Instant::now() + REST_FOR);
         }
-        self.connection.begin_answer(answer.headers().contains_key(identity::SETTLEMENT));
+        self.connection.begin_answer(
+            answer.headers().contains_key(identity::SETTLEMENT),
+            answer.status() == StatusCode::SWITCHING_PROTOCOLS,
+        );
         Ok(answer.map(|body| Leaving(body, self.connection.clone())))
     }
 }

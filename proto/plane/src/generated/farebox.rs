@@ -269,6 +269,7 @@ pub struct Cut {
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindUpstreamRequest {
+    /// An id or a slug.
     #[prost(string, tag = "1")]
     pub listing: ::prost::alloc::string::String,
 }
@@ -279,6 +280,18 @@ pub struct FindUpstreamReply {
     /// The listing's publisher.
     #[prost(string, tag = "2")]
     pub org: ::prost::alloc::string::String,
+    /// Its id. A route with no upstream has these two, and anything else has nothing.
+    #[prost(string, tag = "3")]
+    pub listing: ::prost::alloc::string::String,
+    #[prost(bool, tag = "4")]
+    pub pass_authorization: bool,
+    #[prost(bool, tag = "5")]
+    pub pass_cors: bool,
+    #[prost(uint64, optional, tag = "6")]
+    pub max_body_bytes: ::core::option::Option<u64>,
+    /// Where buyers reach it through the operator's own proxy.
+    #[prost(string, optional, tag = "7")]
+    pub service_url: ::core::option::Option<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Upstream {
@@ -352,6 +365,14 @@ pub struct Entry {
     pub tool: ::core::option::Option<Tool>,
     #[prost(int64, tag = "7")]
     pub updated_ms: i64,
+    /// Free paths are here too, at 0.
+    #[prost(map = "string, uint64", tag = "8")]
+    pub path_prices: ::std::collections::HashMap<::prost::alloc::string::String, u64>,
+    /// The least and the most that a request costs, unless it is free. Both are 0 if all are.
+    #[prost(uint64, tag = "9")]
+    pub min_micros: u64,
+    #[prost(uint64, tag = "10")]
+    pub max_micros: u64,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Tool {

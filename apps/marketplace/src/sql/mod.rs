@@ -1,5 +1,7 @@
 //! The store in SQL, for either engine.
 
+mod save;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,12 +12,11 @@ use farebox_kit::{
     params,
 };
 use farebox_plane::SearchRequest;
-use serde_json::json;
 
 use crate::{
     listing::{Listing, Terms},
     sites::Site,
-    store::{Added, Store},
+    store::{Draft, Saved, Store},
 };
 
 pub const SCHEMA: Schema = Schema::new(
@@ -25,22 +26,28 @@ pub const SCHEMA: Schema = Schema::new(
         migration!("0002_sites.sql"),
         migration!("0003_metered.sql"),
         migration!("0004_search.sql"),
+        migration!("0005_slugs.sql"),
     ],
 )
 .with_memos();
 
-pub struct Sql(pub Db, pub Memo<Option<Arc<Listing>>>, pub Memo<Option<String>>);
+pub struct Sql {
+    db: Db,
+    for_sale: Memo<Option<Arc<Listing>>>,
+    sites: Memo<Option<String>>,
+    slugs: Memo<Option<String>>,
+}
+
+impl Sql {
+    pub fn new(db: Db) -> Self {
+        Self { db, for_sale: Memo::default(), sites: Memo::default(), slugs: Memo::default() }
+    }
+}
 
 /// Erases the upstream's secret from listings that were deleted long ago. The rest of the row stays,
 /// since receipts name it.
 pub const RETIRE: &str = "UPDATE listings SET secret = NULL WHERE seq IN (SELECT seq FROM listings
     WHERE deleted AND secret IS NOT NULL AND updated_ms < $1 LIMIT $2)";
-
-/// The terms as JSON, and their secret header apart.
-fn stored(terms: &Terms) -> (String, Option<String>) {
-    let secret = terms.secret_header.as_ref().map(|secret| json!(secret).to_string());
-    (json!(Terms { secret_header: None, ..terms.clone() }).to_string(), secret)
-}
 
 fn listing(row: Row<'_>) -> SqlResult<Listing> {
     Ok(Listing {
@@ -56,31 +63,6 @@ fn listing(row: Row<'_>) -> SqlResult<Listing> {
 
 fn site(row: Row<'_>) -> SqlResult<Site> {
     Ok(Site { host: row.get("host")?, listing: row.get("listing")? })
-}
-
-fn add(db: Conn<'_>, new: &Listing, max_per_org: u32) -> SqlResult<Added> {
-    let tool = new.terms.unique_name();
-    let taken = "SELECT 1 FROM listings WHERE tool = $1 AND (org != $2 OR NOT deleted) LIMIT 1";
-    if db.one(taken, params![tool.as_ref(), &new.org], |_| Ok(()))?.is_some() {
-        return Ok(Added::NameTaken);
-    }
-    let sql = "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, secret, kind, tool, words)
-        SELECT $1, $2, $3, FALSE, $4, $4, $5, $6, $7, $8, $9
-        WHERE (SELECT count(*) FROM listings WHERE org = $2 AND NOT deleted) < $10";
-    let ((terms, secret), kind) = (stored(&new.terms), new.terms.kind.as_str());
-    let values = params![
-        &new.id,
-        &new.org,
-        new.version,
-        new.created_ms,
-        terms,
-        secret,
-        kind,
-        tool,
-        new.words(),
-        max_per_org
-    ];
-    Ok(if db.run(sql, values)? == 1 { Added::Listing } else { Added::TooMany })
 }
 
 /// The catalogue's listings of kind `$1` that have each of the `words` parameters after it.
@@ -114,29 +96,31 @@ fn search(db: Conn<'_>, matching: &str, search: &SearchRequest) -> SqlResult<(Ve
 
 #[async_trait]
 impl Store for Sql {
-    async fn add(&self, new: Listing, max_per_org: u32) -> Result<Added, StoreError> {
-        let name = new.terms.unique_name().unwrap_or_else(|| new.id.clone());
-        self.0.write([new.org.clone(), name], move |db| add(db, &new, max_per_org)).await
+    async fn save(&self, drafts: Vec<Draft>, is_trial: bool) -> Result<Saved, StoreError> {
+        self.db.write(["names".into()], move |db| save::all(db, drafts, is_trial)).await
     }
 
-    async fn replace(&self, new: Listing) -> Result<bool, StoreError> {
-        let sql = "UPDATE listings SET version = $2, deleted = $3, updated_ms = $4, terms = $5, secret = $6, words = $7
-            WHERE id = $1 AND version = $2 - 1";
-        let ((terms, secret), words) = (stored(&new.terms), new.words());
-        let values =
-            params![new.id, new.version, new.deleted, new.updated_ms, terms, secret, words];
-        Ok(self.0.write([], move |db| db.run(sql, values)).await? == 1)
+    async fn by_slug(&self, slug: &str) -> Result<Option<String>, StoreError> {
+        const SQL: &str = "SELECT listing FROM slugs WHERE slug = $1";
+        self.slugs
+            .read(&self.db, slug, |db, slug| db.one(SQL, params![slug], |row| row.get(0)))
+            .await
+    }
+
+    async fn with_slugs(&self, org: String) -> Result<Vec<Listing>, StoreError> {
+        let sql = "SELECT * FROM listings WHERE org = $1 AND NOT deleted AND slug IS NOT NULL";
+        self.db.scan(move |db| db.all(sql, params![&org], listing)).await
     }
 
     async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError> {
         let sql = "SELECT * FROM listings WHERE tool = $1 ORDER BY seq DESC LIMIT 1";
-        self.0.one(sql, params![name.to_owned()], listing).await
+        self.db.one(sql, params![name.to_owned()], listing).await
     }
 
     async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError> {
         let sql =
             "SELECT * FROM listings WHERE org = $1 AND NOT deleted AND kind = 'tool' ORDER BY seq";
-        self.0.scan(move |db| db.all(sql, params![&org], listing)).await
+        self.db.scan(move |db| db.all(sql, params![&org], listing)).await
     }
 
     async fn names(&self, mut ids: Vec<String>) -> Result<Vec<(String, String)>, StoreError> {
@@ -144,26 +128,26 @@ impl Store for Sql {
         ids.dedup();
         let sets: Vec<_> = ids.into_iter().map(|id| params![id]).collect();
         let name = |row: Row<'_>| Ok((row.get(0)?, row.json::<Terms>(1)?.name));
-        self.0
+        self.db
             .scan(move |db| db.each("SELECT id, terms FROM listings WHERE id = $1", &sets, name))
             .await
     }
 
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError> {
-        let listings = self.0.table_by("listings", "metered");
+        let listings = self.db.table_by("listings", "metered");
         let sql = format!(
             "SELECT * FROM {listings} WHERE kind != 'route' AND kind != 'tool' AND NOT deleted ORDER BY seq LIMIT $1"
         );
-        self.0.scan(move |db| db.all(&sql, params![limit], listing)).await
+        self.db.scan(move |db| db.all(&sql, params![limit], listing)).await
     }
 
     async fn search(&self, request: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError> {
-        let matching = matching(&self.0, request.words.len());
-        self.0.scan(move |db| search(db, &matching, &request)).await
+        let matching = matching(&self.db, request.words.len());
+        self.db.scan(move |db| search(db, &matching, &request)).await
     }
 
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError> {
-        self.0.one("SELECT * FROM listings WHERE id = $1", params![id.to_owned()], listing).await
+        self.db.one("SELECT * FROM listings WHERE id = $1", params![id.to_owned()], listing).await
     }
 
     async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError> {
@@ -172,16 +156,16 @@ impl Store for Sql {
             listing.terms.tool.iter_mut().for_each(|tool| drop(tool.input_schema.take()));
             Ok(Arc::new(listing))
         }
-        self.1
-            .read(&self.0, id, |db, id| {
+        self.for_sale
+            .read(&self.db, id, |db, id| {
                 db.one("SELECT * FROM listings WHERE id = $1", params![id], lean)
             })
             .await
     }
 
     async fn site(&self, host: &str) -> Result<Option<String>, StoreError> {
-        self.2
-            .read(&self.0, host, |db, host| {
+        self.sites
+            .read(&self.db, host, |db, host| {
                 db.one("SELECT listing FROM sites WHERE host = $1", params![host], |row| row.get(0))
             })
             .await
@@ -189,11 +173,11 @@ impl Store for Sql {
 
     async fn put_site(&self, site: Site) -> Result<(), StoreError> {
         let sql = "INSERT INTO sites (host, listing) VALUES ($1, $2) ON CONFLICT (host) DO UPDATE SET listing = excluded.listing";
-        self.0.write([], move |db| db.run(sql, params![site.host, site.listing]).map(drop)).await
+        self.db.write([], move |db| db.run(sql, params![site.host, site.listing]).map(drop)).await
     }
 
     async fn remove_site(&self, host: String) -> Result<Option<Site>, StoreError> {
-        self.0
+        self.db
             .write([], move |db| {
                 db.one("DELETE FROM sites WHERE host = $1 RETURNING *", params![host], site)
             })
@@ -201,13 +185,13 @@ impl Store for Sql {
     }
 
     async fn sites(&self, page: Page) -> Result<Vec<(i64, Site)>, StoreError> {
-        self.0
+        self.db
             .page("SELECT * FROM sites WHERE seq < $1 ORDER BY seq DESC LIMIT $2", page, None, site)
             .await
     }
 
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Listing)>, StoreError> {
         let sql = "SELECT * FROM listings WHERE org = $3 AND NOT deleted AND seq < $1 ORDER BY seq DESC LIMIT $2";
-        self.0.page(sql, page, Some(org), listing).await
+        self.db.page(sql, page, Some(org), listing).await
     }
 }
