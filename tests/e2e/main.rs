@@ -13,6 +13,7 @@ mod crashes;
 mod delivery;
 mod discovery;
 mod enforce;
+mod existing;
 mod faults;
 mod gateway;
 mod harness;

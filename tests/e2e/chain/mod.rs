@@ -1,6 +1,7 @@
 //! Payments on real chains: anvil with the USDC contract, and the Solana runtime.
 
 mod authorization;
+mod coinbase;
 mod doubt;
 mod facilitator;
 mod interop;
