@@ -90,15 +90,19 @@ async fn a_body_on_disk_is_tied_to_its_payment_and_keeps_to_its_limits() {
     let (payment, body) = (m.buyer.sign(&m.url).await, vec![7; 1_000_001]);
     upload(&body, &payment).await.fails(413, "body_too_large");
     let declared = head("POST", &m.url, "payment-signature: e30\r\ncontent-length: 600001\r\n");
-    let mut unfinished = Stranger(1).send(&m.url, &declared).await;
-    unfinished.write_all(&body[..600_000]).await.unwrap();
-    let forged = payment.resigned(&new_signer(), |_| {});
+    let unfinished = async || {
+        let mut socket = Stranger(1).send(&m.url, &declared).await;
+        socket.write_all(&body[..600_000]).await.unwrap();
+        read_answer(&mut socket).await.unwrap()
+    };
+    // There is room for only one of them.
+    let (_, refusal) = tokio::select! { one = unfinished() => one, other = unfinished() => other };
+    assert!(String::from_utf8(refusal).unwrap().contains("max_spooled_bytes"));
     eventually(async || {
-        let answer = upload(&body[..600_000], &forged).await;
-        answer.body.contains("max_spooled_bytes").then_some(()).ok_or(answer.body)
+        let answer = upload(&body[..300_000], &payment).await;
+        (answer.status == 200).then_some(()).ok_or(answer.body)
     })
     .await;
-    upload(&body[..300_000], &payment).await.paid();
     assert!(m.upstream.last().body == body[..300_000]);
     assert_eq!(m.upstream.last().headers["content-length"], "300000");
     assert_eq!(upload(&body[..300_000], &payment).await.body, "call 1");
