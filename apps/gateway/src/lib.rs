@@ -16,7 +16,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use axum::{
     Json,
-    body::Body,
+    body::{Body, HttpBody},
     extract::Request,
     http::{HeaderMap, StatusCode, request::Parts},
     response::{IntoResponse, Response},
@@ -52,7 +52,8 @@ impl App for GatewayApp {
 
 impl Gateway {
     async fn answer(self: Arc<Self>, request: Request) -> Response {
-        let (mut head, body) = request.into_parts();
+        let (head, body) = request.into_parts();
+        let mut head = Box::new(head);
         let route = self.route(&mut head).await.map(Arc::new);
         let open_preflight = preflight(&head.method, &head.headers);
         let has_foreign_token = head.headers.contains_key(identity::FOREIGN_TOKEN);
@@ -75,7 +76,7 @@ impl Gateway {
     async fn sell_by_its_policy(
         self: Arc<Self>,
         route: Arc<Route>,
-        head: Parts,
+        head: Box<Parts>,
         body: Body,
     ) -> Response {
         let preflight = cors::preflight_for(&head);
@@ -93,12 +94,22 @@ impl Gateway {
         answer.map(|answer| cors::policy_of(&answer)).unwrap_or_default()
     }
 
-    async fn sell(self: Arc<Self>, route: Arc<Route>, head: Parts, mut body: Body) -> Response {
+    async fn sell(
+        self: Arc<Self>,
+        route: Arc<Route>,
+        head: Box<Parts>,
+        mut body: Body,
+    ) -> Response {
         let from_buyer =
             head.headers.contains_key(identity::UPGRADE).then(|| std::mem::take(&mut body));
-        let purchase = match self.read(&route, head, body).await {
-            Ok(purchase) => purchase,
-            Err(answer) => return *answer,
+        let purchase = if body.is_end_stream() {
+            Purchase::empty(head)
+        } else {
+            // Boxed to keep the future of a request with no body small.
+            match Box::pin(self.read(&route, head, body)).await {
+                Ok(purchase) => purchase,
+                Err(answer) => return *answer,
+            }
         };
         let (gateway, served) = (self.clone(), route.clone());
         let reserved = self.settle.has_payment(purchase.head());
@@ -127,10 +138,9 @@ impl Gateway {
     async fn read(
         &self,
         route: &Route,
-        head: Parts,
+        head: Box<Parts>,
         body: Body,
     ) -> Result<Purchase, Box<Response>> {
-        let head = Box::new(head);
         let upload = self.settle.screen(&route.listing, &head, body, route.max_body_bytes).await?;
         let purchase = if upload.most_bytes() > self.context.config.max_body_bytes {
             let (folder, share) =

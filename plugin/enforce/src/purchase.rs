@@ -40,6 +40,12 @@ impl Purchase {
         &self.body
     }
 
+    /// A request that has no body.
+    #[doc(hidden)]
+    pub fn empty(head: Box<Parts>) -> Self {
+        Self { head, body: Bytes::new(), streamed: None }
+    }
+
     /// A request whose `body` has been read to somewhere else, with the `digests` of all of it.
     #[doc(hidden)]
     pub fn streamed(head: Box<Parts>, body: Body, digests: Digests) -> Self {
