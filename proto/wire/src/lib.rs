@@ -1,4 +1,4 @@
-//! Pure types and codecs: money, EVM and Solana payments, and the x402 version 2 messages.
+//! Pure types and codecs: money, EVM and Solana payments, and the messages of each dialect.
 //!
 //! Nothing here does I/O or reads a clock, and it calls no other Farebox crate. Without its
 //! default features it has only amounts, header names and messages.
@@ -46,3 +46,5 @@ pub const LEDGER_NETWORK: &str = "eip155:36963";
 pub const STRIPE: &str = "stripe";
 /// The name in a listing's `rails` for crawlers, who pay from the ledger.
 pub const CRAWLER: &str = "crawler";
+/// The name of the scheme by which an API key alone pays on the ledger.
+pub const AUTO_PAY: &str = "autoPay";

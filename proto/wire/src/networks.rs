@@ -93,6 +93,16 @@ pub const KNOWN: &[Known] = &[
     known("solana-devnet", "solana:EtWTRABZaYq6iMfeYKouRu166VU2xqa1", "4zMMC9srt5Ri5X14GAgXhaHii3GnPAEERYPJgZJDncDU", ""),
 ];
 
+/// What a wallet's address is on the ledger. Its org is credited whatever that is, so clients only
+/// need one that they can sign.
+pub fn on_ledger(address: &str) -> String {
+    let key = Some(address).filter(|it| Family::of_address(it) == Family::Solana);
+    match key.and_then(|key| key.parse::<crate::solana::Key>().ok()) {
+        Some(key) => crate::Address::from_word(key.0.into()).to_string(),
+        None => address.to_owned(),
+    }
+}
+
 /// The well-known network with this CAIP-2 id.
 pub fn find(id: &str) -> Option<&'static Known> {
     KNOWN.iter().find(|network| network.id == id)

@@ -3,9 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Challenge, INTENT, METHOD, Problem, decode, timestamp};
+use super::{Challenge, INTENT, METHOD, Problem, decode};
 
-const MAX_TOKEN_BYTES: usize = 16 * 1024;
 const MAX_SPT_BYTES: usize = 4 * 1024;
 const MAX_EXTERNAL_ID_BYTES: usize = 255;
 
@@ -35,21 +34,14 @@ pub struct Charge {
 impl Credential {
     pub fn parse(token: &str) -> Result<Self, Problem> {
         let malformed = Problem::MalformedCredential;
-        let decoded = Some(token)
-            .filter(|token| token.len() <= MAX_TOKEN_BYTES)
-            .and_then(decode)
-            .ok_or(malformed)?;
-        let object =
-            |name: &str| decoded.get(name).filter(|member| member.is_object()).ok_or(malformed);
-        let challenge = Challenge::deserialize(object("challenge")?)
-            .ok()
-            .filter(Challenge::is_plain)
-            .ok_or(malformed)?;
+        let decoded = decode(token).ok_or(malformed)?;
+        let challenge = Challenge::echoed_in(&decoded)?;
         if challenge.method != METHOD || challenge.intent != INTENT {
             return Err(Problem::MethodUnsupported);
         }
+        let payload = decoded.get("payload").filter(|member| member.is_object());
         let Payload { spt, external_id } =
-            Payload::deserialize(object("payload")?).map_err(|_| malformed)?;
+            Payload::deserialize(payload.ok_or(malformed)?).map_err(|_| malformed)?;
         let sound = spt.starts_with("spt_")
             && spt.len() <= MAX_SPT_BYTES
             && external_id.is_none_or(|id| (1..=MAX_EXTERNAL_ID_BYTES).contains(&id.len()));
@@ -66,13 +58,7 @@ impl Credential {
         digest: Option<&str>,
     ) -> Result<Charge, Problem> {
         let (challenge, invalid) = (&self.challenge, Problem::InvalidChallenge);
-        (keys.iter().any(|key| challenge.is_bound_by(key)) && challenge.realm == realm)
-            .then_some(())
-            .ok_or(invalid)?;
-        let expires_secs = challenge.expires.parse().map(jiff::Timestamp::as_second).ok();
-        let expires_secs =
-            expires_secs.filter(|secs| timestamp(*secs) == challenge.expires).ok_or(invalid)?;
-        (now_secs < expires_secs).then_some(()).ok_or(Problem::PaymentExpired)?;
+        let expires_secs = challenge.check(keys, realm, now_secs)?;
         (challenge.digest.as_deref() == digest).then_some(()).ok_or(Problem::VerificationFailed)?;
         let request = decode(&challenge.request)
             .filter(|request| request["currency"] == "usd")

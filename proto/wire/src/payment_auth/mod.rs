@@ -1,6 +1,7 @@
-//! Payment HTTP Authentication, for the one pair `stripe` and `charge`.
+//! Payment HTTP Authentication, for the intent `charge`: by `stripe` here, and on a chain in [`evm`].
 
 mod credential;
+pub mod evm;
 #[cfg(test)]
 mod tests;
 
@@ -21,8 +22,11 @@ pub use crate::{
 
 pub const PAYMENT_RECEIPT: &str = "payment-receipt";
 pub const MAX_CHALLENGE_BYTES: usize = 8 * 1024;
+/// About how long a challenge is, without its `request`.
+const USUAL_REST_BYTES: usize = 320;
 const METHOD: &str = "stripe";
 const INTENT: &str = "charge";
+const MAX_TOKEN_BYTES: usize = 16 * 1024;
 
 /// The parameters of a challenge, as they are on the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,8 +46,16 @@ pub fn encode(value: &Value) -> String {
     URL_SAFE_NO_PAD.encode(serde_json_canonicalizer::to_vec(value).unwrap_or_default())
 }
 
-fn decode(text: &str) -> Option<Value> {
-    crate::json::parse(&URL_SAFE_NO_PAD.decode(text).ok()?).ok().filter(Value::is_object)
+/// The object that [`encode`] wrote.
+pub fn decode(text: &str) -> Option<Value> {
+    let bytes =
+        URL_SAFE_NO_PAD.decode(Some(text).filter(|text| text.len() <= MAX_TOKEN_BYTES)?).ok()?;
+    crate::json::parse(&bytes).ok().filter(Value::is_object)
+}
+
+/// The method of the challenge that a credential answers.
+pub fn method_of(token: &str) -> Option<String> {
+    decode(token)?["challenge"]["method"].as_str().map(String::from)
 }
 
 /// `YYYY-MM-DDTHH:MM:SSZ`.
@@ -93,13 +105,35 @@ impl Challenge {
             digest,
             opaque: opaque.map(encode),
         };
-        Self {
-            id: unbound
-                .mac(key)
-                .map(|mac| URL_SAFE_NO_PAD.encode(mac.finalize().into_bytes()))
-                .unwrap_or_default(),
-            ..unbound
-        }
+        unbound.bound(key)
+    }
+
+    /// Gives it the id that binds its other parameters under `key`.
+    fn bound(self, key: &[u8]) -> Self {
+        let id = self.mac(key).map(|mac| URL_SAFE_NO_PAD.encode(mac.finalize().into_bytes()));
+        Self { id: id.unwrap_or_default(), ..self }
+    }
+
+    /// The challenge that a decoded credential echoes.
+    fn echoed_in(credential: &Value) -> Result<Self, Problem> {
+        let echo = credential.get("challenge").filter(|member| member.is_object());
+        let challenge = echo.and_then(|echo| Self::deserialize(echo).ok()).filter(Self::is_plain);
+        challenge.ok_or(Problem::MalformedCredential)
+    }
+
+    /// Checks the binding under any of `keys`, the realm and the expiry, which it returns.
+    pub fn check<K: AsRef<[u8]>>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        realm: &str,
+        now_secs: i64,
+    ) -> Result<i64, Problem> {
+        let is_ours =
+            keys.into_iter().any(|key| self.is_bound_by(key.as_ref())) && self.realm == realm;
+        let expires_secs = self.expires.parse().map(jiff::Timestamp::as_second).ok();
+        let expires_secs = expires_secs.filter(|secs| is_ours && timestamp(*secs) == self.expires);
+        let expires_secs = expires_secs.ok_or(Problem::InvalidChallenge)?;
+        (now_secs < expires_secs).then_some(expires_secs).ok_or(Problem::PaymentExpired)
     }
 
     /// The parameters in the order of the wire.
@@ -137,22 +171,21 @@ impl Challenge {
     fn is_plain(&self) -> bool {
         let plain = |value: &str| {
             !value.is_empty()
-                && value
-                    .bytes()
-                    .all(|byte| (b' '..=b'~').contains(&byte) && !b"\"\\|".contains(&byte))
+                && value.bytes().fold(true, |is_plain, byte| {
+                    is_plain & matches!(byte, b' '..=b'~') & !matches!(byte, b'"' | b'\\' | b'|')
+                })
         };
         self.parameters().into_iter().filter_map(|(_, value)| value).all(plain)
     }
 
     /// The value of `WWW-Authenticate`, unless it would be too long.
     pub fn render(&self) -> Option<String> {
-        let quoted: Vec<_> = self
-            .parameters()
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!("{name}=\"{}\"", value?)))
-            .collect();
-        Some(format!("Payment {}", quoted.join(", ")))
-            .filter(|field| self.is_plain() && field.len() <= MAX_CHALLENGE_BYTES)
+        let mut field = String::with_capacity(self.request.len() + USUAL_REST_BYTES);
+        for (name, value) in self.parameters() {
+            let start = if field.is_empty() { "Payment " } else { ", " };
+            field.extend(value.into_iter().flat_map(|value| [start, name, "=\"", value, "\""]));
+        }
+        Some(field).filter(|field| self.is_plain() && field.len() <= MAX_CHALLENGE_BYTES)
     }
 
     /// Reads a `WWW-Authenticate` value, as a client does.

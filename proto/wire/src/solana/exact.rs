@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Instruction, Key, TOKEN_PROGRAMS, Transaction};
+use super::{Instruction, Key, Keypair, TOKEN_PROGRAMS, Transaction};
 use crate::x402::{Broken, Malformed, Requirements};
 
 const COMPUTE_BUDGET: Key = Key::literal("ComputeBudget111111111111111111111111111111");
@@ -14,6 +14,9 @@ const SET_LIMIT: u8 = 2;
 const SET_PRICE: u8 = 3;
 const TRANSFER_CHECKED: u8 = 12;
 const MAX_MICROLAMPORTS_PER_UNIT: u64 = 5_000_000;
+/// Enough for a transfer and a memo.
+const COMPUTE_UNITS: u32 = 20_000;
+const USDC_DECIMALS: u8 = 6;
 
 /// The specification names no reasons for Solana, so these are those of its reference SDK.
 macro_rules! reason {
@@ -39,6 +42,47 @@ pub struct TokenTransfer {
 }
 
 impl Payment {
+    /// Pays `terms` in USDC. `nonce` is the memo unless the terms name one, so that two payments
+    /// under one blockhash differ. None if the terms are incomplete.
+    pub fn sign(
+        payer: &Keypair,
+        terms: &Requirements,
+        blockhash: Key,
+        nonce: &str,
+    ) -> Option<Self> {
+        let extra = |name| terms.extra.get(name).and_then(Value::as_str);
+        let (fee_payer, mint) = (extra("feePayer")?.parse().ok()?, terms.asset.parse().ok()?);
+        let (amount, token) = (terms.amount.parse::<u64>().ok()?, TOKEN_PROGRAMS[0]);
+        let [source, destination] =
+            [payer.key(), terms.pay_to.parse().ok()?].map(|owner| owner.token_account(mint, token));
+        let call = |program, accounts, data: &[&[u8]]| Instruction {
+            program,
+            accounts,
+            data: data.concat(),
+        };
+        let instructions = vec![
+            call(COMPUTE_BUDGET, vec![], &[&[SET_LIMIT], &COMPUTE_UNITS.to_le_bytes()]),
+            call(COMPUTE_BUDGET, vec![], &[&[SET_PRICE], &1_u64.to_le_bytes()]),
+            call(
+                token,
+                vec![source, mint, destination, payer.key()],
+                &[&[TRANSFER_CHECKED], &amount.to_le_bytes(), &[USDC_DECIMALS]],
+            ),
+            call(MEMO, vec![], &[extra("memo").unwrap_or(nonce).as_bytes()]),
+        ];
+        // An account is listed once, and a payer may be its own payee.
+        let mut writable = vec![source, destination];
+        writable.dedup();
+        let unsigned =
+            Transaction::new(&[fee_payer, payer.key()], &writable, blockhash, instructions);
+        let payment = Self(unsigned.signed_by(payer));
+        payment.check(terms).is_ok().then_some(payment)
+    }
+
+    pub fn to_payload(&self) -> Value {
+        serde_json::json!({"transaction": STANDARD.encode(self.0.encode())})
+    }
+
     pub fn from_payload(payload: &Value) -> Result<Self, Malformed> {
         let bytes = payload["transaction"].as_str().and_then(|text| STANDARD.decode(text).ok());
         bytes.and_then(|bytes| Transaction::decode(&bytes)).map(Self).ok_or_else(|| {
@@ -188,7 +232,7 @@ mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng};
     use serde_json::json;
 
-    use super::{super::Keypair, *};
+    use super::*;
 
     const FEE_PAYER: Key = Key([1; 32]);
     const MINT: Key = Key([2; 32]);
@@ -222,6 +266,14 @@ mod tests {
         let signed = Transaction::new(&signers, &[source, destination], Key([4; 32]), instructions)
             .signed_by(&payer);
         Payment(Transaction::decode(&signed.encode()).unwrap())
+    }
+
+    #[test]
+    fn a_payer_never_signs_as_the_fee_payer_too() {
+        let (payer, mut terms) = (Keypair::from_seed([9; 32]), terms());
+        assert!(Payment::sign(&payer, &terms, Key([4; 32]), "nonce").is_some());
+        terms.extra.insert("feePayer".into(), payer.key().to_string().into());
+        assert!(Payment::sign(&payer, &terms, Key([4; 32]), "nonce").is_none());
     }
 
     #[test]

@@ -87,6 +87,11 @@ impl Keypair {
         Key(self.0.verifying_key().to_bytes())
     }
 
+    /// The key as the JSON array that `solana-keygen` writes.
+    pub fn to_secret(&self) -> String {
+        serde_json::Value::from(self.0.to_keypair_bytes().to_vec()).to_string()
+    }
+
     pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
     }

@@ -1,10 +1,15 @@
-//! The messages of x402 version 2.
+//! The messages of x402 version 2. Those of version 1 are in [`v1`].
 
+pub mod bazaar;
 mod facilitator;
 mod header;
 pub mod identifier;
+pub mod mcp;
+#[cfg(feature = "signatures")]
+pub mod offer_receipt;
 mod payment;
 mod reason;
+pub mod v1;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -19,7 +24,7 @@ pub use self::{
     reason::{Broken, Reason},
 };
 
-/// The only protocol version that Farebox speaks.
+/// The version of these messages.
 pub const VERSION: u64 = 2;
 /// The only scheme that Farebox speaks.
 pub const EXACT: &str = "exact";
@@ -43,10 +48,13 @@ pub struct Resource {
     pub url: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// Keywords for the indexes that list it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
 }
 
 /// One way to pay: an entry of `accepts`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(feature = "openapi", schema(example = json!({

@@ -51,6 +51,11 @@ impl PaymentPayload {
         }
     }
 
+    /// A payment that came in another dialect, which echoes no more than `accepted`.
+    pub fn translated(accepted: Requirements, payload: Value) -> Self {
+        Self { x402_version: VERSION, resource: None, accepted, payload, extensions: Map::new() }
+    }
+
     /// Reads a payment strictly.
     pub fn from_json(bytes: &[u8]) -> Result<Self, Malformed> {
         Self::from_value(json::parse(bytes).unwrap_or_default())

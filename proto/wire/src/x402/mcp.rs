@@ -1,0 +1,8 @@
+//! The MCP transport: the keys of `_meta`.
+
+/// In a call: the payment, as an object or in base64.
+pub const PAYMENT: &str = "x402/payment";
+/// In a result: the settlement.
+pub const PAYMENT_RESPONSE: &str = "x402/payment-response";
+/// In a result: the challenge, for clients that send their payment in base64.
+pub const ERROR: &str = "x402/error";
