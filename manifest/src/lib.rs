@@ -108,7 +108,7 @@ pub const APPS: &[Row] = &[
     },
     Row {
         name: "x402",
-        prefixes: &["/v1/x402", "/discovery", "/.well-known/sbproxy"],
+        prefixes: &["/v1/x402", "/discovery", "/.well-known/sbproxy", "/.well-known/did.json"],
         stage: Stage::Beta,
         price: Price::Free,
         peers: &["facilitator", "iam", "ledger", "marketplace", "wallets"],

@@ -57,6 +57,7 @@ pub async fn forward(
     // The payment headers are ours to state, and by default the CORS policy too.
     identity::remove_headers(response.headers_mut(), |name| {
         name.starts_with("payment-")
+            || name.starts_with("x-payment")
             || name.starts_with("crawler-")
             || name.starts_with("access-control-") && !route.pass_cors
             || identity::is_identity_header(name)

@@ -112,7 +112,7 @@ impl Gateway {
             }
         };
         let (gateway, served) = (self.clone(), route.clone());
-        let reserved = self.settle.has_payment(purchase.head());
+        let reserved = self.settle.may_pay(purchase.head());
         let reserved = reserved.then(|| Arc::new(self.call(&route, &purchase.head().headers)));
         let call = reserved.clone();
         let sale = self.settle.serve(&route.listing, purchase, async move |request: Request| {

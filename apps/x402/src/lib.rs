@@ -24,12 +24,16 @@ use farebox_kit::{
     App, Context, Provides, StartError, Started,
     operation::{self, Spec},
 };
+use farebox_wire::x402::offer_receipt::Issuer;
 
 pub use self::flow::{RailService, WaysToPay};
 use self::{
     backend::{ChainBackend, LedgerBackend, StripeBackend},
-    dialect::{Crawler, Dialects, Intent, OpenIntent, PaymentAuth, QuoteTokens},
-    scheme::{Card, CrawlerProof, Exact},
+    dialect::{
+        Bazaar, Crawler, Dialects, EvmCharge, Intent, Key, OpenIntent, PaymentAuth, QuoteTokens,
+        SignedReceipts, X402V1,
+    },
+    scheme::{AutoPay, Card, CrawlerProof, Exact},
     store::{
         Quotes, Store,
         sql::{self, Sql},
@@ -51,7 +55,11 @@ impl WaysToPay {
 }
 
 /// Every way to pay. A new one is registered here.
-async fn register(store: &Arc<Sql>, context: &Context) -> Result<WaysToPay, StartError> {
+async fn register(
+    store: &Arc<Sql>,
+    issuer: Arc<Issuer>,
+    context: &Context,
+) -> Result<WaysToPay, StartError> {
     let mut ways = WaysToPay::basic(store.clone(), store.clone(), context);
     let tokens = ways.dialects.tokens.clone();
     tokens.keys.ensure_key().await?;
@@ -68,6 +76,19 @@ async fn register(store: &Arc<Sql>, context: &Context) -> Result<WaysToPay, Star
 
     ways.schemes.push(Arc::new(CrawlerProof { context: context.clone() }));
     ways.dialects.add(Crawler::new(&tokens, context));
+
+    let clock = &context.clock;
+    ways.schemes.push(Arc::new(AutoPay { store: store.clone(), clock: clock.clone() }));
+    ways.dialects.add(Key);
+
+    let evm_charge = EvmCharge { tokens: tokens.clone(), clock: clock.clone() };
+    let version_1 = X402V1 { tokens, config: context.config.clone() };
+    ways.dialects.add(evm_charge.clone());
+    ways.dialects.add(version_1.clone());
+    ways.dialects.supplement(SignedReceipts { issuer, clock: clock.clone() });
+    ways.dialects.supplement(Bazaar);
+    ways.dialects.supplement(evm_charge);
+    ways.dialects.supplement(version_1);
     Ok(ways)
 }
 
@@ -94,10 +115,12 @@ impl App for X402App {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?)?);
         context.retire(&store.db, sql::RETIRE);
-        let ways = register(&store, context).await?;
+        let issuer = Arc::new(Issuer::new(&store.receipt_key(rand::random()).await?));
+        let identity = api::did_routes(&issuer, &context.public_url);
+        let ways = register(&store, issuer, context).await?;
         let rail = RailService::start(store, ways, context).await?;
         let totals = api::keep_up(rail.flow.clone());
         context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(totals));
-        Ok(Started::new(rail.routes(), Some(Provides::Rail(Arc::new(rail)))))
+        Ok(Started::new(rail.routes().merge(identity), Some(Provides::Rail(Arc::new(rail)))))
     }
 }

@@ -9,7 +9,7 @@ use axum::{
 };
 
 /// The headers that a page must be able to read in order to pay.
-pub const PAYMENT_HEADERS_SHOWN: &str = "PAYMENT-REQUIRED, PAYMENT-RESPONSE, WWW-Authenticate, Payment-Receipt, Retry-After, X-Farebox-Settlement";
+pub const PAYMENT_HEADERS_SHOWN: &str = "PAYMENT-REQUIRED, PAYMENT-RESPONSE, X-PAYMENT-RESPONSE, WWW-Authenticate, Payment-Receipt, Retry-After, X-Farebox-Settlement";
 
 /// Answers a preflight, and passes any other request to `next` and opens its answer to the page.
 pub async fn allow_any_origin<F: Future<Output = Response>>(

@@ -14,6 +14,7 @@ use farebox_wire::{
 use crate::ApiError;
 
 const ACCEPT_PAYMENT: &str = "accept-payment";
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const PRICES: [&str; 2] = [CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE];
 const SIGNATURE: [&str; 2] = ["signature-input", "signature"];
 
@@ -105,9 +106,11 @@ pub fn paying_parts(head: &Parts, token_header: &str) -> Result<SettleRequest, U
     let (dialect, payment_header, payment) = found.unwrap_or_default();
     Ok(SettleRequest {
         idempotency_key: if payment.is_some() {
-            single(&head.headers, "idempotency-key")?
+            single(&head.headers, IDEMPOTENCY_KEY)?
         } else {
-            None
+            // Its key may yet pay. Repeated lines are one value, and no reason to refuse what is free.
+            let lines = head.headers.get_all(IDEMPOTENCY_KEY).iter();
+            lines.map(|line| text(line.as_bytes())).reduce(|all, line| all + ", " + &line)
         },
         http: Some(Http { headers: relevant(&head.headers, dialect), ..Http::default() }),
         payment,
@@ -132,6 +135,7 @@ fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
         headers.get(header::ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/html"));
     let wanted = |name: &str, value: &[u8]| match name {
         "accept" | "sec-fetch-dest" | "user-agent" if wants_page => true,
+        "sec-fetch-mode" | "user-agent" if headers.contains_key(ACCEPT_PAYMENT) => true,
         ACCEPT_PAYMENT | "signature-input" | PAYMENT_QUOTE => true,
         "accept" => value.contains(&b'+'),
         name => all && name != "authorization",

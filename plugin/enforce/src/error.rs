@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use axum::{
+    body::Body,
     http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -134,7 +135,14 @@ pub fn failed() -> ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let mut response = Response::new(serde_json::to_vec(&self.body).unwrap_or_default().into());
+        self.respond_with(serde_json::to_vec(&self.body).unwrap_or_default().into())
+    }
+}
+
+impl ApiError {
+    /// Its status and headers, on any body.
+    pub(crate) fn respond_with(&self, body: Body) -> Response {
+        let mut response = Response::new(body);
         // With room for a challenge and for what the edge adds.
         (*response.status_mut(), *response.headers_mut()) =
             (self.status, HeaderMap::with_capacity(8));

@@ -40,6 +40,7 @@ struct Link {
     taken: CancellationToken,
     /// Left by [`Lease::hand_over`] for the answer to pick up.
     duty: Mutex<Option<Duty>>,
+    is_head_sent: bool,
 }
 
 /// What an answer carries so that its delivery gets reported.
@@ -49,6 +50,12 @@ pub(crate) struct Duty {
 }
 
 impl HandOver {
+    /// For the last part of an answer whose head has been sent, and so cannot carry a lease.
+    #[doc(hidden)]
+    pub fn after_head() -> Self {
+        Self(Link { is_head_sent: true, ..Link::default() }.into())
+    }
+
     /// Call it on the answer, as the last step before the server gets it.
     pub fn watch(&self, response: Response) -> Response {
         if let Some(duty) = self.0.duty.lock().take() {
@@ -79,7 +86,8 @@ impl Duty {
 impl Lease {
     /// Calls `send`, and reports the delivery of the answer that `link` then watches: delivered if
     /// its body ends or the buyer hangs up, and failed if it breaks off.
-    pub async fn hand_over(self, link: HandOver, send: impl FnOnce()) {
+    pub async fn hand_over(mut self, link: HandOver, send: impl FnOnce()) {
+        self.settle.is_child &= !link.0.is_head_sent;
         let leave = move |duty| {
             *link.0.duty.lock() = Some(duty);
             send();

@@ -9,6 +9,7 @@ use farebox_plane::{
     rail::{Caller, Challenge, Header, Refusal, Rendering, Replay},
 };
 use farebox_wire::x402::{self, encode_header};
+use serde_json::{Map, Value};
 
 use crate::{
     Admission, ApiError, Principal, body::SMALL_BODY_BYTES, error::status_of, identity,
@@ -45,9 +46,12 @@ pub fn turned_away(admission: Result<Admission, Unavailable>) -> Response {
     }
 }
 
-fn challenge(challenge: Challenge) -> Response {
+fn challenge(mut challenge: Challenge) -> Response {
     let error = ApiError::new(StatusCode::PAYMENT_REQUIRED, challenge.reason, challenge.message);
-    let mut response = error.into_response();
+    let mut response = match challenge.rendering.as_mut().and_then(|it| it.body.take()) {
+        Some(body) => error.respond_with(body.into()),
+        None => error.into_response(),
+    };
     if !challenge.payment_required.is_empty() {
         set(response.headers_mut(), PAYMENT_REQUIRED, encode_header(&challenge.payment_required));
     }
@@ -68,7 +72,15 @@ fn refusal(mut refusal: Refusal) -> Response {
 
 fn rendered(mut response: Response, rendering: Option<Rendering>) -> Response {
     if let Some(Rendering { headers, body }) = rendering {
-        response.headers_mut().extend(to_map(&headers));
+        for Header { name, value } in headers {
+            match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+                (Ok(name @ header::CONTENT_TYPE), Ok(value)) => {
+                    drop(response.headers_mut().insert(name, value))
+                }
+                (Ok(name), Ok(value)) => drop(response.headers_mut().append(name, value)),
+                _ => {}
+            }
+        }
         body.into_iter().for_each(|body| *response.body_mut() = body.into());
     }
     response
@@ -136,8 +148,10 @@ pub fn mark_paid(
 
 /// `charge` is the JSON for `PAYMENT-RESPONSE`, if the buyer is still charged.
 pub fn mark_undelivered(headers: &mut HeaderMap, settlement_id: &str, charge: Option<&str>) {
-    if let Some(charge) = charge {
-        set(headers, PAYMENT_RESPONSE, encode_header(charge));
+    if let Some(Ok(mut charge)) = charge.map(serde_json::from_str::<Map<_, _>>) {
+        // A signed receipt is among them, and that says that the buyer was served.
+        charge.shift_remove("extensions");
+        set(headers, PAYMENT_RESPONSE, encode_header(&Value::from(charge).to_string()));
     }
     set(headers, identity::SETTLEMENT, settlement_id.to_owned());
     headers.insert(identity::DELIVERY, HeaderValue::from_static("failed"));

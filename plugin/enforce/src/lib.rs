@@ -69,6 +69,7 @@ pub mod internal {
         credentials::{Unreadable, paying_parts},
         digest::Digests,
         error::{OVERLOADED, REST, failed, timed_out},
+        headers::mark_undelivered,
         memory::{DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS, Memory, counted},
         quota::{Limit, Quota, Share},
         settle::Hosting,

@@ -12,7 +12,7 @@ use farebox_plane::rail::{Caller, SettleRequest};
 use parking_lot::Mutex;
 
 use crate::{
-    Admission, ApiError, Paid, Settle,
+    Admission, ApiError, Paid, Principal, Settle,
     body::Upload,
     client::{client_address, one_caller},
     credentials::{self, Unreadable},
@@ -94,9 +94,14 @@ impl Settle {
         Ok(upload)
     }
 
-    /// Whether a request comes with a credential, good or bad.
+    /// Whether a request to the host comes with a credential, or with a key that may have `autoPay`.
     #[doc(hidden)]
-    pub fn has_payment(&self, head: &Parts) -> bool {
+    pub fn may_pay(&self, head: &Parts) -> bool {
+        head.extensions.get::<Principal>().is_some() || self.has_payment(head)
+    }
+
+    /// Whether a request comes with a credential, good or bad.
+    fn has_payment(&self, head: &Parts) -> bool {
         matches!(credentials::find(head, &self.token_header), Ok(Some(_)))
     }
 
@@ -113,7 +118,7 @@ impl Settle {
         Ok(Purchase { head, body: upload.hold(share).await?, streamed: None })
     }
 
-    /// The error is the answer to an unpaid request that is not free.
+    /// The error is the answer to an unpaid request that is not free, and that its key will not pay.
     async fn pass_if_free(
         &self,
         listing: &str,
@@ -122,12 +127,15 @@ impl Settle {
     ) -> Result<Upload, Box<Response>> {
         let ask = async |digests, body_unread| {
             let (caller, request) = self.describe(listing, head, digests)?;
-            Ok::<_, Unreadable>(self.admit(caller, SettleRequest { body_unread, ..request }).await)
+            Ok::<_, Unreadable>(
+                self.admit_as_given(caller, SettleRequest { body_unread, ..request }).await,
+            )
         };
         let mut digests = Digests::new(&head.headers);
         // Any body that is not empty has the same price.
         let answer = match ask(Digests::of(&head.headers, b"unread"), true).await {
             Ok(Ok(Admission::Free)) => return Ok(upload),
+            Ok(Ok(Admission::Challenge(terms))) if terms.key_pays => return Ok(upload),
             Ok(Ok(Admission::Challenge(terms))) if !terms.for_any_body => {
                 let passed = upload.pass(|data| digests.update(data)).await;
                 passed.map_err(IntoResponse::into_response)?;

@@ -1,6 +1,6 @@
 //! Asks the rail about a request, and runs its handler if the answer allows that.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, ops::ControlFlow, sync::Arc, time::Duration};
 
 use axum::{
     extract::Request,
@@ -78,6 +78,10 @@ pub struct Hosting {
     pub is_child: bool,
 }
 
+fn random() -> Result<u64, Unavailable> {
+    getrandom::u64().map_err(|error| Unavailable::new("x402", error))
+}
+
 impl Settle {
     /// For a service of your own, which buyers reach at the origin `public_url`.
     pub fn new(rail: Arc<dyn Rail>, public_url: &str) -> Self {
@@ -148,13 +152,47 @@ impl Settle {
     }
 
     /// Asks the rail, in no particular transport's terms. An error means: do not serve.
+    ///
+    /// A request with no payment can be paid all the same, by an API key that has `autoPay`.
     pub async fn admit(
         &self,
         caller: Caller,
         request: SettleRequest,
     ) -> Result<Admission, Unavailable> {
+        match self.find_payment(caller, request).await? {
+            ControlFlow::Continue(paying) => self.admit_as_given(paying.0, paying.1).await,
+            ControlFlow::Break(admission) => Ok(admission),
+        }
+    }
+
+    /// Goes on with a call that has a payment, or that its key will pay. It answers any other.
+    async fn find_payment(
+        &self,
+        caller: Caller,
+        request: SettleRequest,
+    ) -> Result<ControlFlow<Admission, Box<(Caller, SettleRequest)>>, Unavailable> {
+        if request.payment.is_some() {
+            return Ok(ControlFlow::Continue((caller, request).into()));
+        }
+        let has_key = !matches!(caller, Caller::Anonymous);
+        let again = has_key.then(|| Box::new((caller.clone(), request.clone())));
+        match (self.admit_as_given(caller, request).await?, again) {
+            (Admission::Challenge(Challenge { key_pays: true, .. }), Some(mut call)) => {
+                let nonce = format!("{:016x}{:016x}", random()?, random()?);
+                (call.1.payment, call.1.dialect) = (Some(nonce), Dialect::Key.into());
+                Ok(ControlFlow::Continue(call))
+            }
+            (admission, _) => Ok(ControlFlow::Break(admission)),
+        }
+    }
+
+    pub(crate) async fn admit_as_given(
+        &self,
+        caller: Caller,
+        request: SettleRequest,
+    ) -> Result<Admission, Unavailable> {
         let call_id = match request.payment {
-            Some(_) => getrandom::u64().map_err(|error| Unavailable::new("x402", error))? as i64,
+            Some(_) => random()? as i64,
             None => 0,
         };
         let (host_run, stage) = (self.host_run.to_string(), Stage::MayCollect.into());
@@ -236,14 +274,14 @@ impl Settle {
             Err(error) => return error.into_response(),
         };
         credentials::withhold(&mut purchase.head.headers, &self.token_header);
-        if request.payment.is_none() {
-            return match self.admit(caller, request).await {
-                Ok(Admission::Free) => {
-                    Box::pin(handler(purchase.into_request(None))).await.into_response()
-                }
-                other => headers::turned_away(other),
-            };
-        }
+        let (caller, request) = match self.find_payment(caller, request).await {
+            Ok(ControlFlow::Continue(paying)) => *paying,
+            Ok(ControlFlow::Break(Admission::Free)) => {
+                return Box::pin(handler(purchase.into_request(None))).await.into_response();
+            }
+            Ok(ControlFlow::Break(other)) => return headers::turned_away(Ok(other)),
+            Err(outage) => return headers::turned_away(Err(outage)),
+        };
 
         // In a task of its own, so that hanging up neither strands a payment nor makes the
         // handler's work free.
@@ -267,7 +305,7 @@ impl Settle {
             digest: request.content_digest.as_ref().unwrap_or(&request.body_digest).clone(),
             ..Redirect::default()
         };
-        let response = match self.admit(caller, request).await {
+        let response = match self.admit_as_given(caller, request).await {
             Ok(Admission::Paid(lease)) => {
                 let keep = lease.receipt().keep_answer.then(|| self.memory_for(purchase.head()));
                 let request = purchase.into_request(Some(lease.paid()));

@@ -18,6 +18,9 @@ pub const MAX_ANSWER_BYTES: usize = 1024 * 1024;
 /// The reason for refusing a payment whose bill is in [`Rail::paid_bills`], or has left it.
 pub const BILL_PAID: &str = "bill_paid";
 
+/// The `method` of a call to an MCP tool.
+pub const TOOL_CALL: &str = "tools/call";
+
 impl Header {
     pub fn new(name: &str, value: impl Into<Vec<u8>>) -> Self {
         Self { name: name.to_owned(), value: value.into() }

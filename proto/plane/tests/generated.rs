@@ -9,7 +9,7 @@ use prost::Message;
 use prost_build::{Config, Service, ServiceGenerator};
 
 /// The methods that a released trait lacked. They have a default, so its implementations still build.
-const ADDED: [&str; 1] = ["readiness"];
+const ADDED: [&str; 2] = ["find_server", "readiness"];
 
 struct Traits;
 

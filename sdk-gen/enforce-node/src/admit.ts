@@ -24,7 +24,7 @@ export type Admission = { sale?: Sale; answer?: Answer };
 
 const DEFAULT_MAX_BODY_BYTES = 8 * 1024 * 1024;
 /** No other header leaves the service, so its own logins and cookies stay with it. */
-const ABOUT_PAYING = /payment|^crawler-|^signature|^(idempotency-key|accept|user-agent|sec-fetch-dest)$/;
+const ABOUT_PAYING = /payment|^crawler-|^signature|^(idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$/;
 
 function headersForFarebox(headers: [string, string][]): Header[] {
   const all = headers.map(([name, value]) => ({ name: name.toLowerCase(), value }));

@@ -39,6 +39,8 @@ export interface Receipt {
   keepAnswer: boolean;
   /** For the answer. */
   headers: Header[];
+  /** For an answer that failed. */
+  failureHeaders: Header[];
 }
 
 export interface Settled {

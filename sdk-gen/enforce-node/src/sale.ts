@@ -114,12 +114,7 @@ export class Sale {
   async fail(): Promise<Header[]> {
     this.#kept = undefined;
     const reply = this.#finish() ? await this.#report(false) : undefined;
-    const shown = ["x-farebox-settlement", ...(reply?.voided ? [] : ["payment-response"])];
-    return [
-      ...this.receipt.headers.filter(({ name }) => shown.includes(name)),
-      { name: "x-farebox-delivery", value: "failed" },
-      { name: "cache-control", value: "no-store" },
-    ];
+    return this.receipt.failureHeaders.filter(({ name }) => !(reply?.voided && name === "payment-response"));
   }
 
   /** False if it had finished already. */

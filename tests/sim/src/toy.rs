@@ -71,8 +71,8 @@ impl Dialect for ToyHeaders {
         Ok(None)
     }
 
-    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
-        (String::new(), vec![Header::new("toy-receipt", claim.nonce.clone())])
+    fn receipt(&self, _: &PaymentRequest, claim: &Claim, _: &str) -> Vec<Header> {
+        vec![Header::new("toy-receipt", claim.nonce.clone())]
     }
 }
 

@@ -60,7 +60,7 @@ fn budget_section(visit: &Visit, budgets: &Value, keys: &[Value], wallets: &[Val
         let subject = text(&budget["subject"]);
         let used = |spent: &str, limit: &str| html! { (money(&budget[spent])) @if budget[limit].is_string() { " of " (money(&budget[limit])) } };
         [
-            html! { (subjects.iter().find(|(id, _)| *id == subject).map_or(subject, |(_, name)| name)) },
+            html! { (subjects.iter().find(|(id, _)| *id == subject).map_or(subject, |(_, name)| name)) @if budget["autoPay"] == true { br; span.muted { "Pays with no signature" } } },
             money(&budget["perPayment"]),
             used("spentToday", "perDay"),
             used("spentThisMonth", "perMonth"),
@@ -80,6 +80,7 @@ fn budget_section(visit: &Visit, budgets: &Value, keys: &[Value], wallets: &[Val
                 (form.amount("perPayment", "Each payment, USD", "", false))
                 (form.amount("perDay", "A day, USD", "", false))
                 (form.amount("perMonth", "A month, USD", "", false))
+                (form.choice("autoPay", "A key pays", [("", "With a signature".into()), ("true", "By itself".into())]))
             }))
         }
     }

@@ -34,6 +34,7 @@ pub const SCHEMA: Schema = Schema {
             migration!("0004_rail.sql"),
             migration!("0005_indexes.sql"),
             migration!("0006_restores.sql"),
+            migration!("0007_keys_and_proofs.sql"),
         ],
     )
 };

@@ -19,6 +19,7 @@ pub fn operations() -> [Operation<Flow>; 3] {
     [
         Operation::new(Method::POST, ALL, set)
             .command("x402 budgets set", "Limit what an API key or a linked address can spend")
+            .fails(403, "The API key can only pay and read, or `autoPay` is for another org's key.")
             .fails(409, "The org has 10,000 budgets."),
         Operation::new(Method::GET, ALL, list)
             .command("x402 budgets list", "List your budgets, and what each has spent"),
@@ -40,6 +41,8 @@ struct BudgetInput {
     per_day: Option<Usd>,
     /// The most in a UTC month.
     per_month: Option<Usd>,
+    /// Lets the key pay from your balance with no signature. It needs `perPayment` and `perDay`, and is off by default.
+    auto_pay: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -60,6 +63,9 @@ struct View {
     per_day: Option<Usd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     per_month: Option<Usd>,
+    /// Present if the key pays with no signature.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    auto_pay: Option<bool>,
     /// Both sums start when the budget is first set.
     spent_today: Usd,
     spent_this_month: Usd,
@@ -68,13 +74,15 @@ struct View {
 farebox_kit::page_of!(BudgetPage { budgets: View });
 
 fn view(flow: &Flow, budget: &Budget) -> View {
-    let Budget { subject, per_payment, per_day, per_month, day_spent, month_spent, .. } =
-        budget.at(flow.now().wall_ms);
+    let Budget {
+        subject, per_payment, per_day, per_month, day_spent, month_spent, auto_pay, ..
+    } = budget.at(flow.now().wall_ms);
     View {
         subject,
         per_payment,
         per_day,
         per_month,
+        auto_pay: auto_pay.then_some(true),
         spent_today: day_spent,
         spent_this_month: month_spent,
     }
@@ -92,6 +100,15 @@ async fn set(flow: Arc<Flow>, caller: Principal, input: BudgetInput) -> Result<V
     let BudgetInput { per_payment, per_day, per_month, .. } = input;
     if per_payment.or(per_day).or(per_month).is_none() {
         return Err(ApiError::invalid("perPayment, perDay, perMonth: give at least one"));
+    }
+    let auto_pay = input.auto_pay == Some(true);
+    if auto_pay && !(subject.starts_with("key_") && per_payment.and(per_day).is_some()) {
+        return Err(ApiError::invalid(
+            "autoPay: only for an API key, with both perPayment and perDay",
+        ));
+    }
+    if auto_pay && org != caller.org {
+        return Err(ApiError::forbidden("autoPay: only the key's own org can turn it on"));
     }
     let is_own = match subject.starts_with("key_") {
         true => {
@@ -119,7 +136,7 @@ async fn set(flow: Arc<Flow>, caller: Principal, input: BudgetInput) -> Result<V
     let budget = flow
         .store
         .set_budget(
-            Budget { org, subject, per_payment, per_day, per_month, ..Budget::default() },
+            Budget { org, subject, per_payment, per_day, per_month, auto_pay, ..Budget::default() },
             MAX_BUDGETS,
         )
         .await?;

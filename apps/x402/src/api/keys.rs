@@ -1,4 +1,4 @@
-//! Rotating the keys that sign quotes, and the JWKS that publishes them.
+//! The rail's signing keys: rotating those for quotes, and publishing them and the one for receipts.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use farebox_kit::{
     ApiError, Principal,
     operation::{Access, NoInput, Operation},
 };
-use farebox_wire::quote_token::JWKS_PATH;
+use farebox_wire::{quote_token::JWKS_PATH, x402::offer_receipt::Issuer};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -54,4 +54,19 @@ async fn jwks(State(flow): State<Arc<Flow>>) -> Result<impl IntoResponse, ApiErr
         .map(|key| key.quotes.jwk())
         .collect();
     Ok(([(header::CACHE_CONTROL, "max-age=1")], Json(json!({"keys": keys}))))
+}
+
+/// The `did:web` document of this origin, which says that the key of its receipts is its own.
+pub fn did_routes(issuer: &Issuer, public_url: &str) -> Router {
+    let authority = public_url.split('/').nth(2).unwrap_or_default();
+    let id = format!("did:web:{}", authority.replace(':', "%3A"));
+    let key = format!("{id}#receipts");
+    let document = json!({
+        "@context": ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/multikey/v1"],
+        "id": id,
+        "alsoKnownAs": [issuer.did()],
+        "verificationMethod": [{"id": key, "type": "Multikey", "controller": id, "publicKeyMultibase": issuer.public}],
+        "assertionMethod": [key],
+    });
+    Router::new().route("/.well-known/did.json", get(async move || Json(document)))
 }

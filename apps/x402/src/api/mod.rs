@@ -17,19 +17,19 @@ use std::sync::Arc;
 use axum::Router;
 use farebox_kit::operation::{self, Operation};
 
-pub use self::totals::keep_up;
+pub use self::{keys::did_routes, totals::keep_up};
 use crate::flow::Flow;
 
 pub fn operations() -> Vec<Operation<Flow>> {
-    let single = [
-        refunds::operation(),
-        timeline::operation(),
-        totals::operation(),
-        discovery::operation(),
-        keys::operation(),
-    ];
+    let single =
+        [refunds::operation(), timeline::operation(), totals::operation(), keys::operation()];
     let groups = receipts::operations().into_iter().chain(doubts::operations());
-    groups.chain(budgets::operations()).chain(single).chain(service::operations()).collect()
+    groups
+        .chain(budgets::operations())
+        .chain(single)
+        .chain(discovery::operations())
+        .chain(service::operations())
+        .collect()
 }
 
 pub fn routes(flow: &Arc<Flow>) -> Router {

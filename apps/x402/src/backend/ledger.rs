@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use farebox_kit::{ApiError, Clock, Context};
 use farebox_plane::{AssetReply, Empty, FindLinkRequest, Ledger, Unavailable, Wallet, Wallets};
 use farebox_wire::{
-    Address, CRAWLER, LEDGER_NETWORK, solana,
+    AUTO_PAY, CRAWLER, LEDGER_NETWORK, networks,
     x402::{self, Reason},
 };
 
@@ -72,7 +72,7 @@ impl Backend for LedgerBackend {
 
     fn abilities(&self) -> Abilities {
         Abilities {
-            schemes: &[x402::EXACT, CRAWLER],
+            schemes: &[x402::EXACT, CRAWLER, AUTO_PAY],
             can_void: true,
             can_split: true,
             is_local: true,
@@ -81,11 +81,7 @@ impl Backend for LedgerBackend {
     }
 
     async fn destination(&self, payee: &Wallet) -> Result<Option<Destination>, Unavailable> {
-        // The org is credited whatever its address. Clients only need one that they can sign.
-        let pay_to = match payee.address.parse::<solana::Key>() {
-            Ok(key) => Address::from_word(key.0.into()).to_string(),
-            Err(_) => payee.address.clone(),
-        };
+        let pay_to = networks::on_ledger(&payee.address);
         // Asked each time, so that nobody signs for a ledger that is down.
         let AssetReply { address: asset, restored_ms } = self.ledger.asset(Empty {}).await?;
         // A restore forgets which payments are spent, so each one starts a new signing domain.

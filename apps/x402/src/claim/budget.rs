@@ -21,6 +21,8 @@ pub struct Budget {
     pub day_ms: i64,
     pub day_spent: Usd,
     pub month_spent: Usd,
+    /// Its API key pays on the ledger with no signature.
+    pub auto_pay: bool,
 }
 
 /// A limit that a payment would pass.
@@ -37,6 +39,13 @@ pub fn subjects(claim: &Claim) -> impl Iterator<Item = Subject> {
     [claim.api_key_id.as_ref(), Some(&claim.signer)]
         .into_iter()
         .filter_map(move |subject| Some((org?.clone(), subject?.clone())))
+}
+
+/// The signer of what an API key pays by itself is this and the key's id.
+pub const KEY_SIGNER: &str = "auto:";
+
+pub fn is_by_key(claim: &Claim) -> bool {
+    claim.signer.starts_with(KEY_SIGNER)
 }
 
 /// Whether a claim has ended at no cost to its payer.
@@ -96,7 +105,8 @@ pub fn refusal(budgets: &[Budget], claim: &Claim) -> Option<FlowError> {
     let resets =
         resets_ms.map_or("does not reset".into(), |at_ms| format!("resets at {}", rfc3339(at_ms)));
     let message = format!(
-        "this would pass the {name} budget of {limit} USD for {subject}, which {resets}; nothing was charged"
+        "this would pass the {name} budget of {limit} USD for {subject}, which {resets}; nothing was charged. \
+         Its owner can raise it in the console, or with `farebox x402 budgets set`"
     );
     let wait_secs =
         resets_ms.map(|at_ms| ((at_ms - claim.created_ms) as u64).div_ceil(1000) as u32);

@@ -26,13 +26,8 @@ pub enum Carrier {
     Named(Dialect),
     /// In this header, whose name ends in `-payment`.
     Header(String),
-}
-
-impl Carrier {
-    /// From the plane's `dialect` and `payment_header`.
-    pub fn new(dialect: Dialect, header: String) -> Self {
-        if header.is_empty() { Self::Named(dialect) } else { Self::Header(header) }
-    }
+    /// In `Authorization: Payment`, for this method.
+    Method(String),
 }
 
 /// A credential, read and not yet verified.
@@ -52,6 +47,11 @@ impl Credential {
         }
     }
 
+    /// A payment of an entry of `accepts`, whichever dialect it came in.
+    pub fn stated(payment: PaymentPayload) -> Self {
+        Self::Stated(Envelope::new(payment).into())
+    }
+
     /// A member of its payload that is text.
     pub fn text(&self, name: &str) -> Option<&str> {
         match self {
@@ -69,7 +69,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn new(payment: PaymentPayload) -> Self {
+    fn new(payment: PaymentPayload) -> Self {
         Self { transfer: Transfer::read(&payment), payment }
     }
 

@@ -75,6 +75,8 @@ pub struct Frozen {
     pub bill: Option<String>,
     /// The fee and the splits.
     pub shares: Vec<Share>,
+    /// Its listing asked for signed receipts.
+    pub signs_receipt: bool,
     pub created_ms: i64,
     /// When the credential stops being valid by itself.
     pub expires_ms: i64,
@@ -99,12 +101,17 @@ impl Claim {
         record.is_some_and(|record| record["buys"] == "top_up")
     }
 
+    /// What a receipt calls its transfer: the transaction, or else its own id.
+    pub(crate) fn transaction(&self) -> String {
+        self.progress.tx_hash.clone().unwrap_or_else(|| self.id.to_string())
+    }
+
     /// The JSON for `PAYMENT-RESPONSE`, or nothing until the money has moved.
     pub(crate) fn payment_response(&self) -> String {
         if self.progress.response.is_some() || self.progress.settled_ms.is_none() {
             return self.progress.response.clone().unwrap_or_default();
         }
-        let transaction = self.progress.tx_hash.clone().unwrap_or_else(|| self.id.to_string());
+        let transaction = self.transaction();
         let amount = Some(self.charge().micros().to_string());
         self.response(SettleResponse {
             success: true,

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use farebox_plane::{Cut, Wallet};
+use farebox_plane::{Advert, Cut, Wallet};
 use farebox_wire::{
-    Usd,
-    x402::{Requirements, Resource},
+    Usd, payment_auth,
+    x402::{
+        Requirements, Resource,
+        bazaar::{self, Call},
+    },
 };
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::error::FlowError;
 
@@ -23,7 +26,9 @@ pub struct Quote {
     pub rails: Vec<String>,
     /// An x402 payment must echo a signed quote.
     pub signed: bool,
+    pub signs_receipts: bool,
     pub cuts: Vec<Cut>,
+    pub advert: Option<Box<Advert>>,
 }
 
 /// The `accepts` of a challenge.
@@ -31,11 +36,18 @@ pub struct Accepts {
     pub terms: Vec<Requirements>,
     /// `terms`, rendered.
     pub json: Box<RawValue>,
+    /// Each of `terms` as the `request` of Payment authentication, if it can be one.
+    pub requests: Vec<Option<String>>,
 }
 
 impl Accepts {
     pub fn new(terms: Vec<Requirements>) -> Self {
-        Self { json: serde_json::value::to_raw_value(&terms).unwrap_or_default(), terms }
+        let requests = terms.iter().map(payment_auth::evm::request).collect();
+        Self { json: serde_json::value::to_raw_value(&terms).unwrap_or_default(), requests, terms }
+    }
+
+    pub fn on(&self, network: &str) -> Option<&Requirements> {
+        self.terms.iter().find(|terms| terms.network == network)
     }
 }
 
@@ -57,4 +69,11 @@ impl Quote {
     pub fn cents(&self) -> Result<u64, FlowError> {
         self.amount.card_cents().ok_or_else(|| FlowError::unpayable("a card cannot pay this price"))
     }
+}
+
+/// The `bazaar` extension for a listing that is called with `method`, unless it is a tool.
+pub fn bazaar_of(advert: &Advert, method: &str) -> Option<Value> {
+    let call = advert.tool.as_deref().map_or(Call::Http { method }, |name| Call::Tool { name });
+    let read = |json: &Option<String>| json.as_ref()?.parse().ok();
+    bazaar::declaration(call, read(&advert.input_schema), read(&advert.output_example))
 }

@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use farebox_kit::{ApiError, Principal};
-use farebox_plane::rail::{Bill, Http, SettleRequest, Stage};
+use farebox_plane::rail::{Bill, Http, SettleRequest, Stage, TOOL_CALL};
 use farebox_wire::{
     SettlementId, payment_auth,
     x402::{Malformed, Requirements},
@@ -146,6 +146,11 @@ impl PaymentRequest {
     /// The host and the path.
     pub fn target(&self) -> &str {
         without_query(self.url.split_once("://").map_or(&self.url, |(_, rest)| rest))
+    }
+
+    /// Whether it is a call to an MCP tool, whose challenge travels in a body.
+    pub fn is_for_tool(&self) -> bool {
+        self.method == TOOL_CALL
     }
 
     /// The request's fingerprint, as a quote holds it.

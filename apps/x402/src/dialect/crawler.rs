@@ -103,8 +103,8 @@ impl Dialect for Crawler {
         draft.body = Some(json_body("application/json", body.to_string()));
     }
 
-    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
-        (String::new(), vec![Header::new("crawler-charged", format!("USD {}", claim.charge()))])
+    fn receipt(&self, _: &PaymentRequest, claim: &Claim, _: &str) -> Vec<Header> {
+        vec![Header::new("crawler-charged", format!("USD {}", claim.charge()))]
     }
 
     /// Only Cloudflare's own codes start with a capital.

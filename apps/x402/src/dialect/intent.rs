@@ -122,7 +122,7 @@ impl Dialect for Intent {
         Ok(Some(Quoted { claims, client_secret: Some(secret) }))
     }
 
-    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
-        (String::new(), payment_auth::receipt(claim))
+    fn receipt(&self, _: &PaymentRequest, claim: &Claim, _: &str) -> Vec<Header> {
+        payment_auth::receipt(claim)
     }
 }

@@ -1,28 +1,40 @@
 //! Headers in and out. A dialect finds a credential, checks that it answers our challenge, and puts
 //! challenges, refusals and receipts in its own words. It proves no signature and moves no money.
 
+mod bazaar;
 mod crawler;
+mod draft;
+mod evm_charge;
 mod intent;
+mod key;
 mod keys;
 mod negotiate;
 mod page;
 mod payment_auth;
 mod quote_tokens;
+mod signed_receipts;
 mod x402;
+mod x402_v1;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use farebox_plane::rail::{Header, Rendering};
+use farebox_plane::rail::{self, Header, Rendering};
 use farebox_wire::{accept_payment::PaymentMethod, quote_token::Claims};
 
 pub use self::{
+    bazaar::Bazaar,
     crawler::Crawler,
+    draft::{Draft, Supplement},
+    evm_charge::EvmCharge,
     intent::{Intent, OpenIntent},
+    key::Key,
     keys::Keyring,
     payment_auth::PaymentAuth,
     quote_tokens::QuoteTokens,
+    signed_receipts::SignedReceipts,
     x402::X402,
+    x402_v1::X402V1,
 };
 use crate::claim::{
     Claim,
@@ -53,17 +65,25 @@ pub trait Dialect: Send + Sync {
         credential: &Credential,
     ) -> Result<Echo<'a>, FlowError>;
 
-    /// Its place among the dialects that a listing offers, lowest first. None if it is not offered.
-    fn rank(&self, request: &PaymentRequest, quote: &Quote) -> Option<usize>;
+    /// Its place among the dialects that a listing offers, lowest first. None if it is not offered,
+    /// or only as a [`Supplement`].
+    fn rank(&self, _: &PaymentRequest, _: &Quote) -> Option<usize> {
+        None
+    }
 
     /// Adds its challenge to a 402. It returns the quote that it made for that, if it needed one.
-    async fn challenge(&self, draft: &mut Draft<'_>) -> Result<Option<Quoted>, FlowError>;
+    async fn challenge(&self, _: &mut Draft<'_>) -> Result<Option<Quoted>, FlowError> {
+        Ok(None)
+    }
 
     /// Adds a body or a hint to a 402 that offers it, whether or not its challenge is sent.
     fn explain(&self, _draft: &mut Draft<'_>, _is_alone: bool) {}
 
-    /// The JSON for `PAYMENT-RESPONSE`, or else the headers that stand for it.
-    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>);
+    /// The headers of its own receipt. `response` is the JSON for `PAYMENT-RESPONSE`, which is
+    /// empty until the money has moved.
+    fn receipt(&self, _: &PaymentRequest, _: &Claim, _response: &str) -> Vec<Header> {
+        Vec::new()
+    }
 
     /// What it adds to an answer with this status and reason.
     fn reword(&self, _status: u16, _reason: &str) -> Option<Rendering> {
@@ -86,23 +106,10 @@ pub struct Habits {
     pub is_on_request: bool,
     /// Its bad credentials are answered with the body that states the terms, and not the error.
     pub repeats_terms: bool,
-    /// A refused settlement is reported in `PAYMENT-RESPONSE`.
+    /// A settlement, or its refusal, is reported in `PAYMENT-RESPONSE`.
     pub has_payment_response: bool,
     /// Its challenge is the same for any body, unless it comes with a signed quote.
     pub is_for_any_body: bool,
-}
-
-/// A 402 that dialects are adding to.
-pub struct Draft<'a> {
-    pub request: &'a PaymentRequest,
-    pub quote: &'a Quote,
-    /// Why the request's payment was invalid, if it had one.
-    pub error: Option<&'a str>,
-    /// The JSON for `PAYMENT-REQUIRED`.
-    pub payment_required: String,
-    pub headers: Vec<Header>,
-    /// A body, with its `Content-Type`, to send in place of the usual one.
-    pub body: Option<Rendering>,
 }
 
 /// The quote behind a challenge. A body that lists the methods repeats it.
@@ -117,17 +124,52 @@ pub struct Dialects {
     /// It also answers requests that have no payment.
     x402: Arc<dyn Dialect>,
     others: Vec<Arc<dyn Dialect>>,
+    supplements: Vec<Arc<dyn Supplement>>,
     pub tokens: Arc<QuoteTokens>,
 }
 
 impl Dialects {
     /// With only x402.
     pub fn new(tokens: Arc<QuoteTokens>) -> Self {
-        Self { x402: Arc::new(X402::new(&tokens)), others: Vec::new(), tokens }
+        Self {
+            x402: Arc::new(X402::new(&tokens)),
+            others: Vec::new(),
+            supplements: Vec::new(),
+            tokens,
+        }
     }
 
     pub fn add(&mut self, dialect: impl Dialect + 'static) {
         self.others.push(Arc::new(dialect));
+    }
+
+    /// When a 402 has no room for them all, those that were added first stay.
+    pub fn supplement(&mut self, supplement: impl Supplement + 'static) {
+        self.supplements.push(Arc::new(supplement));
+    }
+
+    /// Where a credential came, from the plane's `dialect`, `payment_header` and `payment`.
+    pub fn carrier(&self, dialect: rail::Dialect, header: String, text: Option<&str>) -> Carrier {
+        if !header.is_empty() {
+            return Carrier::Header(header);
+        }
+        let token = text.filter(|_| dialect == rail::Dialect::PaymentAuth);
+        let by_method = token.and_then(farebox_wire::payment_auth::method_of).map(Carrier::Method);
+        by_method
+            .filter(|carrier| self.detect(carrier).is_some())
+            .unwrap_or(Carrier::Named(dialect))
+    }
+
+    /// The JSON for `PAYMENT-RESPONSE` if the request's dialect sends that, and its own headers.
+    pub fn receipt(&self, request: &PaymentRequest, claim: &Claim) -> (String, Vec<Header>) {
+        let dialect = self.of(&request.carrier);
+        let mut response = String::new();
+        if dialect.habits().has_payment_response {
+            response = claim.payment_response();
+            self.supplements.iter().for_each(|it| it.add_to_receipt(request, claim, &mut response));
+        }
+        let headers = dialect.receipt(request, claim, &response);
+        (response, headers)
     }
 
     fn all(&self) -> impl Iterator<Item = &dyn Dialect> {

@@ -33,36 +33,41 @@ impl Dialects {
         invalid: Option<Invalid>,
     ) -> Result<Challenge, FlowError> {
         let error = invalid.as_ref().map(|invalid| invalid.reason.as_str());
-        let (payment_required, headers, body) = Default::default();
-        let mut draft = Draft { request, quote, error, payment_required, headers, body };
         let selection = select(self.offered(request, quote), request)?;
+        let (is_listed, (payment_required, headers, body, members)) =
+            (selection.is_listed, Default::default());
+        let mut draft =
+            Draft { request, quote, error, is_listed, payment_required, headers, body, members };
         let for_any_body = !(selection.is_listed || quote.signed)
             && selection.dialects.iter().all(|dialect| dialect.habits().is_for_any_body);
         if request.is_body_unread && !for_any_body {
             return Ok(Challenge::default());
         }
         self.fill(&mut draft, &selection).await?;
-        let rendering = self.render(&mut draft, &selection);
-        let payment_required = draft.payment_required;
-        let Some(Invalid { reason, message, payment_response }) = invalid else {
-            return Ok(Challenge {
-                reason: "payment_required".into(),
-                message: format!("this costs {} USD; the terms are in the headers", quote.amount),
-                payment_required,
-                payment_response: None,
-                rendering,
-                for_any_body,
-            });
+        if !(draft.payment_required.is_empty() || self.supplements.is_empty()) {
+            let keys = self.tokens.keys.live().await?;
+            self.supplements.iter().for_each(|it| it.add_to_challenge(&mut draft, &keys));
+        }
+        let (reason, message) = match &invalid {
+            Some(invalid) => (invalid.reason.clone(), invalid.message.into()),
+            None => (
+                "payment_required".into(),
+                format!("this costs {} USD; the terms are in the headers", quote.amount),
+            ),
         };
-        let reports = self.of(&request.carrier).habits().has_payment_response;
-        let payment_response = payment_response.filter(|_| reports);
+        let mut rendering = self.render(&mut draft, &selection);
+        if rendering.body.is_none() && !draft.members.is_empty() {
+            rendering.body = usual_body(&reason, &message, &draft.members);
+        }
+        let reports = |_: &String| self.of(&request.carrier).habits().has_payment_response;
         Ok(Challenge {
+            payment_required: draft.payment_required,
+            payment_response: invalid.and_then(|invalid| invalid.payment_response).filter(reports),
+            rendering: Some(rendering).filter(|it| it.body.is_some() || !it.headers.is_empty()),
             reason,
-            message: message.into(),
-            payment_required,
-            payment_response,
-            rendering,
+            message,
             for_any_body,
+            key_pays: false,
         })
     }
 
@@ -92,8 +97,8 @@ impl Dialects {
         Ok(())
     }
 
-    /// Chooses the body. None means the usual one, with no further headers.
-    fn render(&self, draft: &mut Draft<'_>, selection: &Selection<'_>) -> Option<Rendering> {
+    /// Gathers the headers, and chooses a body unless the usual one will do.
+    fn render(&self, draft: &mut Draft<'_>, selection: &Selection<'_>) -> Rendering {
         let used = self.of(&draft.request.carrier);
         let mut rendering =
             draft.error.and_then(|reason| used.reword(402, reason)).unwrap_or_default();
@@ -109,8 +114,20 @@ impl Dialects {
         if draft.error.is_none() && page::suits(draft.request, rendering.body.is_some()) {
             page::render(&mut rendering, draft.quote, !draft.payment_required.is_empty());
         }
-        Some(rendering).filter(|rendering| !rendering.headers.is_empty())
+        rendering
     }
+}
+
+/// The body that any error has, with more `members`.
+fn usual_body(reason: &str, message: &str, members: &[u8]) -> Option<String> {
+    let mut body = Vec::with_capacity(reason.len() + message.len() + members.len() + 32);
+    for (start, text) in [(r#"{"error":"#, reason), (r#","message":"#, message)] {
+        body.extend(start.as_bytes());
+        serde_json::to_writer(&mut body, text).ok()?;
+    }
+    body.extend(members);
+    body.push(b'}');
+    String::from_utf8(body).ok()
 }
 
 /// Narrows what is `offered` by `Accept-Payment`, `Accept` and TLS. It leaves at least one.

@@ -118,8 +118,8 @@ impl Dialect for PaymentAuth {
         }
     }
 
-    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
-        (String::new(), receipt(claim))
+    fn receipt(&self, _: &PaymentRequest, claim: &Claim, _: &str) -> Vec<Header> {
+        receipt(claim)
     }
 
     fn reword(&self, status: u16, reason: &str) -> Option<Rendering> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
-use farebox_plane::rail::{self, Header};
+use farebox_plane::rail;
 use farebox_wire::{
     CRAWLER, STRIPE,
     accept_payment::PaymentMethod,
@@ -18,8 +18,7 @@ use serde_json::{
 
 use super::{Dialect, Draft, Habits, QuoteTokens, Quoted};
 use crate::claim::{
-    Claim,
-    credential::{Carrier, Credential, Echo, Envelope},
+    credential::{Carrier, Credential, Echo},
     error::FlowError,
     quote::Quote,
     request::PaymentRequest,
@@ -92,7 +91,7 @@ impl Dialect for X402 {
 
     fn read(&self, _: &Carrier, text: &str) -> Result<Credential, FlowError> {
         let payment = PaymentPayload::from_json(&x402::decode_header(text.as_bytes())?)?;
-        Ok(Credential::Stated(Envelope::new(payment).into()))
+        Ok(Credential::stated(payment))
     }
 
     async fn check<'a>(
@@ -128,10 +127,6 @@ impl Dialect for X402 {
         draft.payment_required =
             required(draft.quote, draft.error, Some((&quoted.claims.jti, &token)));
         Ok(Some(quoted))
-    }
-
-    fn receipt(&self, claim: &Claim) -> (String, Vec<Header>) {
-        (claim.payment_response(), Vec::new())
     }
 }
 
@@ -169,8 +164,8 @@ fn chosen_terms<'a>(
     payment: &PaymentPayload,
     stated: &'a Quote,
 ) -> Result<&'a Requirements, FlowError> {
-    let terms = stated.accepts.terms.iter().find(|terms| terms.network == payment.accepted.network);
-    let terms = terms.ok_or_else(FlowError::unknown_network)?;
+    let terms =
+        stated.accepts.on(&payment.accepted.network).ok_or_else(FlowError::unknown_network)?;
     if !terms.is_echoed_by(&payment.accepted) {
         return Err(FlowError::invalid(
             Reason::InvalidRequirements,

@@ -11,7 +11,6 @@ use super::{Flow, MAX_RACES, measure};
 use crate::{
     claim::{
         Claim,
-        credential::Carrier,
         error::FlowError,
         fingerprint::{EMPTY_DIGEST, as_target},
         redirect::{NextRequest, next_request},
@@ -27,7 +26,7 @@ const MAX_ANSWER_HEAD_BYTES: usize = 128 * 1024;
 impl Flow {
     /// Tells the caller to serve a claim that has just been leased to it.
     pub fn grant(&self, request: &PaymentRequest, claim: &Claim) -> Outcome {
-        let (payment_response, headers) = self.ways.dialects.of(&request.carrier).receipt(claim);
+        let (payment_response, headers) = self.ways.dialects.receipt(request, claim);
         let receipt = Receipt {
             settlement_id: claim.id.to_string(),
             handler_id: claim.progress.served.handler_id.map(|id| id.to_string()),
@@ -82,7 +81,8 @@ impl Flow {
     ) -> Result<Option<Claim>, FlowError> {
         let unheard = report.unheard.as_ref();
         let id = unheard.map_or(report.settlement_id.parse().ok(), |call| {
-            let carrier = Carrier::new(call.dialect(), call.payment_header.clone());
+            let (header, text) = (call.payment_header.clone(), Some(call.payment.as_str()));
+            let carrier = self.ways.dialects.carrier(call.dialect(), header, text);
             Some(self.ways.read(&carrier, &call.payment).ok()?.identity.ok()?.id)
         });
         let Some(id) = id else { return Ok(None) };

@@ -42,11 +42,14 @@ impl Flow {
             resource: Resource {
                 url: request.quoted_url().to_owned(),
                 description: offer.description,
+                tags: offer.advert.as_ref().map(|advert| advert.tags.clone()).unwrap_or_default(),
             },
             accepts: accepts.unwrap_or_else(|_| Accepts::new(Vec::new()).into()),
             rails: offer.rails,
             signed: offer.signed_quotes,
+            signs_receipts: offer.signed_receipts,
             cuts: offer.cuts,
+            advert: offer.advert.map(Box::new),
         };
         // A dialect that needs no terms can still pay.
         match why_none {

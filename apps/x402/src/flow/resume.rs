@@ -196,7 +196,7 @@ impl Flow {
         request: &PaymentRequest,
         claim: Claim,
     ) -> Result<Outcome, FlowError> {
-        let (payment_response, headers) = self.ways.dialects.of(&request.carrier).receipt(&claim);
+        let (payment_response, headers) = self.ways.dialects.receipt(request, &claim);
         Ok(Outcome::Replay(Replay {
             settlement_id: claim.id.to_string(),
             payment_response,

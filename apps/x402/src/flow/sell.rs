@@ -15,7 +15,7 @@ use std::time::Instant;
 use farebox_kit::{Principal, identity};
 use farebox_plane::{
     ResolveRequest, listing_path,
-    rail::{Caller, Free, Outcome, SettleRequest, Stage},
+    rail::{Caller, Challenge, Free, Outcome, SettleRequest, Stage},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -82,7 +82,8 @@ impl Flow {
         mut call: SettleRequest,
         caller_gone: Option<CancellationToken>,
     ) -> Outcome {
-        let carrier = Carrier::new(call.dialect(), std::mem::take(&mut call.payment_header));
+        let header = std::mem::take(&mut call.payment_header);
+        let carrier = self.ways.dialects.carrier(call.dialect(), header, call.payment.as_deref());
         let text = call.payment.take().filter(|_| self.ways.dialects.detect(&carrier).is_some());
         let dialect = self.ways.dialects.of(&carrier);
         let (mut backend, arrived) = (None, text.is_some().then(Instant::now));
@@ -179,12 +180,12 @@ impl Flow {
         request: &PaymentRequest,
         invalid: Option<Invalid>,
     ) -> Result<Outcome, FlowError> {
-        Ok(match self.quote(request).await? {
-            Some(quote) => {
-                Outcome::Challenge(self.ways.dialects.challenge(request, &quote, invalid).await?)
-            }
-            None => Outcome::Free(Free {}),
-        })
+        let Some(quote) = self.quote(request).await? else { return Ok(Outcome::Free(Free {})) };
+        let key_pays = request.principal.is_some()
+            && request.payment.is_none()
+            && Box::pin(self.ways.needs_no_credential(request, &quote)).await?;
+        let challenge = self.ways.dialects.challenge(request, &quote, invalid).await?;
+        Ok(Outcome::Challenge(Challenge { key_pays, ..challenge }))
     }
 
     async fn known_claim(&self, payment: &PresentedPayment) -> Result<Option<Claim>, FlowError> {

@@ -37,7 +37,7 @@ impl Flow {
         let backend =
             backend.filter(|backend| backend.abilities().schemes.contains(&scheme.name()));
         if let Some(backend) = backend
-            && !quote.accepts.terms.iter().any(|terms| terms.network == network)
+            && quote.accepts.on(network).is_none()
         {
             // If it has no terms because it is down, the buyer must not be told to pay another way.
             backend.destination(&quote.payee).await?;
@@ -72,6 +72,7 @@ impl Flow {
             shares: if backend.abilities().can_split { shares(request, quote) } else { Vec::new() },
             bill: request.bill.as_ref().map(|bill| bill.record.clone()),
             quote: new.echo.quote.map(|nonce| Sha256::digest(nonce).into()),
+            signs_receipt: quote.signs_receipts,
             created_ms: now.wall_ms,
             expires_ms: found.expires_ms,
             evidence: found.evidence,

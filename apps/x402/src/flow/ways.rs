@@ -9,6 +9,8 @@ use crate::{
     claim::{
         credential::{Carrier, Credential, Reading},
         error::FlowError,
+        quote::Quote,
+        request::PaymentRequest,
     },
     dialect::Dialects,
     scheme::Scheme,
@@ -33,6 +35,20 @@ impl WaysToPay {
         backend
             .map(Arc::as_ref)
             .ok_or_else(|| Unavailable::new("x402", format!("{network} has no backend")))
+    }
+
+    /// Whether some scheme lets this caller pay by who it is.
+    pub async fn needs_no_credential(
+        &self,
+        request: &PaymentRequest,
+        quote: &Quote,
+    ) -> Result<bool, FlowError> {
+        for scheme in &self.schemes {
+            if scheme.needs_no_credential(request, quote).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Reads a credential as far as its id. An error here is answered whatever the listing costs.

@@ -4,16 +4,17 @@
 mod card;
 mod crawler;
 mod exact;
+mod key;
 
 use async_trait::async_trait;
 use farebox_wire::{Usd, x402::Requirements};
 
-pub use self::{card::Card, crawler::CrawlerProof, exact::Exact};
+pub use self::{card::Card, crawler::CrawlerProof, exact::Exact, key::AutoPay};
 use crate::claim::{
     credential::{Authorization, Credential, Identity},
     error::FlowError,
-    quote::Destination,
-    request::NewPayment,
+    quote::{Destination, Quote},
+    request::{NewPayment, PaymentRequest},
 };
 
 /// One kind of proof of payment.
@@ -32,6 +33,11 @@ pub trait Scheme: Send + Sync {
     /// follow from the arguments alone.
     fn terms(&self, _network: &str, _amount: Usd, _to: &Destination) -> Option<Requirements> {
         None
+    }
+
+    /// Whether a caller with an API key and no credential may pay `quote` by this scheme.
+    async fn needs_no_credential(&self, _: &PaymentRequest, _: &Quote) -> Result<bool, FlowError> {
+        Ok(false)
     }
 
     /// Which payment a credential is. It comes before any check, so that a known payment can be

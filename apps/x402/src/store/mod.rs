@@ -191,6 +191,8 @@ pub trait Quotes: Send + Sync {
         now_ms: i64,
         only_first: bool,
     ) -> Result<(), StoreError>;
+    /// The seed of the key that signs offers and receipts. If there is none, `first_seed` becomes it.
+    async fn receipt_key(&self, first_seed: [u8; 32]) -> Result<[u8; 32], StoreError>;
     async fn is_spent(&self, quote: [u8; 32]) -> Result<bool, StoreError>;
     async fn add_intent(
         &self,

@@ -256,6 +256,25 @@ pub struct Offer {
     /// Who else is paid, when the money passes through the ledger.
     #[prost(message, repeated, tag = "8")]
     pub cuts: ::prost::alloc::vec::Vec<Cut>,
+    /// Absent unless the listing is public, and is a tool or says how it is called.
+    #[prost(message, optional, tag = "9")]
+    pub advert: ::core::option::Option<Advert>,
+    /// Its terms and its receipts are signed.
+    #[prost(bool, tag = "10")]
+    pub signed_receipts: bool,
+}
+/// What a challenge tells indexes about a listing. The first two are JSON, and absent if too large.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Advert {
+    #[prost(string, optional, tag = "1")]
+    pub input_schema: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, optional, tag = "2")]
+    pub output_example: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, repeated, tag = "3")]
+    pub tags: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// A tool's name.
+    #[prost(string, optional, tag = "4")]
+    pub tool: ::core::option::Option<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Cut {
@@ -309,9 +328,30 @@ pub struct SecretHeader {
     pub value: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FindServerRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FindServerReply {
+    #[prost(message, optional, tag = "1")]
+    pub server: ::core::option::Option<McpServer>,
+}
+/// What a publisher's MCP server says of itself.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct McpServer {
+    #[prost(string, tag = "1")]
+    pub title: ::prost::alloc::string::String,
+    #[prost(string, optional, tag = "2")]
+    pub instructions: ::core::option::Option<::prost::alloc::string::String>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindToolRequest {
     #[prost(string, tag = "1")]
     pub name: ::prost::alloc::string::String,
+    /// With this, `name` is the tool's own name on the server whose endpoint this names.
+    #[prost(string, optional, tag = "2")]
+    pub server: ::core::option::Option<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct FindToolReply {
@@ -337,6 +377,20 @@ pub struct SearchRequest {
     pub limit: u32,
     #[prost(uint32, tag = "4")]
     pub offset: u32,
+    /// Each of these that is set must hold.
+    #[prost(string, optional, tag = "5")]
+    pub network: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, optional, tag = "6")]
+    pub pay_to: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, optional, tag = "7")]
+    pub scheme: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, optional, tag = "8")]
+    pub extension: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, optional, tag = "9")]
+    pub listing: ::core::option::Option<::prost::alloc::string::String>,
+    /// In place of all but `limit` and `offset`: the tools of the server whose endpoint this names.
+    #[prost(string, optional, tag = "10")]
+    pub server: ::core::option::Option<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct SearchReply {
@@ -373,6 +427,24 @@ pub struct Entry {
     pub min_micros: u64,
     #[prost(uint64, tag = "10")]
     pub max_micros: u64,
+    /// JSON, whatever its size. A tool's schema is in `tool`.
+    #[prost(string, optional, tag = "11")]
+    pub input_schema: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, optional, tag = "12")]
+    pub output_example: ::core::option::Option<::prost::alloc::string::String>,
+    /// Only when the search named this `listing`, and it is no tool.
+    #[prost(message, repeated, tag = "13")]
+    pub routes: ::prost::alloc::vec::Vec<PricedRoute>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PricedRoute {
+    #[prost(string, tag = "1")]
+    pub method: ::prost::alloc::string::String,
+    /// Below the listing's URL, with `{name}` for a parameter.
+    #[prost(string, tag = "2")]
+    pub path: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "3")]
+    pub amount_micros: u64,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Tool {
@@ -388,6 +460,9 @@ pub struct Tool {
     pub annotations: ::core::option::Option<::prost::alloc::string::String>,
     #[prost(string, optional, tag = "5")]
     pub output_schema: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its name on its own MCP server.
+    #[prost(string, optional, tag = "6")]
+    pub own_name: ::core::option::Option<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct AssetReply {
@@ -778,6 +853,13 @@ pub trait Marketplace: Send + Sync {
         &self,
         request: FindToolRequest,
     ) -> Result<FindToolReply, crate::Unavailable>;
+    /// Finds the MCP server that has an endpoint of this name.
+    async fn find_server(
+        &self,
+        _: FindServerRequest,
+    ) -> Result<FindServerReply, crate::Unavailable> {
+        Ok(Default::default())
+    }
     /// Pages through the public listings, oldest first.
     async fn search(
         &self,
@@ -814,6 +896,12 @@ impl Marketplace for crate::Absent {
         &self,
         _: FindToolRequest,
     ) -> Result<FindToolReply, crate::Unavailable> {
+        Err(Self::error("marketplace"))
+    }
+    async fn find_server(
+        &self,
+        _: FindServerRequest,
+    ) -> Result<FindServerReply, crate::Unavailable> {
         Err(Self::error("marketplace"))
     }
     async fn search(&self, _: SearchRequest) -> Result<SearchReply, crate::Unavailable> {
@@ -858,6 +946,12 @@ impl Marketplace for crate::Remote {
         request: FindToolRequest,
     ) -> Result<FindToolReply, crate::Unavailable> {
         self.call("/farebox.Marketplace/FindTool", tonic::Request::new(request)).await
+    }
+    async fn find_server(
+        &self,
+        request: FindServerRequest,
+    ) -> Result<FindServerReply, crate::Unavailable> {
+        self.call("/farebox.Marketplace/FindServer", tonic::Request::new(request)).await
     }
     async fn search(
         &self,
@@ -911,6 +1005,15 @@ pub fn marketplace_routes(service: std::sync::Arc<dyn Marketplace>) -> axum::Rou
                 &service,
                 |service, request| async move {
                     service.find_tool(request.into_inner()).await
+                },
+            ),
+        )
+        .route(
+            "/farebox.Marketplace/FindServer",
+            crate::serve::unary(
+                &service,
+                |service, request| async move {
+                    service.find_server(request.into_inner()).await
                 },
             ),
         )

@@ -147,6 +147,9 @@ pub struct Challenge {
     /// ask again with the real digests.
     #[prost(bool, tag = "6")]
     pub for_any_body: bool,
+    /// The caller's API key has `autoPay`. In place of sending this, ask again in `DIALECT_KEY`.
+    #[prost(bool, tag = "7")]
+    pub key_pays: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Refusal {
@@ -325,6 +328,9 @@ pub enum Dialect {
     CrawlerToken = 3,
     /// A crawler's `Signature-Input` and `Signature`, with a line feed between them.
     CrawlerSignature = 4,
+    /// The caller's API key pays, after a challenge that said `key_pays`. The credential is a new
+    /// random text of 16 to 64 characters, which names this one payment.
+    Key = 5,
 }
 impl Dialect {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -338,6 +344,7 @@ impl Dialect {
             Self::StripeIntent => "DIALECT_STRIPE_INTENT",
             Self::CrawlerToken => "DIALECT_CRAWLER_TOKEN",
             Self::CrawlerSignature => "DIALECT_CRAWLER_SIGNATURE",
+            Self::Key => "DIALECT_KEY",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -348,6 +355,7 @@ impl Dialect {
             "DIALECT_STRIPE_INTENT" => Some(Self::StripeIntent),
             "DIALECT_CRAWLER_TOKEN" => Some(Self::CrawlerToken),
             "DIALECT_CRAWLER_SIGNATURE" => Some(Self::CrawlerSignature),
+            "DIALECT_KEY" => Some(Self::Key),
             _ => None,
         }
     }

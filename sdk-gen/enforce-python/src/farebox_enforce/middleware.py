@@ -17,7 +17,7 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 # No other header leaves the service, so its own logins and cookies stay with it.
 ABOUT_PAYING = re.compile(
-    r"payment|^crawler-|^signature|^(idempotency-key|accept|user-agent|sec-fetch-dest)$"
+    r"payment|^crawler-|^signature|^(idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$"
 )
 CREDENTIAL = re.compile(r"authorization|payment-|crawler-|x-payment$")
 # A `Host` with a path in it would make one route's URL that of another.

@@ -180,9 +180,8 @@ class Sale:
         """Reports a failure before the buyer sees it, and gives the headers that say so."""
         self._kept_head = None
         reply = await self._end(delivered=False) or {}
-        shown = [b"x-farebox-settlement"] + ([] if reply.get("voided") else [b"payment-response"])
-        marks = [header for header in raw(self._receipt["headers"]) if header[0] in shown]
-        return [*marks, (b"x-farebox-delivery", b"failed")]
+        marks = raw(self._receipt["failureHeaders"])
+        return [mark for mark in marks if not (reply.get("voided") and mark[0] == b"payment-response")]
 
     def _draft(self, *, delivered: bool) -> Json:
         named = {key: self._receipt[key] for key in ("settlementId", "attempt")}

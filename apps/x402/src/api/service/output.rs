@@ -1,7 +1,7 @@
 //! What a service is told. Whatever it must send in its handler's place comes ready to send.
 
 use axum::{http::HeaderMap, response::Response};
-use farebox_kit::settle::{Admission, mark_paid, turned_away};
+use farebox_kit::settle::{Admission, mark_paid, mark_undelivered, turned_away};
 use farebox_plane::rail::{CompleteReply, Outcome, Receipt};
 use farebox_wire::Usd;
 use serde::Serialize;
@@ -77,6 +77,8 @@ struct Permit {
     collect: bool,
     /// To set on the answer.
     headers: Vec<HttpHeader>,
+    /// To set in their place if the delivery fails. If that voids the payment, leave out `payment-response`.
+    failure_headers: Vec<HttpHeader>,
 }
 
 fn listed(headers: &HeaderMap) -> Vec<HttpHeader> {
@@ -98,7 +100,10 @@ impl From<Receipt> for Permit {
         );
         // The service knows what its handler has asked for.
         headers.remove(axum::http::header::CACHE_CONTROL);
+        let mut on_failure = HeaderMap::new();
+        mark_undelivered(&mut on_failure, &receipt.settlement_id, Some(&receipt.payment_response));
         Self {
+            failure_headers: listed(&on_failure),
             settlement_id: receipt.settlement_id,
             handler_id: receipt.handler_id,
             payer: receipt.payer,

@@ -14,7 +14,9 @@ use farebox_plane::{FindLinkRequest, Unavailable, Wallet};
 use farebox_wire::{
     networks::Family,
     transfer::Transfer,
-    x402::{self, FacilitatorRequest, PaymentPayload, Reason, Requirements, VerifyResponse},
+    x402::{
+        self, FacilitatorRequest, PaymentPayload, Reason, Requirements, VerifyResponse, bazaar,
+    },
 };
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -26,7 +28,11 @@ use self::{
 };
 use super::{Abilities, Backend, MoneyOutcome};
 use crate::claim::{
-    Claim, credential::Authorization, error::FlowError, quote::Destination, refund::Refund,
+    Claim,
+    credential::Authorization,
+    error::FlowError,
+    quote::{Destination, bazaar_of},
+    refund::Refund,
     request::NewPayment,
 };
 
@@ -48,6 +54,7 @@ pub struct ChainBackend {
 /// A new payment, as the facilitator is asked about it.
 #[derive(Clone, Copy)]
 struct Offered<'a> {
+    new: &'a NewPayment<'a>,
     envelope: &'a PaymentPayload,
     transfer: &'a Transfer,
     terms: &'a Requirements,
@@ -114,6 +121,12 @@ impl ChainBackend {
         if let Transfer::Evm(transfer) = offered.transfer {
             payment.payload["signature"] = transfer.to_payload()["signature"].take();
         }
+        // It may also list what a payment describes, and only the seller may describe that.
+        let NewPayment { request, quote, .. } = offered.new;
+        payment.extensions.shift_remove(bazaar::NAME);
+        payment.resource = Some(quote.resource.clone());
+        let declared = quote.advert.as_ref().and_then(|advert| bazaar_of(advert, &request.method));
+        payment.extensions.extend(declared.map(|declared| (bazaar::NAME.into(), declared)));
         let request = FacilitatorRequest::new(payment, offered.terms.clone());
         let request = serde_json::to_string(&request).unwrap_or_default();
         let sight = async {
@@ -298,7 +311,8 @@ impl Backend for ChainBackend {
     ) -> Result<(), FlowError> {
         let (envelope, terms) = payment.stated()?;
         let transfer = envelope.transfer()?;
-        let offered = Offered { envelope, transfer, terms, signed_by_key: !found.needs_proof };
+        let offered =
+            Offered { new: payment, envelope, transfer, terms, signed_by_key: !found.needs_proof };
         // The rest of the deadline is for settling.
         let checked = timeout(self.deadline() * 3 / 4, self.check(offered)).await;
         let (lacks_funds, evidence) = checked.map_err(|_| too_slow())??;

@@ -14,7 +14,7 @@ use super::Sql;
 use crate::{
     claim::{
         Claim,
-        budget::{Budget, Subject, is_free, subjects},
+        budget::{Budget, Subject, is_by_key, is_free, subjects},
     },
     store::Budgets,
 };
@@ -32,6 +32,7 @@ fn budget(row: Row<'_>) -> SqlResult<Budget> {
         day_ms: row.get(7)?,
         day_spent: row.usd(8)?,
         month_spent: row.usd(9)?,
+        auto_pay: row.get(10)?,
     })
 }
 
@@ -70,9 +71,13 @@ impl BudgetBatch {
     }
 
     pub fn have_room(&self, claim: &Claim) -> bool {
-        self.counting(claim)
-            .filter_map(|(_, subject)| self.0.get(&subject))
-            .all(|(_, now)| now.spend(claim.amount, claim.created_ms).is_ok())
+        let mut budgets = self.counting(claim).filter_map(|(_, subject)| self.0.get(&subject));
+        // The budget that let a key pay may have been removed since it was verified.
+        let is_allowed = !is_by_key(claim)
+            || subjects(claim)
+                .next()
+                .is_none_or(|key| self.0.get(&key).is_some_and(|(_, now)| now.auto_pay));
+        is_allowed && budgets.all(|(_, now)| now.spend(claim.amount, claim.created_ms).is_ok())
     }
 
     /// Counts a new claim that they have room for, and returns its `counted_by`.
@@ -118,13 +123,20 @@ impl Budgets for Sql {
         new: Budget,
         max_per_org: u32,
     ) -> Result<Option<Budget>, StoreError> {
-        let sql = "INSERT INTO budgets (org, subject, per_payment, per_day, per_month, since_seq, day_ms, day_spent, month_spent)
-            SELECT $1, $2, $3, $4, $5, (SELECT coalesce(max(seq), 0) FROM settlements), 0, 0, 0
+        let sql = "INSERT INTO budgets (org, subject, per_payment, per_day, per_month, since_seq, day_ms, day_spent, month_spent, auto_pay)
+            SELECT $1, $2, $3, $4, $5, (SELECT coalesce(max(seq), 0) FROM settlements), 0, 0, 0, $7
             WHERE (SELECT count(*) FROM budgets WHERE org = $1 AND subject != $2) < $6
-            ON CONFLICT (org, subject) DO UPDATE SET per_payment = $3, per_day = $4, per_month = $5 RETURNING *";
+            ON CONFLICT (org, subject) DO UPDATE SET per_payment = $3, per_day = $4, per_month = $5, auto_pay = $7 RETURNING *";
         let subjects = [new.org.clone()];
-        let values =
-            params![new.org, new.subject, new.per_payment, new.per_day, new.per_month, max_per_org];
+        let values = params![
+            new.org,
+            new.subject,
+            new.per_payment,
+            new.per_day,
+            new.per_month,
+            max_per_org,
+            new.auto_pay
+        ];
         self.db.write(subjects, move |db| db.one(sql, values, budget)).await
     }
 

@@ -34,6 +34,17 @@ impl Quotes for Sql {
         self.db.write(["quote keys".into()], add).await.map(drop)
     }
 
+    async fn receipt_key(&self, first_seed: [u8; 32]) -> Result<[u8; 32], StoreError> {
+        let find = move |db: Conn<'_>| {
+            db.run(
+                "INSERT INTO receipt_key VALUES (1, $1) ON CONFLICT DO NOTHING",
+                params![&first_seed],
+            )?;
+            db.one("SELECT seed FROM receipt_key", [], |row| row.get(0))
+        };
+        Ok(self.db.write(["quote keys".into()], find).await?.unwrap_or(first_seed))
+    }
+
     async fn is_spent(&self, quote: [u8; 32]) -> Result<bool, StoreError> {
         Ok(self
             .db

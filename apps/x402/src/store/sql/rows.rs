@@ -15,7 +15,7 @@ pub const BY_ID: &str = "SELECT * FROM settlements WHERE id = $1";
 
 pub const INSERT: &str = "INSERT INTO settlements VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
     $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34, $35, $36,
-    $37, $38, $39, $40, $41, $42, $43, $44, $45, $46, $47, $48, $49, $50, $51, $52)";
+    $37, $38, $39, $40, $41, $42, $43, $44, $45, $46, $47, $48, $49, $50, $51, $52, $53)";
 
 /// It fails if another replica has changed the row.
 pub const UPDATE: &str = "UPDATE settlements SET version = CASE WHEN version = $17 THEN $2 END,
@@ -42,7 +42,7 @@ pub fn inserted(seq: i64, c: &Claim, transfer: Option<i64>, counted_by: u32) -> 
         p.refunded, p.delivery_ms, p.closed_ms,
         p.served.request.as_ref(), p.served.handler_id.as_ref(), p.served.target.as_ref(),
         p.served.get_target.as_ref(), p.served.hops, p.served.follows, p.served.earned,
-        p.captured, transfer, counted_by,
+        p.captured, transfer, counted_by, c.signs_receipt.then_some(true),
     ]
 }
 
@@ -88,6 +88,7 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
         quote: row.get(36)?,
         bill: row.get(37)?,
         shares: row.json::<Option<_>>(38)?.unwrap_or_default(),
+        signs_receipt: row.get::<Option<_>>(52)?.unwrap_or_default(),
     };
     Ok(Claim {
         frozen: frozen.into(),
