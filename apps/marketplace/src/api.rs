@@ -16,7 +16,7 @@ use crate::{
     edit::ListingEdit,
     input::ListingInput,
     listing::{Kind, Listing, Terms},
-    store::{Draft, Refused},
+    store::{Draft, Refused, Saved},
     tools,
     view::View,
 };
@@ -26,7 +26,6 @@ const MAX_EDIT_RACES: usize = 16;
 pub fn operations() -> Vec<Operation<Catalogue>> {
     const ALL: &str = "/v1/marketplace/listings";
     const ONE: &str = "/v1/marketplace/listings/{id}";
-    const FULL: &str = "The org has 20,000 listings.";
     const METERED: &str =
         "The API key can only pay and read, or only the SuperAdmin manages this kind.";
     const RACED: &str = "The slug is taken, or other edits keep winning the race.";
@@ -41,7 +40,7 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
                 "List all the tools of an MCP server at one price",
             )
             .columns(&["id", "tool", "price"])
-            .fails(409, FULL),
+            .fails(409, "The org has 20,000 listings, or the slug is taken."),
         Operation::new(Method::GET, ALL, list)
             .command("marketplace listings list", "List your listings")
             .columns(&["id", "name", "priceRange", "url"])
@@ -83,7 +82,7 @@ impl Catalogue {
             updated_ms: now_ms,
             terms,
         };
-        Draft { tool_names: self.tool_names(&listing), listing }
+        Draft { tool_names: self.tool_names(&listing), ..listing.into() }
     }
 
     pub fn next_version(&self, listing: Listing) -> Listing {
@@ -94,8 +93,20 @@ impl Catalogue {
         }
     }
 
+    /// Stores all of the drafts or none. A trial stores none in any case.
+    pub async fn save_all(
+        &self,
+        mut drafts: Vec<Draft>,
+        is_trial: bool,
+    ) -> Result<Saved, ApiError> {
+        for draft in drafts.iter_mut().filter(|draft| !draft.listing.deleted) {
+            draft.facets = self.facets(&draft.listing.terms).await?;
+        }
+        Ok(self.store.save(drafts, is_trial).await?)
+    }
+
     async fn save(&self, draft: Draft) -> Result<Result<View, Refused>, ApiError> {
-        let saved = self.store.save(vec![draft], false).await?;
+        let saved = self.save_all(vec![draft], false).await?;
         Ok(saved.map(|mut saved| self.view(saved.remove(0))).map_err(|(_, why)| why))
     }
 

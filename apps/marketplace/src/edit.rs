@@ -6,10 +6,11 @@ use axum::http::{HeaderName, HeaderValue};
 use farebox_kit::{ApiError, identity, outbound, text};
 use farebox_wire::{CRAWLER, STRIPE, Usd, networks, shares::Percent};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::{
+    advert,
     listing::{Flow, Kind, SecretHeader, Terms},
     meter::{LimitField, Meter},
     metered,
@@ -69,7 +70,14 @@ pub struct ListingEdit {
     pub max_body_bytes: Option<u32>,
     /// Whether an x402 payment must echo a signed, single-use quote.
     pub signed_quotes: Option<bool>,
-    /// A new JSON Schema for a tool's arguments.
+    /// Whether its terms and its receipts are signed, so that a buyer can prove a purchase to others.
+    pub signed_receipts: Option<bool>,
+    /// An example of its answer, for discovery; up to 8 KiB. `{}` for none.
+    #[schema(value_type = Option<Object>)]
+    pub output_example: Option<Value>,
+    /// Up to five keywords, for discovery.
+    pub tags: Option<Vec<String>>,
+    /// A new JSON Schema for a tool's arguments, or for a route's query or JSON body; `{}` for none.
     #[schema(value_type = Option<Object>)]
     pub input_schema: Option<Value>,
     /// The percentage of each payment, after the fee, that each of up to 8 other orgs gets.
@@ -111,6 +119,9 @@ impl ListingEdit {
         set(&mut terms.flow, self.flow, Ok)?;
         set(&mut terms.splits, self.splits, splits::read)?;
         set(&mut terms.signed_quotes, self.signed_quotes, Ok)?;
+        set(&mut terms.signed_receipts, self.signed_receipts, Ok)?;
+        set(&mut terms.tags, self.tags, advert::tags)?;
+        set(&mut terms.output_example, self.output_example, unless_blank(advert::output_example))?;
         set(&mut terms.free_paths, self.free_paths, |typed| {
             paths::patterns("freePaths", typed, |path| paths::pattern("freePaths", &path))
         })?;
@@ -141,7 +152,11 @@ impl ListingEdit {
         };
         metered::apply(meter, terms)?;
         let Some(tool) = &mut terms.tool else {
-            return self.input_schema.map_or(Ok(()), |_| Err(only_for_tools("inputSchema")));
+            return set(
+                &mut terms.input_schema,
+                self.input_schema,
+                unless_blank(advert::input_schema),
+            );
         };
         if terms.upstream.is_none() {
             return Err(ApiError::invalid("upstream: a tool needs one"));
@@ -157,10 +172,7 @@ impl ListingEdit {
         if terms.rails.iter().any(|rail| rail == STRIPE || rail == CRAWLER) {
             return Err(ApiError::invalid("rails: a tool is paid by x402, on a network"));
         }
-        set(&mut tool.input_schema, self.input_schema, |schema| {
-            let checked = farebox_mcp::schema::check(&schema).map(|()| schema);
-            checked.map_err(|problem| ApiError::invalid(format!("inputSchema: {problem}")))
-        })
+        set(&mut tool.input_schema, self.input_schema, advert::input_schema)
     }
 }
 
@@ -182,7 +194,7 @@ fn check_gateway_fields(terms: &Terms) -> Result<(), ApiError> {
 }
 
 /// It has no underscore, so it is never a listing's id.
-fn slug(typed: &str) -> Result<String, ApiError> {
+pub fn slug(typed: &str) -> Result<String, ApiError> {
     let is_plain = typed.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     if !is_plain || typed.len() > MAX_SLUG_BYTES || typed.starts_with('-') || typed.ends_with('-') {
         return Err(ApiError::invalid(format!(
@@ -207,10 +219,6 @@ fn check_card_prices(terms: &Terms) -> Result<(), ApiError> {
     }
 }
 
-pub fn only_for_tools(fields: &str) -> ApiError {
-    ApiError::invalid(format!("{fields}: only for a listing whose kind is `tool`"))
-}
-
 fn set<I, T>(
     term: &mut T,
     input: Option<I>,
@@ -226,6 +234,12 @@ fn unless_empty<T>(
     check: impl FnOnce(&str) -> Result<T, ApiError>,
 ) -> impl FnOnce(String) -> Result<Option<T>, ApiError> {
     move |text| Some(text.trim()).filter(|text| !text.is_empty()).map(check).transpose()
+}
+
+fn unless_blank(
+    check: fn(Value) -> Result<Value, ApiError>,
+) -> impl FnOnce(Value) -> Result<Option<Value>, ApiError> {
+    move |value| Some(value).filter(|value| *value != json!({})).map(check).transpose()
 }
 
 fn upstream(text: &str) -> Result<String, ApiError> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::{
-    edit::{ListingEdit, MAX_NAME_BYTES, only_for_tools},
+    edit::{ListingEdit, MAX_NAME_BYTES},
     listing::{Flow, Kind, Terms, Tool},
     meter::{LimitField, Metered},
 };
@@ -71,7 +71,14 @@ pub struct ListingInput {
     protocol: Option<Protocol>,
     /// A tool's name on the upstream MCP server; `name` by default.
     upstream_tool: Option<String>,
-    /// The JSON Schema of a tool's arguments. By default it is read from the MCP server.
+    /// Whether its terms and its receipts are signed, so that a buyer can prove a purchase to others.
+    signed_receipts: Option<bool>,
+    /// An example of its answer, for discovery; up to 8 KiB.
+    #[schema(value_type = Option<Object>)]
+    output_example: Option<Value>,
+    /// Up to five keywords, for discovery.
+    tags: Option<Vec<String>>,
+    /// The JSON Schema of a route's query or JSON body, or of a tool's arguments. A tool's is read from its MCP server by default.
     #[schema(value_type = Option<Object>)]
     input_schema: Option<Value>,
     /// The percentage of each payment, after the fee, that each of up to 8 other orgs gets.
@@ -112,7 +119,9 @@ impl ListingInput {
                 ..Tool::default()
             });
         } else if self.protocol.is_some() || self.upstream_tool.is_some() {
-            return Err(only_for_tools("protocol, upstreamTool"));
+            return Err(ApiError::invalid(
+                "protocol, upstreamTool: only for a listing whose kind is `tool`",
+            ));
         }
         if !matches!(terms.kind, Kind::Route | Kind::Tool) {
             terms.metered = Some(Metered::new(terms.kind, &self.name)?);
@@ -140,6 +149,9 @@ impl ListingInput {
             pass_cors: self.pass_cors,
             max_body_bytes: self.max_body_bytes,
             signed_quotes: self.signed_quotes,
+            signed_receipts: self.signed_receipts,
+            output_example: self.output_example,
+            tags: self.tags,
             splits: self.splits,
             credits: self.credits,
             weights: self.weights,

@@ -1,8 +1,10 @@
 //! What is priced, and which wallet is paid. It calls `iam` and `wallets`, and reads the tools of
 //! publishers' MCP servers.
 
+mod advert;
 mod api;
 mod edit;
+mod facets;
 mod input;
 mod listing;
 mod meter;
@@ -27,10 +29,10 @@ use farebox_kit::{
     operation::{self, Spec},
 };
 use farebox_plane::{
-    FindMeteredReply, FindMeteredRequest, FindNamesReply, FindNamesRequest, FindSiteReply,
-    FindSiteRequest, FindToolReply, FindToolRequest, FindUpstreamReply, FindUpstreamRequest,
-    Marketplace, PriceReply, PriceRequest, SearchReply, SearchRequest, Unavailable,
-    price_reply::Price,
+    Entry, FindMeteredReply, FindMeteredRequest, FindNamesReply, FindNamesRequest, FindServerReply,
+    FindServerRequest, FindSiteReply, FindSiteRequest, FindToolReply, FindToolRequest,
+    FindUpstreamReply, FindUpstreamRequest, Marketplace, McpServer, PriceReply, PriceRequest,
+    SearchReply, SearchRequest, Unavailable, price_reply::Price,
 };
 
 use self::store::Store;
@@ -73,6 +75,9 @@ impl App for MarketplaceApp {
             operator: Default::default(),
             context: context.clone(),
         });
+        context.tasks.spawn(
+            context.stopping.clone().run_until_cancelled_owned(catalogue.clone().fill_facets()),
+        );
         Ok(Started::new(
             operation::routes(&catalogue, api::operations()),
             Some(Provides::Marketplace(catalogue)),
@@ -142,10 +147,22 @@ impl Marketplace for Catalogue {
         Ok(FindSiteReply { listing: self.store.site(&request.host).await? })
     }
 
+    async fn find_server(
+        &self,
+        request: FindServerRequest,
+    ) -> Result<FindServerReply, Unavailable> {
+        let found = self.store.server(&request.name).await?;
+        Ok(FindServerReply {
+            server: found.map(|it| McpServer { title: it.title, instructions: it.instructions }),
+        })
+    }
+
     async fn find_tool(&self, request: FindToolRequest) -> Result<FindToolReply, Unavailable> {
-        let Some(listing) =
-            self.store.tool(&request.name).await?.filter(|listing| listing.terms.tool.is_some())
-        else {
+        let found = match &request.server {
+            Some(server) => self.store.server_tool(server, &request.name).await?,
+            None => self.store.tool(&request.name).await?,
+        };
+        let Some(listing) = found.filter(|listing| listing.terms.tool.is_some()) else {
             return Ok(FindToolReply::default());
         };
         Ok(FindToolReply {
@@ -160,8 +177,15 @@ impl Marketplace for Catalogue {
         request.words.iter_mut().for_each(|word| *word = word.to_lowercase());
         let (store, public_url) = (self.store.clone(), self.context.public_url.clone());
         let search = async move {
-            let (listings, total) = store.search(request).await?;
-            let entries = listings.iter().map(|listing| listing.entry(&public_url));
+            let is_one = request.listing.is_some();
+            let (listings, total) = match request.server.take() {
+                Some(server) => store.server_tools(server, request.limit, request.offset).await?,
+                None => store.search(request).await?,
+            };
+            let entries = listings.iter().map(|listing| {
+                let routes = (is_one && listing.terms.tool.is_none()).then(|| listing.routes());
+                Entry { routes: routes.unwrap_or_default(), ..listing.entry(&public_url) }
+            });
             Ok(SearchReply { entries: entries.collect(), total })
         };
         // With a process for each app, the caller's lane is not this one's.

@@ -61,6 +61,15 @@ pub struct Terms {
     pub pass_cors: bool,
     #[serde(default)]
     pub max_body_bytes: Option<u32>,
+    #[serde(default)]
+    pub signed_receipts: bool,
+    /// A route's. That of a tool is in `tool`.
+    #[serde(default)]
+    pub input_schema: Option<Value>,
+    #[serde(default)]
+    pub output_example: Option<Value>,
+    #[serde(default)]
+    pub tags: Vec<String>,
 }
 
 /// The terms that only a tool has.
@@ -195,6 +204,8 @@ impl Listing {
             rails: self.terms.rails.clone(),
             serve_first: self.terms.flow == Flow::Authorization,
             signed_quotes: self.terms.signed_quotes,
+            signed_receipts: self.terms.signed_receipts,
+            advert: self.terms.advert(),
             cuts: self
                 .terms
                 .splits
@@ -235,7 +246,8 @@ impl Listing {
             && !private
             && self.terms.metered.is_none()
             && (upstream.is_some() || service_url.is_some());
-        public.then(|| format!("{name}\n{}", description.as_deref().unwrap_or("")).to_lowercase())
+        let lines = [name].into_iter().chain(description).chain(&self.terms.tags);
+        public.then(|| lines.map(|line| line.to_lowercase()).collect::<Vec<_>>().join("\n"))
     }
 
     pub fn entry(&self, public_url: &str) -> Entry {
@@ -258,7 +270,11 @@ impl Listing {
                 title: tool.about.title.clone(),
                 annotations: tool.about.annotations.as_ref().map(Value::to_string),
                 output_schema: tool.about.output_schema.as_ref().map(Value::to_string),
+                own_name: tool.upstream_name.clone(),
             }),
+            input_schema: terms.input_schema.as_ref().map(Value::to_string),
+            output_example: terms.output_example.as_ref().map(Value::to_string),
+            routes: Vec::new(),
             updated_ms: self.updated_ms,
         }
     }

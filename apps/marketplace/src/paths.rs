@@ -18,7 +18,7 @@ const MAX_PATTERN_BYTES: usize = 256;
 const MAX_ENCODINGS: usize = 4;
 
 /// A pattern's method, if it has one, and its path.
-fn split(pattern: &str) -> (Option<&str>, &str) {
+pub fn split(pattern: &str) -> (Option<&str>, &str) {
     let named = pattern.split_once(char::is_whitespace).filter(|_| !pattern.starts_with('/'));
     named.map_or((None, pattern), |(method, path)| (Some(method), path.trim_start()))
 }

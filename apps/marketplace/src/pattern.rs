@@ -50,6 +50,28 @@ impl Pattern {
         Self::read(typed).unwrap_or_else(plain)
     }
 
+    /// It as an OpenAPI path, with the names that it was `typed` with, and a path that it matches.
+    pub fn template(&self, typed: &str) -> (String, String) {
+        let (mut names, mut segments) = (Vec::<String>::new(), Vec::new());
+        let text =
+            if self.is_prefix { format!("{}{PARAMETER}", self.text) } else { self.text.clone() };
+        for (segment, typed) in text.split('/').zip(typed.split('/')) {
+            let mut segment = segment.to_owned();
+            while segment.contains(PARAMETER) {
+                let own = typed.trim_matches(|c: char| !c.is_alphanumeric());
+                let is_usable = segment.len() == 1
+                    && !own.is_empty()
+                    && is_name(own)
+                    && !names.iter().any(|it| it == own);
+                let name = if is_usable { own.into() } else { format!("part{}", names.len() + 1) };
+                segment = segment.replacen(PARAMETER, &format!("{{{name}}}"), 1);
+                names.push(name);
+            }
+            segments.push(segment);
+        }
+        (segments.join("/"), text.replace(PARAMETER, "0"))
+    }
+
     /// Of two patterns that match a path, the one with the higher rank wins.
     pub fn rank(&self) -> (usize, bool) {
         (self.text.len() - self.text.matches(PARAMETER).count(), !self.is_prefix)

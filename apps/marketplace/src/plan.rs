@@ -104,7 +104,7 @@ async fn plan(app: Arc<Catalogue>, caller: Principal, input: PlanInput) -> Resul
         drafts.insert(0, (None, listing.into()));
     }
     let (places, drafts): (Vec<_>, Vec<_>) = drafts.into_iter().unzip();
-    match app.store.save(drafts, is_trial).await? {
+    match app.save_all(drafts, is_trial).await? {
         Ok(_) => Ok(Plan { changes }),
         Err((draft, why)) => Err(places[draft].map_or(why.into(), |at| about(at, why.into()))),
     }

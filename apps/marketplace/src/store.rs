@@ -16,12 +16,27 @@ pub struct Draft {
     pub listing: Listing,
     /// For a new tool: the names to try, in order.
     pub tool_names: Vec<String>,
+    /// See [`crate::facets`].
+    pub facets: String,
 }
 
 impl From<Listing> for Draft {
     fn from(listing: Listing) -> Self {
-        Self { listing, tool_names: Vec::new() }
+        Self { listing, tool_names: Vec::new(), facets: String::new() }
     }
+}
+
+/// A publisher's MCP server, and the name of its endpoint here. Its tools are the org's listings
+/// that have its upstream.
+#[derive(Clone)]
+pub struct Server {
+    pub name: String,
+    pub org: String,
+    pub upstream: String,
+    pub title: String,
+    pub instructions: Option<String>,
+    /// Its endpoint lists private tools too.
+    pub private: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +77,7 @@ pub trait Store: Send + Sync {
     async fn with_slugs(&self, org: String) -> Result<Vec<Listing>, StoreError>;
     /// Finds deleted listings too.
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError>;
-    /// Like [`Store::get`], for each request to a listing. It leaves out a tool's schema.
+    /// Like [`Store::get`], for each request to a listing. It leaves out a large schema.
     async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError>;
     /// The newest listing with this unique name, deleted or not.
     async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError>;
@@ -74,6 +89,27 @@ pub trait Store: Send + Sync {
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError>;
     /// A page of the public listings that match, and how many do. The words are in lower case.
     async fn search(&self, search: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError>;
+    /// Some of the public listings that have no facets yet.
+    async fn without_facets(&self, limit: u32) -> Result<Vec<Listing>, StoreError>;
+    /// Takes each listing's facets and its id, and passes over one that has some by now.
+    async fn add_facets(&self, facets: Vec<(String, String)>) -> Result<(), StoreError>;
+    /// Stores a server, and gives the name of its endpoint. Unless it `is_named`, that is the one
+    /// that it last had, if any.
+    async fn put_server(
+        &self,
+        server: Server,
+        is_named: bool,
+    ) -> Result<Result<String, Refused>, StoreError>;
+    async fn server(&self, name: &str) -> Result<Option<Server>, StoreError>;
+    /// A server's newest tool of this name. It is a deleted one only if there is no other.
+    async fn server_tool(&self, server: &str, name: &str) -> Result<Option<Listing>, StoreError>;
+    /// A page of the tools that a server's endpoint lists, and how many there are.
+    async fn server_tools(
+        &self,
+        server: String,
+        limit: u32,
+        offset: u32,
+    ) -> Result<(Vec<Listing>, u32), StoreError>;
     /// The listing that has a host name.
     async fn site(&self, host: &str) -> Result<Option<String>, StoreError>;
     async fn put_site(&self, site: Site) -> Result<(), StoreError>;

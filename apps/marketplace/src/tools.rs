@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
-use farebox_kit::{ApiError, Principal, outbound, text};
+use farebox_kit::{ApiError, Principal, ids, outbound, text};
+use farebox_plane::{MCP_PATH, McpServer};
 use farebox_wire::Usd;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,14 +12,16 @@ use utoipa::ToSchema;
 
 use crate::{
     Catalogue,
-    edit::ListingEdit,
+    edit::{self, ListingEdit},
     listing::{About, Flow, Kind, Listing, Terms, Tool},
+    store::Server,
     view::View,
 };
 
 /// With a suffix it stays within the 64 characters that model APIs allow.
 const MAX_NAME_CHARS: usize = 55;
 const MAX_TITLE_BYTES: usize = 256;
+const MAX_INSTRUCTIONS_BYTES: usize = 32 * 1024;
 const MAX_ANNOTATIONS_BYTES: usize = 2048;
 
 #[derive(Deserialize, ToSchema)]
@@ -39,13 +42,20 @@ pub struct ImportInput {
     rails: Option<Vec<String>>,
     /// When money moves; `upfront` by default.
     flow: Option<Flow>,
-    /// Keeps the tools out of discovery and `tools/list`.
+    /// Keeps the tools out of discovery, and out of `tools/list` on `/v1/mcp`.
     private: Option<bool>,
+    /// The name of the server's own endpoint, `/v1/mcp/{slug}`. By default it keeps the one that it has, or gets an id.
+    slug: Option<String>,
+    /// Whether the tools' terms and receipts are signed.
+    signed_receipts: Option<bool>,
 }
 
-#[derive(Default, Serialize, ToSchema)]
+#[derive(Serialize, ToSchema)]
 pub struct Import {
     listings: Vec<View>,
+    /// The MCP endpoint that has this server's tools, under their own names, and no others.
+    #[schema(example = "https://pay.example.com/v1/mcp/forecasts")]
+    url: String,
     /// The server's tools that could not be listed.
     skipped: Vec<Skipped>,
 }
@@ -88,7 +98,7 @@ impl Catalogue {
     pub async fn read_missing_schema(&self, terms: &mut Terms) -> Result<(), ApiError> {
         let tool = terms.tool.as_ref().filter(|tool| tool.input_schema.is_null());
         let Some(wanted) = tool.and_then(|tool| tool.upstream_name.clone()) else { return Ok(()) };
-        let offered = self.offered(terms).await?;
+        let (offered, _) = self.offered(terms).await?;
         let Some(tool) = offered.iter().find(|tool| tool.name == wanted) else {
             let names: Vec<_> = offered.iter().take(20).map(|tool| tool.name.as_str()).collect();
             return Err(ApiError::invalid(format!(
@@ -101,10 +111,10 @@ impl Catalogue {
         tool.apply(terms)
     }
 
-    async fn offered(&self, terms: &Terms) -> Result<Vec<Offered>, ApiError> {
+    async fn offered(&self, terms: &Terms) -> Result<(Vec<Offered>, McpServer), ApiError> {
         let (upstream, mut headers) = (terms.upstream().unwrap_or_default(), HeaderMap::new());
         outbound::vouch(&mut headers, &upstream, None)?;
-        let tools = self.mcp.tools(&upstream.url, headers).await.map_err(|error| {
+        let (tools, server) = self.mcp.tools(&upstream.url, headers).await.map_err(|error| {
             ApiError::invalid(format!(
                 "upstream: cannot read its tools over MCP (for a plain HTTP endpoint, list it with protocol `http`): {error}"
             ))
@@ -131,7 +141,7 @@ impl Catalogue {
                 ..ListingEdit::default()
             },
         });
-        Ok(offered.collect())
+        Ok((offered.collect(), server))
     }
 }
 
@@ -140,7 +150,23 @@ pub async fn import(
     caller: Principal,
     input: ImportInput,
 ) -> Result<Import, ApiError> {
-    let ImportInput { upstream, price, wallet, secret_header, rails, flow, private } = input;
+    let ImportInput {
+        upstream,
+        price,
+        wallet,
+        secret_header,
+        rails,
+        flow,
+        private,
+        slug,
+        signed_receipts,
+    } = input;
+    let slug = slug
+        .as_deref()
+        .map(str::trim)
+        .filter(|slug| !slug.is_empty())
+        .map(edit::slug)
+        .transpose()?;
     let (upstream, price, wallet) = (Some(upstream), Some(price), Some(wallet));
     let shared = ListingEdit {
         upstream,
@@ -150,17 +176,32 @@ pub async fn import(
         rails,
         flow,
         private,
+        signed_receipts,
         ..ListingEdit::default()
     };
     let mut common = Terms { kind: Kind::Tool, tool: Some(Tool::default()), ..Terms::default() };
     shared.clone().apply(&mut common)?;
     app.check_payees(caller.scope(), &common).await?;
-    let offered = app.offered(&common).await?;
+    let (offered, about) = app.offered(&common).await?;
 
     let _alone = app.importing.lock().await;
     let mut listed = app.store.tools(caller.scope().to_owned()).await?;
     listed.retain(|listing| listing.terms.upstream == common.upstream);
-    let mut import = Import::default();
+    let server = Server {
+        name: slug.clone().unwrap_or_else(|| ids::new_id("srv")),
+        org: caller.scope().to_owned(),
+        upstream: common.upstream.clone().unwrap_or_default(),
+        title: text::line("title", &about.title, MAX_TITLE_BYTES)
+            .unwrap_or_else(|_| "farebox".into()),
+        instructions: about
+            .instructions
+            .and_then(|it| text::paragraph("instructions", &it, MAX_INSTRUCTIONS_BYTES).ok()),
+        private: private
+            .unwrap_or(!listed.is_empty() && listed.iter().all(|listing| listing.terms.private)),
+    };
+    let name = app.store.put_server(server, slug.is_some()).await??;
+    let url = format!("{}{MCP_PATH}/{name}", app.context.public_url);
+    let mut import = Import { url, listings: Vec::new(), skipped: Vec::new() };
     for tool in offered {
         let name = tool.name.clone();
         let upstream_name = Some(name.clone());

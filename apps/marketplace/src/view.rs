@@ -78,6 +78,13 @@ pub struct View {
     max_body_bytes: Option<u32>,
     signed_quotes: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    signed_receipts: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    output_example: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tags: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     splits: Option<BTreeMap<String, Percent>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     credits: Option<u32>,
@@ -120,7 +127,7 @@ impl View {
             wallet: terms.wallet,
             upstream: terms.upstream,
             upstream_tool: terms.tool.as_ref().and_then(|tool| tool.upstream_name.clone()),
-            input_schema: terms.tool.map(|tool| tool.input_schema),
+            input_schema: terms.tool.map(|tool| tool.input_schema).or(terms.input_schema),
             title: about.title,
             annotations: about.annotations,
             output_schema: about.output_schema,
@@ -133,6 +140,9 @@ impl View {
             path_prices: terms.path_prices,
             free_paths: terms.free_paths,
             signed_quotes: terms.signed_quotes,
+            signed_receipts: terms.signed_receipts.then_some(true),
+            output_example: terms.output_example,
+            tags: Some(terms.tags).filter(|tags| !tags.is_empty()),
             splits: Some(terms.splits).filter(|splits| !splits.is_empty()),
             credits: meter.credits,
             weights: meter.weights,

@@ -59,8 +59,8 @@ async fn a_search_on_postgres_uses_the_text_index_and_finds_any_part_of_a_word()
     for name in ["Forecast", "100% up_time", r"a\b", "1000 upXtime", "Éclair"] {
         m.list(json!({"name": name})).await;
     }
-    database.sql("marketplace", "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, kind, words)
-        SELECT 'lst_' || n, org, 1, FALSE, 0, 0, terms, kind, 'filler ' || n FROM listings, generate_series(1, 20000) n WHERE seq = 1");
+    database.sql("marketplace", "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, kind, words, facets)
+        SELECT 'lst_' || n, org, 1, FALSE, 0, 0, terms, kind, 'filler ' || n, facets FROM listings, generate_series(1, 20000) n WHERE seq = 1");
     database.sql("marketplace", "VACUUM ANALYZE listings");
     for (query, name) in [
         ("CAST", "Forecast"),

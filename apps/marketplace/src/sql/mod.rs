@@ -1,6 +1,7 @@
 //! The store in SQL, for either engine.
 
 mod save;
+mod servers;
 
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use farebox_kit::{
 use farebox_plane::SearchRequest;
 
 use crate::{
+    facets,
     listing::{Listing, Terms},
     sites::Site,
-    store::{Draft, Saved, Store},
+    store::{Draft, Refused, Saved, Server, Store},
 };
 
 pub const SCHEMA: Schema = Schema::new(
@@ -27,6 +29,7 @@ pub const SCHEMA: Schema = Schema::new(
         migration!("0003_metered.sql"),
         migration!("0004_search.sql"),
         migration!("0005_slugs.sql"),
+        migration!("0006_servers.sql"),
     ],
 )
 .with_memos();
@@ -65,25 +68,38 @@ fn site(row: Row<'_>) -> SqlResult<Site> {
     Ok(Site { host: row.get("host")?, listing: row.get("listing")? })
 }
 
-/// The catalogue's listings of kind `$1` that have each of the `words` parameters after it.
-fn matching(db: &Db, words: usize) -> String {
-    let has = |at: usize| {
+/// The catalogue's listings that a search matches. The parameters are its kind, its words, its
+/// facets and its listing, in that order.
+fn matching(db: &Db, search: &SearchRequest) -> String {
+    let mut parameters = 2..;
+    let mut has = |column: &str| {
+        let at = parameters.next().unwrap_or_default();
         // PostgreSQL's text index serves `LIKE`, to which these three characters are special.
         let plain = format!(r"replace(replace(replace(${at}, '\', '\\'), '%', '\%'), '_', '\_')");
         db.either(
-            format!(" AND instr(words, ${at}) > 0"),
-            format!(" AND words LIKE '%' || {plain} || '%'"),
+            format!("instr({column}, ${at}) > 0"),
+            format!("{column} LIKE '%' || {plain} || '%'"),
         )
     };
-    let (listings, has) = (db.table_by("listings", "catalogue"), (2..words + 2).map(has));
-    let has: String = has.collect();
-    format!("FROM {listings} WHERE words IS NOT NULL AND kind = coalesce($1, kind){has}")
+    let mut tests: String = search.words.iter().map(|_| format!(" AND {}", has("words"))).collect();
+    tests.extend(
+        facets::wanted(search)
+            .iter()
+            .map(|_| format!(" AND ({} OR {})", has("facets"), has("facets"))),
+    );
+    let listings = match search.listing.as_ref().and(parameters.next()) {
+        Some(at) => format!("listings WHERE id = ${at} AND"),
+        None => format!("{} WHERE", db.table_by("listings", "catalogue")),
+    };
+    format!("FROM {listings} words IS NOT NULL AND kind = coalesce($1, kind){tests}")
 }
 
 fn search(db: Conn<'_>, matching: &str, search: &SearchRequest) -> SqlResult<(Vec<Listing>, u32)> {
-    let SearchRequest { words, kind, limit, offset } = search;
+    let (SearchRequest { words, kind, limit, offset, .. }, facets) =
+        (search, facets::wanted(search));
+    let texts = words.iter().chain(facets.iter().flatten()).chain(&search.listing);
     let mut values: Vec<_> =
-        [kind.as_ref().value()].into_iter().chain(words.iter().map(Param::value)).collect();
+        [kind.as_ref().value()].into_iter().chain(texts.map(Param::value)).collect();
     let total = db.one(&format!("SELECT count(*) {matching}"), &values, |row| row.get(0))?;
     values.extend(params![*limit, *offset]);
     let last = values.len();
@@ -142,7 +158,7 @@ impl Store for Sql {
     }
 
     async fn search(&self, request: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError> {
-        let matching = matching(&self.db, request.words.len());
+        let matching = matching(&self.db, &request);
         self.db.scan(move |db| search(db, &matching, &request)).await
     }
 
@@ -153,7 +169,7 @@ impl Store for Sql {
     async fn for_sale(&self, id: &str) -> Result<Option<Arc<Listing>>, StoreError> {
         fn lean(row: Row<'_>) -> SqlResult<Arc<Listing>> {
             let mut listing = listing(row)?;
-            listing.terms.tool.iter_mut().for_each(|tool| drop(tool.input_schema.take()));
+            listing.terms.shed();
             Ok(Arc::new(listing))
         }
         self.for_sale
@@ -161,6 +177,45 @@ impl Store for Sql {
                 db.one("SELECT * FROM listings WHERE id = $1", params![id], lean)
             })
             .await
+    }
+
+    async fn without_facets(&self, limit: u32) -> Result<Vec<Listing>, StoreError> {
+        let sql = "SELECT * FROM listings WHERE facets IS NULL AND words IS NOT NULL ORDER BY seq LIMIT $1";
+        self.db.scan(move |db| db.all(sql, params![limit], listing)).await
+    }
+
+    async fn add_facets(&self, facets: Vec<(String, String)>) -> Result<(), StoreError> {
+        let sql = "UPDATE listings SET facets = $1 WHERE id = $2 AND facets IS NULL";
+        let add = move |db: Conn<'_>| {
+            facets.iter().try_for_each(|(facets, id)| db.run(sql, params![facets, id]).map(drop))
+        };
+        self.db.write(["names".into()], add).await
+    }
+
+    async fn put_server(
+        &self,
+        server: Server,
+        is_named: bool,
+    ) -> Result<Result<String, Refused>, StoreError> {
+        self.db.write(["names".into()], move |db| servers::put(db, server, is_named)).await
+    }
+
+    async fn server(&self, name: &str) -> Result<Option<Server>, StoreError> {
+        self.db.one(servers::BY_NAME, params![name.to_owned()], servers::server).await
+    }
+
+    async fn server_tool(&self, server: &str, name: &str) -> Result<Option<Listing>, StoreError> {
+        let (server, name) = (server.to_owned(), name.to_owned());
+        self.db.read(move |db| servers::tool(db, &server, &name)).await
+    }
+
+    async fn server_tools(
+        &self,
+        server: String,
+        limit: u32,
+        offset: u32,
+    ) -> Result<(Vec<Listing>, u32), StoreError> {
+        self.db.scan(move |db| servers::tools(db, &server, limit, offset)).await
     }
 
     async fn site(&self, host: &str) -> Result<Option<String>, StoreError> {

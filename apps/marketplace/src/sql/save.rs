@@ -27,13 +27,13 @@ pub fn all(db: Conn<'_>, drafts: Vec<Draft>, is_trial: bool) -> SqlResult<Saved>
 
 fn one(
     db: Conn<'_>,
-    Draft { mut listing, tool_names }: Draft,
+    Draft { mut listing, tool_names, facets }: Draft,
 ) -> SqlResult<Result<Listing, Refused>> {
     if let Some(why) = claim_slug(db, &listing)? {
         return Ok(Err(why));
     }
     if listing.version > 1 {
-        return Ok(replace(db, &listing)?.then_some(listing).ok_or(Refused::Raced));
+        return Ok(replace(db, &listing, &facets)?.then_some(listing).ok_or(Refused::Raced));
     }
     let mut names = tool_names.into_iter();
     loop {
@@ -42,7 +42,7 @@ fn one(
         let taken = "SELECT 1 FROM listings WHERE tool = $1 AND (org != $2 OR NOT deleted) LIMIT 1";
         if db.one(taken, params![listing.terms.unique_name(), &listing.org], |_| Ok(()))?.is_none()
         {
-            return Ok(add(db, &listing)?.then_some(listing).ok_or(Refused::TooMany));
+            return Ok(add(db, &listing, &facets)?.then_some(listing).ok_or(Refused::TooMany));
         }
         if names.len() == 0 {
             return Ok(Err(Refused::NameTaken));
@@ -78,13 +78,20 @@ fn stored(terms: &Terms) -> (String, Option<String>) {
     (json!(Terms { secret_header: None, ..terms.clone() }).to_string(), secret)
 }
 
-fn add(db: Conn<'_>, new: &Listing) -> SqlResult<bool> {
-    let sql = "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, secret, kind, tool, words, slug)
-        SELECT $1, $2, 1, FALSE, $3, $3, $4, $5, $6, $7, $8, $9
+/// For a tool of an MCP server: its upstream, and its name there.
+fn on_server(terms: &Terms) -> Option<(&String, &String)> {
+    terms.upstream.as_ref().zip(terms.tool.as_ref()?.upstream_name.as_ref())
+}
+
+fn add(db: Conn<'_>, new: &Listing, facets: &str) -> SqlResult<bool> {
+    let sql = "INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, secret, kind, tool, words, slug,
+            facets, server, own_name)
+        SELECT $1, $2, 1, FALSE, $3, $3, $4, $5, $6, $7, $8, $9, $11, $12, $13
         WHERE (SELECT count(*) FROM listings WHERE org = $2 AND NOT deleted) < $10";
     let ((terms, secret), kind, name) =
         (stored(&new.terms), new.terms.kind.as_str(), new.terms.unique_name());
     let (words, slug) = (new.words(), new.terms.slug.as_ref());
+    let (server, own_name) = on_server(&new.terms).unzip();
     let values = params![
         &new.id,
         &new.org,
@@ -95,16 +102,32 @@ fn add(db: Conn<'_>, new: &Listing) -> SqlResult<bool> {
         name,
         words,
         slug,
-        MAX_PER_ORG
+        MAX_PER_ORG,
+        facets,
+        server,
+        own_name
     ];
     Ok(db.run(sql, values)? == 1)
 }
 
-fn replace(db: Conn<'_>, new: &Listing) -> SqlResult<bool> {
-    let sql = "UPDATE listings SET version = $2, deleted = $3, updated_ms = $4, terms = $5, secret = $6, words = $7, slug = $8
+fn replace(db: Conn<'_>, new: &Listing, facets: &str) -> SqlResult<bool> {
+    let sql = "UPDATE listings SET version = $2, deleted = $3, updated_ms = $4, terms = $5, secret = $6, words = $7, slug = $8,
+            facets = $9, server = $10, own_name = $11
         WHERE id = $1 AND version = $2 - 1";
     let ((terms, secret), words, slug) = (stored(&new.terms), new.words(), new.terms.slug.as_ref());
-    let values =
-        params![&new.id, new.version, new.deleted, new.updated_ms, terms, secret, words, slug];
+    let (server, own_name) = on_server(&new.terms).unzip();
+    let values = params![
+        &new.id,
+        new.version,
+        new.deleted,
+        new.updated_ms,
+        terms,
+        secret,
+        words,
+        slug,
+        facets,
+        server,
+        own_name
+    ];
     Ok(db.run(sql, values)? == 1)
 }

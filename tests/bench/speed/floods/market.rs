@@ -97,8 +97,8 @@ async fn list_tools(m: &Market) {
 fn fill_catalogue(m: &Market) {
     let sql = format!(
         "WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {LISTINGS})
-         INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, kind, words)
-         SELECT 'lst_' || n, org, 1, FALSE, 0, 0, terms, kind, 'weather ' || n || ' gives the forecast for a city, by the hour'
+         INSERT INTO listings (id, org, version, deleted, created_ms, updated_ms, terms, kind, words, facets)
+         SELECT 'lst_' || n, org, 1, FALSE, 0, 0, terms, kind, 'weather ' || n || ' gives the forecast for a city, by the hour', facets
          FROM copies, listings WHERE seq = 1"
     );
     m.farebox.sql("marketplace", &sql);
