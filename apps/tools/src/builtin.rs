@@ -58,8 +58,12 @@ impl Tools {
         if let Some(spec) = operations.find(name) {
             return Ok(described(spec));
         }
-        let found =
-            self.context.peers.marketplace.find_tool(FindToolRequest { name: name.into() }).await?;
+        let found = self
+            .context
+            .peers
+            .marketplace
+            .find_tool(FindToolRequest { name: name.into(), server: None })
+            .await?;
         let entry = found.entry.filter(|_| !found.deleted).ok_or_else(|| {
             let message = "no such operation or tool; `describe` without `op` lists the operations";
             ApiError::new(StatusCode::NOT_FOUND, "not_found", message)

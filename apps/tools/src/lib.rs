@@ -1,12 +1,15 @@
 //! `POST /v1/mcp`: the marketplace's tools, and Farebox's own operations, over MCP.
+//! `POST /v1/mcp/{name}` has the tools of one publisher's server.
 //!
 //! It keeps nothing. It calls `marketplace` for a tool, the rail through `Settle`, and the
 //! operations of `x402` and `ledger` on the caller's behalf.
 
 mod builtin;
+mod dialects;
 mod endpoint;
 mod output;
 mod paid;
+mod progress;
 mod server;
 mod upstream;
 

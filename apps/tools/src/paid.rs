@@ -1,4 +1,4 @@
-//! The x402 MCP dialect: from `_meta` to the flow, and from its outcome to a tool result.
+//! Sells one call to a tool: from its request to the flow, and from the outcome to its result.
 
 use std::sync::Arc;
 
@@ -9,20 +9,21 @@ use farebox_kit::{
 };
 use farebox_plane::{
     FindToolReply, Unavailable,
-    rail::{Answer, Caller, Challenge, MAX_ANSWER_BYTES, Replay, SettleRequest},
+    rail::{Answer, Caller, Header, Http, MAX_ANSWER_BYTES, Replay, SettleRequest, TOOL_CALL},
     tool_url,
 };
-use farebox_wire::x402::encode_header;
 use rmcp::model::{CallToolResult, MetaObject};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
 
-use crate::Tools;
+use crate::{
+    Tools,
+    dialects::{self, challenged, marked, set_meta},
+};
 
-const PAYMENT: &str = "x402/payment";
-const PAYMENT_RESPONSE: &str = "x402/payment-response";
-const SETTLEMENT: &str = "farebox/settlement";
+/// In `_meta`, for a call that an API key pays. Few clients can set a header for one call.
+const IDEMPOTENCY_KEY: &str = "farebox/idempotency-key";
 
 /// A call to a listed tool.
 pub struct Call {
@@ -41,27 +42,40 @@ impl Tools {
         let tool = entry.tool.unwrap_or_default();
         let mut canonical = Value::Object(call.arguments.clone());
         canonical.sort_all_objects();
-        let payment = call.meta.0.get(PAYMENT).filter(|payment| !payment.is_null());
+        let (dialect, payment) = dialects::credential(&call.meta)?.unzip();
+        let header = |name| call.head.headers.get(name).and_then(|value| value.to_str().ok());
+        let key = call.meta.0.get(IDEMPOTENCY_KEY).and_then(Value::as_str);
+        let key = key.or(header("idempotency-key").filter(|_| payment.is_none()));
+        let wishes = header("accept-payment").map(|asked| Header::new("accept-payment", asked));
         let request = SettleRequest {
             resource: entry.listing,
-            method: "tools/call".into(),
+            method: TOOL_CALL.into(),
             url: tool_url(&tool.name),
             body_digest: Sha256::digest(canonical.to_string()).to_vec(),
-            payment: payment.map(|payment| encode_header(&payment.to_string())),
+            payment,
+            dialect: dialect.unwrap_or_default().into(),
+            idempotency_key: key.map(String::from),
+            http: Some(Http {
+                headers: wishes.into_iter().collect(),
+                secure: call.head.headers.contains_key(identity::SECURE),
+                path: String::new(),
+            }),
             client: identity::client(&call.head.headers, true),
             ..SettleRequest::default()
         };
         let caller = self.context.limits.caller(&call.head.headers);
         self.schemas.check(&caller, tool.input_schema, canonical).await?;
 
-        let (place, has_payment) = (call.place.clone(), request.payment.is_some());
+        let may_pay =
+            request.payment.is_some() || call.head.extensions.get::<Principal>().is_some();
+        let place = call.place.clone();
         let sale = async {
             let (buyer, answer) = oneshot::channel();
             // In a task of its own, so that hanging up neither strands a payment nor makes a call free.
             self.context.tasks.spawn(self.clone().admit_and_run(call, request, buyer));
             answer.await.map_err(|_| outbound::failed())
         };
-        if has_payment { place.reserve_for(sale).await? } else { sale.await }
+        if may_pay { place.reserve_for(sale).await? } else { sale.await }
     }
 
     async fn admit_and_run(
@@ -101,7 +115,9 @@ impl Tools {
             withheld => return drop(buyer.send(turned_away(withheld))),
         };
         let receipt = lease.receipt();
-        let paid = |result| marked(result, &receipt.settlement_id, &receipt.payment_response);
+        let paid = |result| {
+            marked(result, &receipt.settlement_id, &receipt.payment_response, &receipt.headers)
+        };
         let kept = receipt.keep_answer.then(|| serde_json::to_vec(&result).ok()).flatten();
         if let Some(body) = kept.filter(|body| body.len() <= MAX_ANSWER_BYTES) {
             // Recorded before it is sent: if it is lost, the payment's identifier fetches it again.
@@ -124,39 +140,13 @@ fn turned_away(admission: Result<Admission, Unavailable>) -> CallToolResult {
     }
 }
 
-fn challenged(challenge: Challenge) -> CallToolResult {
-    let mut result =
-        CallToolResult::structured_error(challenge.payment_required.parse().unwrap_or_default());
-    if let Some(refused) = challenge.payment_response {
-        set_meta(&mut result, PAYMENT_RESPONSE, refused.parse().unwrap_or_default());
-    }
-    set_meta(&mut result, "farebox/message", challenge.message.into());
-    result
-}
-
 fn replayed(replay: Replay) -> CallToolResult {
     let kept = replay.answer.and_then(|answer| serde_json::from_slice(&answer.body).ok());
     let kind = if kept.is_some() { "answer" } else { "receipt" };
     let mut result = kept
         .unwrap_or_else(|| CallToolResult::structured(replay.receipt.parse().unwrap_or_default()));
     set_meta(&mut result, "farebox/replayed", kind.into());
-    marked(result, &replay.settlement_id, &replay.payment_response)
-}
-
-fn marked(
-    mut result: CallToolResult,
-    settlement_id: &str,
-    payment_response: &str,
-) -> CallToolResult {
-    if let Ok(settled) = payment_response.parse() {
-        set_meta(&mut result, PAYMENT_RESPONSE, settled);
-    }
-    set_meta(&mut result, SETTLEMENT, settlement_id.into());
-    result
-}
-
-fn set_meta(result: &mut CallToolResult, key: &str, value: Value) {
-    result.meta.get_or_insert_default().0.insert(key.into(), value);
+    marked(result, &replay.settlement_id, &replay.payment_response, &replay.headers)
 }
 
 /// A failed call, with the body that HTTP would give.

@@ -10,7 +10,7 @@ use farebox_kit::{
     ApiError, Paid,
     outbound::{self, HELLO},
 };
-use farebox_mcp::{CallMemory, slash};
+use farebox_mcp::{CallMemory, Progress, slash};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
@@ -34,11 +34,14 @@ impl Tools {
         outbound::vouch(&mut headers, &upstream, paid.as_ref())?;
         let memory = call.head.extensions.get::<CallMemory>().cloned().unwrap_or_default();
         match call.tool.upstream_tool {
-            Some(tool) => self
-                .mcp
-                .call(&upstream.url, headers, tool, call.arguments, &memory)
-                .await
-                .map(relayed),
+            Some(tool) => {
+                let watching =
+                    (memory, call.head.extensions.get::<Progress>().cloned().unwrap_or_default());
+                self.mcp
+                    .call(&upstream.url, headers, tool, call.arguments, watching)
+                    .await
+                    .map(relayed)
+            }
             None => self.post(&upstream.url, headers, call.arguments.into(), &memory).await,
         }
     }
@@ -93,7 +96,7 @@ fn relayed(theirs: CallToolResult) -> CallToolResult {
     let mut ours = CallToolResult::success(theirs.content).with_meta(theirs.meta);
     (ours.structured_content, ours.is_error) = (theirs.structured_content, theirs.is_error);
     if let Some(meta) = &mut ours.meta {
-        let owners = ["x402/", "farebox/", "io.modelcontextprotocol/"];
+        let owners = ["x402/", "org.paymentauth/", "farebox/", "io.modelcontextprotocol/"];
         meta.0.retain(|key, _| !owners.iter().any(|owner| key.starts_with(owner)));
     }
     ours

@@ -7,6 +7,7 @@ use farebox_kit::{
     ApiError, Config, StartError,
     outbound::{self, Forbidden, Guard},
 };
+use farebox_plane::McpServer;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rmcp::{
     RoleClient,
@@ -21,7 +22,7 @@ use rmcp::{
 };
 use serde_json::{Map, Value};
 
-use crate::{CallMemory, slash::Slashes, transport::OnlyAnswers};
+use crate::{CallMemory, Progress, slash::Slashes, transport::OnlyAnswers};
 
 /// The largest message that is read from an upstream.
 pub const MAX_RESULT_BYTES: usize = 8 * 1024 * 1024;
@@ -67,10 +68,22 @@ impl Client {
         })
     }
 
-    /// Every tool of the server at `url`.
-    pub async fn tools(&self, url: &str, headers: HeaderMap) -> Result<Vec<Tool>, ApiError> {
+    /// Every tool of the server at `url`, and what it says of itself.
+    pub async fn tools(
+        &self,
+        url: &str,
+        headers: HeaderMap,
+    ) -> Result<(Vec<Tool>, McpServer), ApiError> {
         self.in_time(async {
-            let session = self.connect(url, headers, &CallMemory::default()).await?;
+            let session = self.connect(url, headers, self.transport(Default::default())).await?;
+            let about = session.peer_info().map(|about| McpServer {
+                title: about
+                    .server_info
+                    .clone()
+                    .map(|it| it.title.unwrap_or(it.name))
+                    .unwrap_or_default(),
+                instructions: about.instructions.clone(),
+            });
             let (mut tools, mut cursor) = (Vec::new(), None);
             loop {
                 let asked = PaginatedRequestParams::default().with_cursor(cursor);
@@ -81,7 +94,7 @@ impl Client {
                 }
                 cursor = page.next_cursor;
                 if cursor.is_none() {
-                    return Ok(tools);
+                    return Ok((tools, about.unwrap_or_default()));
                 }
             }
         })
@@ -95,10 +108,10 @@ impl Client {
         headers: HeaderMap,
         tool: String,
         arguments: Map<String, Value>,
-        memory: &CallMemory,
+        watching: (CallMemory, Progress),
     ) -> Result<CallToolResult, ApiError> {
         self.in_time(async {
-            let session = self.connect(url, headers, memory).await?;
+            let session = self.connect(url, headers, self.transport(watching)).await?;
             let call = CallToolRequestParams::new(tool).with_arguments(arguments);
             match session.call_tool_once(call).await {
                 Ok(CallToolResponse::Complete(result)) => Ok(result),
@@ -108,6 +121,10 @@ impl Client {
             }
         })
         .await
+    }
+
+    fn transport(&self, (memory, progress): (CallMemory, Progress)) -> OnlyAnswers {
+        OnlyAnswers(self.http.clone(), memory, progress)
     }
 
     async fn in_time<T>(
@@ -121,7 +138,7 @@ impl Client {
         &self,
         url: &str,
         headers: HeaderMap,
-        memory: &CallMemory,
+        http: OnlyAnswers,
     ) -> Result<RunningService<RoleClient, ()>, ApiError> {
         // The connector asks the guard again about a name, and never about a literal address.
         let uri: Uri = url.parse().map_err(|_| outbound::failed())?;
@@ -129,9 +146,8 @@ impl Client {
             return Err(if error.is::<Forbidden>() { Forbidden.into() } else { failed() });
         }
         let first = self.slashes.spelling(url);
-        let session = match (self.open(&first, &headers, memory).await, self.slashes.spelling(url))
-        {
-            (None, second) if second != first => self.open(&second, &headers, memory).await,
+        let session = match (self.open(&first, &headers, &http).await, self.slashes.spelling(url)) {
+            (None, second) if second != first => self.open(&second, &headers, &http).await,
             (session, _) => session,
         };
         session.ok_or_else(failed)
@@ -141,16 +157,13 @@ impl Client {
         &self,
         url: &str,
         headers: &HeaderMap,
-        memory: &CallMemory,
+        http: &OnlyAnswers,
     ) -> Option<RunningService<RoleClient, ()>> {
         let mut config = StreamableHttpClientTransportConfig::with_uri(url);
         config.custom_headers =
             headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
         config.reinit_on_expired_session = false;
-        let transport = StreamableHttpClientTransport::with_client(
-            OnlyAnswers(self.http.clone(), memory.clone()),
-            config,
-        );
+        let transport = StreamableHttpClientTransport::with_client(http.clone(), config);
         let lifecycle = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),

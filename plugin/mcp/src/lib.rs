@@ -5,6 +5,7 @@ mod arguments;
 mod client;
 mod memory;
 mod pattern;
+mod progress;
 pub mod schema;
 pub mod slash;
 mod transport;
@@ -14,6 +15,7 @@ pub use self::{
     arguments::Schemas,
     client::{Client, MAX_RESULT_BYTES},
     memory::CallMemory,
+    progress::Progress,
 };
 
 /// The name of the built-in tool that describes the others.

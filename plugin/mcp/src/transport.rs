@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use rmcp::{
     model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage},
     transport::streamable_http_client::{
@@ -14,7 +14,7 @@ use rmcp::{
 };
 use sse_stream::{Sse, SseStream};
 
-use crate::{CallMemory, MAX_RESULT_BYTES};
+use crate::{CallMemory, MAX_RESULT_BYTES, Progress};
 
 /// The largest answer to anything but a call or a listing of tools.
 const MAX_HANDSHAKE_BYTES: usize = 256 * 1024;
@@ -23,7 +23,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 type Answer<T> = Result<T, StreamableHttpError<reqwest::Error>>;
 
 #[derive(Clone)]
-pub struct OnlyAnswers(pub reqwest::Client, pub CallMemory);
+pub struct OnlyAnswers(pub reqwest::Client, pub CallMemory, pub Progress);
 
 impl OnlyAnswers {
     /// Posts a call as the SDK would, and counts its result's memory while that arrives.
@@ -46,6 +46,9 @@ impl OnlyAnswers {
         match answer.status() {
             status if status.is_success() && is_stream => {
                 let events = SseStream::from_bytes_stream(self.1.count(answer.bytes_stream()));
+                let progress = self.2.clone();
+                let events = events
+                    .inspect_ok(move |event| progress.look_at(event.data.as_deref().unwrap_or("")));
                 Ok(StreamableHttpPostResponse::Sse(events.boxed(), None))
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(unusable()),
