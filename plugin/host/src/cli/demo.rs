@@ -10,7 +10,8 @@ use serde_json::json;
 
 use super::{
     client::{Client, Connection, text},
-    payer, signer, table,
+    payer::{self, Payer},
+    signer, table,
 };
 
 const PRICE: &str = "0.01";
@@ -52,7 +53,7 @@ async fn show(url: &str, data_dir: &Path) -> Result<()> {
     println!("\n3. The buyer asks, and gets {} with this challenge:", unpaid.status());
     table::print(&challenge["accepts"][0], &[], false)?;
 
-    let payment = payer::sign(challenge, &signer, PRICE.parse()?, None)?;
+    let payment = Payer::new(signer, PRICE.parse()?).pay(&client, &challenge).await?;
     let pay = || client.http.get(&url).header(x402::PAYMENT_SIGNATURE, &payment).send();
     let paid = expect(pay().await?, 200)?;
     let settled = payer::message(paid.headers(), x402::PAYMENT_RESPONSE)?.context("no receipt")?;

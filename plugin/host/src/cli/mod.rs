@@ -4,6 +4,7 @@ mod apply;
 mod client;
 mod demo;
 mod exit;
+mod mcp;
 mod operations;
 mod pay;
 mod payer;
@@ -13,6 +14,7 @@ mod serve;
 mod signer;
 mod stores;
 mod table;
+mod wallet;
 
 use std::{io::Write, process::ExitCode};
 
@@ -48,6 +50,8 @@ enum Command {
     Apply(apply::Apply),
     /// Fetch a URL like curl, and pay if it asks
     Pay(pay::Pay),
+    /// Relay a remote MCP server to a desktop agent over stdio, and pay for its tools
+    Mcp(mcp::Mcp),
     /// Make a signing key, and link it to your org
     #[command(subcommand)]
     Signer(signer::SignerCommand),
@@ -87,6 +91,7 @@ async fn dispatch(matches: &ArgMatches) -> Result<()> {
         Command::Sell(sell) => sell.run().await,
         Command::Apply(apply) => apply.run().await,
         Command::Pay(pay) => pay.run().await,
+        Command::Mcp(mcp) => mcp.run().await,
         Command::Signer(command) => command.run().await,
         Command::Stores(command) => tokio::task::spawn_blocking(|| command.run()).await?,
         Command::Openapi => table::print(&farebox::openapi(farebox::DEFAULT_URL), &[], true),

@@ -1,44 +1,28 @@
 //! `farebox pay`.
 
-use std::{
-    io::{Write, stdout},
-    time::Duration,
-};
+use std::io::{Write, stdout};
 
 use anyhow::{Context, Result};
 use farebox_kit::{identity, ids, outbound::root_cause};
-use farebox_wire::{LEDGER_NETWORK, Usd, evm::Signer, networks, x402};
+use farebox_wire::{Usd, x402};
 use reqwest::{
     Method, Request, Response, StatusCode, Url,
-    header::{
-        AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER,
-    },
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER},
 };
-use sha2::{Digest, Sha256};
 
 use super::{
-    client::{self, Client, Connection},
+    client::{self, Client},
     exit::Failure,
-    payer,
-    signer::{self, KeySource},
+    payer::{self, MAX_SENDS, Paying, RESEND_AFTER},
     table::printable,
 };
 
-/// A payment with no outcome is sent again this often, and never signed again.
-const MAX_SENDS: u32 = 6;
-const RESEND_AFTER: Duration = Duration::from_secs(2);
 const MAX_REDIRECTS: u32 = 10;
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 #[derive(clap::Args)]
 pub struct Pay {
     url: Url,
-    /// The most to pay, in US dollars
-    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
-    max: Usd,
-    /// Pay only on this network, such as `ledger` or `base` [default: the first that is offered]
-    #[arg(long, value_parser = networks::typed_id)]
-    network: Option<String>,
     /// The HTTP method [default: GET, or POST with --data]
     #[arg(short = 'X', long = "request", value_name = "METHOD")]
     method: Option<String>,
@@ -52,32 +36,24 @@ pub struct Pay {
     #[arg(short, long)]
     include: bool,
     #[command(flatten)]
-    key: KeySource,
-    #[command(flatten)]
-    connection: Connection,
+    paying: Paying,
 }
 
-fn header(text: &str) -> Result<(HeaderName, HeaderValue)> {
+pub fn header(text: &str) -> Result<(HeaderName, HeaderValue)> {
     let (name, value) = text.split_once(':').context("write it as `Name: value`")?;
     Ok((name.trim().parse()?, value.trim().parse()?))
 }
 
 impl Pay {
     pub async fn run(self) -> Result<()> {
-        let mut client = Client::new(&self.connection)?;
-        // The API key is for our own server only.
-        let withheld =
-            client.api_key.take_if(|_| self.url.origin() != client.server.origin()).is_some();
-        let signer = self.key.load()?;
+        let (client, payer) = self.paying.open(&self.url)?;
         let mut call =
             Call { http: client.http.clone(), request: self.request(&client)?, charge: None };
         let mut response = call.follow().await?;
         if response.status() == 402
             && let Some(challenge) = payer::message(response.headers(), x402::PAYMENT_REQUIRED)?
         {
-            let network = self.network.as_deref().or(signer.is_none().then_some(LEDGER_NETWORK));
-            let signer = signer.map_or_else(|| stand_in(&client, network, withheld), Ok)?;
-            let payment = payer::sign(challenge, &signer, self.max, network)?;
+            let payment = payer?.pay(&client, &challenge).await?;
             let headers = call.request.headers_mut();
             headers.insert(x402::PAYMENT_SIGNATURE, payment.parse()?);
             headers.entry(IDEMPOTENCY_KEY).or_insert(ids::new_id("pay").parse()?);
@@ -100,14 +76,8 @@ impl Pay {
             .to_uppercase()
             .parse()
             .map_err(|_| Failure::new(400, "-X: not an HTTP method"))?;
-        let mut headers: HeaderMap = self.headers.iter().cloned().collect();
+        let mut headers = payer::headers(client, &self.headers)?;
         let mut request = client.http.request(method, self.url.clone());
-        if let Some(api_key) = &client.api_key {
-            request = match headers.contains_key(AUTHORIZATION) {
-                true => request.header(farebox_kit::identity::KEY, api_key),
-                false => request.bearer_auth(api_key),
-            };
-        }
         if let Some(body) = body {
             let is_json = serde_json::from_slice::<serde_json::Value>(&body).is_ok();
             let kind =
@@ -150,24 +120,6 @@ impl Pay {
         eprintln!();
         Err(client::explain(status, &first.unwrap_or_default()).into())
     }
-}
-
-/// The signer for a buyer who has given none.
-fn stand_in(client: &Client, network: Option<&str>, key_is_withheld: bool) -> Result<Signer> {
-    // On the ledger the API key says who pays. The signer is the same on each run, since an
-    // idempotency key and an unserved payment both belong to one signer.
-    if let Some(api_key) = client.api_key.as_ref().filter(|_| network == Some(LEDGER_NETWORK)) {
-        let secret = Sha256::new_with_prefix("farebox pay signer:").chain_update(api_key);
-        return Ok(Signer::from_secret(secret.finalize().into())?);
-    }
-    if !key_is_withheld {
-        return Err(signer::no_key().into());
-    }
-    let message = format!(
-        "FAREBOX_API_KEY is sent only to FAREBOX_URL ({}); set that, or pass --key-file",
-        client.server
-    );
-    Err(Failure::new(400, message).into())
 }
 
 fn broken_off(error: reqwest::Error) -> Failure {

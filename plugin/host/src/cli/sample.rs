@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use super::{
     client::{Client, Connection, text},
     demo::new_org,
-    payer, serve, signer,
+    payer::{self, Payer},
+    serve, signer,
 };
 
 const CONFIG: &str = "beta = ['x402']\n[marketplace]\nfee_percent = 2.5";
@@ -119,7 +120,7 @@ impl Market {
             || agent.request(Method::GET, &farebox_plane::listing_path(&self.listings[listing]));
         let challenge = payer::message(ask().send().await?.headers(), x402::PAYMENT_REQUIRED)?
             .context("no challenge")?;
-        let payment = payer::sign(challenge, &self.signer, Usd::MAX, None)?;
+        let payment = Payer::new(self.signer.clone(), Usd::MAX).pay(agent, &challenge).await?;
         Ok(text(&agent.send(ask().header(x402::PAYMENT_SIGNATURE, payment)).await?, "settlement"))
     }
 

@@ -19,13 +19,18 @@ pub fn print(answer: &Value, columns: &[&str], as_json: bool) -> Result<()> {
         _ => members().try_for_each(|(name, value)| writeln!(out, "{name}\t{}", cell(value)))?,
     }
     out.flush()?;
-    if let Some(next) = answer.get("next") {
+    if let Some(next) =
+        answer.get("next").or(answer["pagination"].get("cursor")).filter(|next| !next.is_null())
+    {
         eprintln!("For more, add --cursor {}", cell(next));
     }
     let [limit, offset, total] =
         ["limit", "offset", "total"].map(|name| answer["pagination"][name].as_u64().unwrap_or(0));
     if offset + limit < total {
         eprintln!("For more, add --offset {}", offset + limit);
+    }
+    if let (Some(_), Some(url)) = (answer.get("skipped"), answer.get("url")) {
+        eprintln!("MCP clients connect to {}", cell(url));
     }
     for skipped in answer["skipped"].as_array().into_iter().flatten() {
         eprintln!("Skipped: {}", cell(skipped));
