@@ -1,4 +1,4 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [{ ignores: [".venv"] }, js.configs.recommended, { languageOptions: { globals: globals.node } }];
+export default [{ ignores: [".venv", "others/python"] }, js.configs.recommended, { languageOptions: { globals: globals.node } }];

@@ -3,6 +3,7 @@
 It is at /mcp/, so the URL that it prints answers with a redirect, as a mounted app does.
 """
 
+import asyncio
 import socket
 
 import uvicorn
@@ -10,7 +11,7 @@ from mcp.server.fastmcp import Context, FastMCP
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-server = FastMCP("weather", log_level="WARNING", streamable_http_path="/mcp/")
+server = FastMCP("weather", instructions="Name one city.", log_level="WARNING", streamable_http_path="/mcp/")
 calls = []
 
 
@@ -46,6 +47,16 @@ def describe_station() -> str:
 def prune(tree: Tree) -> dict[str, Tree]:
     """Have schemas that refer to themselves."""
     return {"kept": Tree(branches=tree.branches[:1])}
+
+
+@server.tool()
+async def survey(context: Context) -> str:
+    """Report its progress."""
+    for done in (1, 2):
+        await context.report_progress(done, 2, f"station {done}")
+        # Its client drops a report that arrives together with the result.
+        await asyncio.sleep(0.2)
+    return "surveyed"
 
 
 @server.tool(description="x" * 100_000)

@@ -1,12 +1,6 @@
-import { evm, Mppx } from "mppx/client";
-import { privateKeyToAccount } from "viem/accounts";
+import { Mppx } from "mppx/client";
 
-import { asset, privateKey, report, request, url } from "./order.js";
+import { methods } from "./mppx_wallet.js";
+import { report, request, url } from "./order.js";
 
-const account = privateKeyToAccount(privateKey);
-const mppx = Mppx.create({
-  methods: [evm.charge({ account, networks: [36963], currencies: [asset], maxAtomicAmount: "500000" })],
-  polyfill: false,
-});
-
-await report(await mppx.fetch(url, request));
+await report(await Mppx.create({ methods, polyfill: false }).fetch(url, request));

@@ -9,7 +9,13 @@ export const request = {
 };
 
 export async function report(response) {
-  const receipt = response.headers.get("payment-response");
+  const receipt = response.headers.get("payment-response") ?? response.headers.get("x-payment-response");
   const body = await response.text().catch(() => null);
   console.log(JSON.stringify({ status: response.status, body, receipt: receipt && JSON.parse(atob(receipt)) }));
 }
+
+export const reportAxios = ({ status, headers, data }) => report(new Response(data, { status, headers: headers.toJSON() }));
+
+export const toolCall = { name: "forecast", arguments: { city: "Oslo" } };
+
+export const reportTool = (result, receipt) => console.log(JSON.stringify({ answer: result.structuredContent, receipt }));

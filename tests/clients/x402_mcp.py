@@ -11,12 +11,12 @@ from x402 import x402Client
 from x402.mcp import x402MCPSession
 from x402.mechanisms.evm.exact import ExactEvmScheme
 
-url, asset, private_key = os.environ["URL"], os.environ["ASSET"], os.environ["PRIVATE_KEY"]
-
-network = "eip155:36963"
-payer = x402Client().register(network, ExactEvmScheme(Account.from_key(private_key)))
-allowed = {"network": network, "asset": asset, "max_amount_per_payment": "10000"}
-payer.set_spend_controls({"allowed_assets": [allowed]})
+url = os.environ["URL"]
+payer = x402Client().register("eip155:*", ExactEvmScheme(Account.from_key(os.environ["PRIVATE_KEY"])))
+# With no ASSET, this is a client with its default settings.
+if asset := os.environ.get("ASSET"):
+    allowed = {"network": "eip155:36963", "asset": asset, "max_amount_per_payment": "10000"}
+    payer.set_spend_controls({"allowed_assets": [allowed]})
 
 
 async def main():

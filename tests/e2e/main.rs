@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod accounts;
+mod buyers;
 mod chain;
 mod cli;
 mod console;
@@ -31,6 +32,5 @@ mod plane;
 mod processes;
 mod receipts;
 mod redirects;
-mod stock_clients;
 mod verify;
 mod wire;

@@ -5,10 +5,6 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 
-async fn weather_server() -> Process {
-    Process::start(&mut script("mcp_server.py")).await.unwrap()
-}
-
 async fn import(m: &Market, url: &str, price: &str) -> Answer {
     let import =
         json!({"upstream": url, "price": price, "wallet": m.wallet, "secretHeader": "X-Secret: s"});
@@ -51,7 +47,8 @@ async fn an_imported_tool_keeps_its_metadata_and_sells_with_schemas_that_recurse
         .env("URL", text(&listing["url"]))
         .env("CALL", json!({"name": "prune", "arguments": tree}).to_string());
     let seen: Value = succeeds(&mut client).await.parse().unwrap();
-    let tool = seen[0]["tools"].as_array().unwrap().last().unwrap();
+    let tool =
+        seen[0]["tools"].as_array().unwrap().iter().find(|it| it["name"] == "prune").unwrap();
     assert_eq!(
         json!([tool["title"], tool["annotations"]]),
         json!(["Prune a tree", {"destructiveHint": true}])
@@ -91,7 +88,7 @@ async fn an_import_lists_each_usable_tool_once_and_an_error_costs_nothing() {
         import["listings"].as_array().unwrap().iter().map(|listing| listing[name].clone()).collect()
     };
     assert_eq!(column(&first, "id"), column(&again, "id"));
-    assert_eq!(column(&again, "price"), json!([PRICE, PRICE, PRICE]));
+    assert_eq!(column(&again, "price"), json!([PRICE, PRICE, PRICE, PRICE]));
     assert_eq!(again["skipped"][0]["tool"], "ramble");
     let renamed = text(&column(&again, "tool")[1]);
     assert!(renamed.starts_with("describe_"), "{renamed}");
@@ -209,7 +206,7 @@ async fn a_name_never_passes_to_another_publisher_and_a_bad_tool_is_refused() {
         (json!({"kind": "tool"}), "protocol `http`"),
         (json!({"kind": "tool", "upstream": ""}), "a tool needs one"),
         (json!({"kind": "tool", "inputSchema": {"type": "array"}}), "inputSchema"),
-        (json!({"inputSchema": {"type": "object"}}), "only for"),
+        (json!({"upstreamTool": "forecast"}), "only for"),
     ] {
         let message = m.try_list(fields).await.fails(400, "invalid_request");
         assert!(message.contains(cause), "{message}");

@@ -33,6 +33,11 @@ pub fn script(name: &str) -> Command {
     command
 }
 
+/// A publisher's MCP server, on the official Python SDK.
+pub async fn weather_server() -> super::Process {
+    super::Process::start(&mut script("mcp_server.py")).await.unwrap()
+}
+
 fn made_by_run(path: PathBuf) -> PathBuf {
     assert!(path.exists(), "{} is missing; tests/run makes it", path.display());
     path

@@ -1,0 +1,85 @@
+//! `farebox mcp`, between a client with no payment code and a server that charges.
+
+use super::*;
+
+/// What a plain client sees of `calls` through `farebox mcp`. The budget is kept in the market's folder.
+async fn through(m: &Market, url: &str, flags: &str, calls: &[Value]) -> Value {
+    let mut env = json!({"FAREBOX_URL": m.farebox.admin.base, "HOME": m.farebox.folder.path(), "NO_PROXY": "127.0.0.1"});
+    match &m.buyer.api.key {
+        Some(key) => env["FAREBOX_API_KEY"] = key.as_str().into(),
+        None => env["FAREBOX_PRIVATE_KEY"] = m.buyer.secret.to_string().into(),
+    }
+    let args: Vec<_> = ["mcp", url].into_iter().chain(flags.split(' ')).collect();
+    let command = json!({"command": env!("CARGO_BIN_EXE_farebox"), "args": args, "env": env});
+    output(plain_client(calls).env("COMMAND", command.to_string())).await
+}
+
+#[tokio::test]
+async fn of_100_calls_at_once_a_budget_for_10_pays_10_and_holds_after_a_restart() {
+    let m = Market::open().await;
+    let url = text(&m.list_tool("one", json!({})).await["url"]);
+    let (calls, flags) = (vec![json!({"name": "one"}); 50], "--max 0.05 --budget 0.10");
+    // Two clients share the budget, as two windows of one app do.
+    let (a, b) = tokio::join!(through(&m, &url, flags, &calls), through(&m, &url, flags, &calls));
+    assert_eq!((texts(&a).0.len() + texts(&b).0.len(), m.upstream.count()), (10, 10));
+
+    let (served, refused) = texts(&through(&m, &url, flags, &calls[..1]).await);
+    assert!(served.is_empty() && refused[0].contains("0.10 of the budget of 0.10 USD is spent"));
+    assert!(refused[0].contains("raise --budget"), "{refused:?}");
+    let raised = through(&m, &url, "--max 0.05 --budget 0.11", &calls[..2]).await;
+    assert_eq!(texts(&raised).0, ["call 11"]);
+    m.has_sold(11).await;
+}
+
+#[tokio::test]
+async fn a_call_that_is_too_dear_or_fails_spends_no_budget_and_progress_gets_through() {
+    let (mut m, server) = tokio::join!(Market::open(), weather_server());
+    let url = text(&import(&m.seller, &m.wallet, &server, json!({})).await.ok()["url"]);
+    let owner = m.buyer.api.clone();
+    // A key that could pay by itself does not get round --max.
+    m.buyer.api = auto_paying(&m, "1").await;
+    let survey = [json!({"name": "survey"})];
+    let dear = through(&m, &url, "--max 0.009 --budget 0.01", &survey).await;
+    assert!(texts(&dear).1[0].contains("over --max 0.009"), "{dear}");
+
+    let fails = [json!({"name": "forecast", "arguments": {"city": "Atlantis"}})];
+    assert!(
+        texts(&through(&m, &url, "--max 1 --budget 0.01", &fails).await).1[0]
+            .contains("no station")
+    );
+    let seen = through(&m, &url, "--max 1 --budget 0.01", &survey).await;
+    assert_eq!(texts(&seen).0, ["surveyed"]);
+    assert_eq!(
+        json!([seen["instructions"], seen["progress"][1]["message"]]),
+        json!(["Name one city.", "station 2"])
+    );
+    m.buyer.api = owner;
+    m.has_sold(1).await;
+}
+
+#[tokio::test]
+async fn it_pays_servers_that_are_not_ours_in_usdc() {
+    let anvil = Anvil::start().await;
+    let m = anvil.market(&anvil.own(&anvil.api.base)).await;
+    let mut seller = script("others/mcp_seller.js");
+    seller
+        .arg(format!("{}/facilitator", m.farebox.admin.base))
+        .arg(m.seller.signer.address().to_string());
+    let seller = Process::start(&mut seller).await.unwrap();
+    for (sales, path) in [(1, "/agents"), (2, "/gated")] {
+        let (url, calls) =
+            (format!("{}{path}", seller.url), vec![json!({"name": "greet", "arguments": {}}); 2]);
+        let (served, refused) = texts(&through(&m, &url, "--max 0.01 --budget 0.01", &calls).await);
+        assert!(served == ["hello"] && refused[0].contains("--budget"), "{path}: {refused:?}");
+        anvil.has_sold(&m, sales).await;
+    }
+}
+
+#[tokio::test]
+async fn it_relays_a_server_that_has_sessions_and_charges_nothing() {
+    let (mut m, server) = tokio::join!(Market::open(), weather_server());
+    m.buyer.api = m.buyer.api.anonymous();
+    let calls = [json!({"name": "forecast", "arguments": {"city": "Oslo"}})];
+    let seen = through(&m, &server.url, "--max 0 --budget 0 -H X-Mine:1", &calls).await;
+    assert_eq!(seen["results"][0]["structuredContent"]["headers"]["x-mine"], "1", "{seen}");
+}
