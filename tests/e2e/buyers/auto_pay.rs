@@ -76,7 +76,10 @@ async fn an_idempotency_key_makes_many_requests_one_payment() {
     let m = Market::open().await;
     let key = auto_paying(&m, "1").await;
     let order = |body| {
-        key.at(Method::POST, &m.url).header("idempotency-key", "order-1").body(body).answer()
+        key.at(Method::POST, &m.url)
+            .header("idempotency-key", "order-0000000001")
+            .body(body)
+            .answer()
     };
     let answers = join_all((0..30).map(|_| order("a"))).await;
     assert!(
@@ -89,7 +92,7 @@ async fn an_idempotency_key_makes_many_requests_one_payment() {
 
     m.list_tool("one", json!({})).await;
     for _ in 0..2 {
-        let call = json!({"name": "one", "_meta": {"farebox/idempotency-key": "order-2"}});
+        let call = json!({"name": "one", "_meta": {"farebox/idempotency-key": "order-0000000002"}});
         assert_eq!(key.rpc("tools/call", call).await["result"]["content"][0]["text"], "call 2");
     }
     m.has_sold(2).await;

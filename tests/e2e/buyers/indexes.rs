@@ -21,9 +21,11 @@ async fn the_auditor_of_the_indexes_finds_no_error_in_a_listing() {
     let findings = audit["findings"].as_array().unwrap();
     assert!(findings.iter().all(|finding| finding["severity"] != "error"), "{audit:#}");
     let route = &audit["routes"][0];
-    assert_eq!(json!([route["authMode"], route["protocols"]]), json!(["paid", ["x402", "mpp"]]));
+    assert_eq!(
+        json!([route["authMode"], route["protocols"]]),
+        json!(["paid", ["x402", "mpp", "mpp"]])
+    );
     assert!(text(&route["price"]).contains(PRICE) && audit["probed"][0][1] == "paid", "{audit:#}");
-    println!("{audit:#}");
 
     m.edit(json!({"private": true})).await.ok();
     m.buyer

@@ -4,6 +4,10 @@ use super::*;
 
 /// What a plain client sees of `calls` through `farebox mcp`. The budget is kept in the market's folder.
 async fn through(m: &Market, url: &str, flags: &str, calls: &[Value]) -> Value {
+    output(&mut relayed(m, url, flags, calls)).await
+}
+
+fn relayed(m: &Market, url: &str, flags: &str, calls: &[Value]) -> Command {
     let mut env = json!({"FAREBOX_URL": m.farebox.admin.base, "HOME": m.farebox.folder.path(), "NO_PROXY": "127.0.0.1"});
     match &m.buyer.api.key {
         Some(key) => env["FAREBOX_API_KEY"] = key.as_str().into(),
@@ -11,7 +15,9 @@ async fn through(m: &Market, url: &str, flags: &str, calls: &[Value]) -> Value {
     }
     let args: Vec<_> = ["mcp", url].into_iter().chain(flags.split(' ')).collect();
     let command = json!({"command": env!("CARGO_BIN_EXE_farebox"), "args": args, "env": env});
-    output(plain_client(calls).env("COMMAND", command.to_string())).await
+    let mut client = plain_client(calls);
+    client.env("COMMAND", command.to_string());
+    client
 }
 
 #[tokio::test]
@@ -80,6 +86,8 @@ async fn it_relays_a_server_that_has_sessions_and_charges_nothing() {
     let (mut m, server) = tokio::join!(Market::open(), weather_server());
     m.buyer.api = m.buyer.api.anonymous();
     let calls = [json!({"name": "forecast", "arguments": {"city": "Oslo"}})];
-    let seen = through(&m, &server.url, "--max 0 --budget 0 -H X-Mine:1", &calls).await;
+    // The client cannot compile one of this server's own schemas, so it lists none.
+    let mut client = relayed(&m, &server.url, "--max 0 --budget 0 -H X-Mine:1", &calls);
+    let seen = output(client.env("UNLISTED", "1")).await;
     assert_eq!(seen["results"][0]["structuredContent"]["headers"]["x-mine"], "1", "{seen}");
 }

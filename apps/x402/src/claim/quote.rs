@@ -72,7 +72,7 @@ impl Quote {
 }
 
 /// The `bazaar` extension for a listing that is called with `method`, unless it is a tool.
-pub fn bazaar_of(advert: &Advert, method: &str) -> Option<Value> {
+pub fn bazaar_of(advert: &Advert, method: &str) -> Value {
     let call = advert.tool.as_deref().map_or(Call::Http { method }, |name| Call::Tool { name });
     let read = |json: &Option<String>| json.as_ref()?.parse().ok();
     bazaar::declaration(call, read(&advert.input_schema), read(&advert.output_example))

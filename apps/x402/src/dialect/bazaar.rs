@@ -16,8 +16,7 @@ impl Supplement for Bazaar {
         };
         let bare = Advert { tool: advert.tool.clone(), ..Advert::default() };
         for advert in [advert, &bare] {
-            let declared = bazaar_of(advert, &draft.request.method);
-            if declared.is_none_or(|declared| draft.extend(bazaar::NAME, &declared)) {
+            if draft.extend(bazaar::NAME, &bazaar_of(advert, &draft.request.method)) {
                 return;
             }
         }

@@ -30,9 +30,9 @@ pub fn fits(part: &Value) -> bool {
     DEPTH_OF_PARTS + depth(part) <= json::MAX_DEPTH && part.to_string().len() <= MAX_PART_BYTES
 }
 
-/// The extension: `info`, and a `schema` that `info` must satisfy. None for a method that it does
-/// not cover. `input` is a JSON Schema of the query, the JSON body or the tool's arguments.
-pub fn declaration(call: Call<'_>, input: Option<Value>, output: Option<Value>) -> Option<Value> {
+/// The extension: `info`, and a `schema` that `info` must satisfy. A method that it does not
+/// cover is described as GET. `input` is a JSON Schema of the query, the JSON body or the tool's arguments.
+pub fn declaration(call: Call<'_>, input: Option<Value>, output: Option<Value>) -> Value {
     let mut input = input.unwrap_or_else(|| json!({"type": "object"}));
     let mut schema =
         json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"});
@@ -42,12 +42,12 @@ pub fn declaration(call: Call<'_>, input: Option<Value>, output: Option<Value>) 
             json!({"type": {"const": "mcp"}, "toolName": {"type": "string"}, "inputSchema": {"type": "object"}}),
         ),
         Call::Http { method } => {
-            let mut info = json!({"type": "http", "method": method});
-            let place = match method {
-                "GET" | "HEAD" | "DELETE" => "queryParams",
-                "POST" | "PUT" | "PATCH" => "body",
-                _ => return None,
+            let (method, place) = match method {
+                "HEAD" | "DELETE" => (method, "queryParams"),
+                "POST" | "PUT" | "PATCH" => (method, "body"),
+                _ => ("GET", "queryParams"),
             };
+            let mut info = json!({"type": "http", "method": method});
             if place == "body" {
                 info["bodyType"] = "json".into();
             }
@@ -55,7 +55,7 @@ pub fn declaration(call: Call<'_>, input: Option<Value>, output: Option<Value>) 
             if let Some(example) = input["examples"].get(0) {
                 info[place] = example.clone();
             }
-            schema.as_object_mut()?.extend(take_root_keywords(&mut input));
+            take_root_keywords(&mut input).into_iter().for_each(|(name, part)| schema[name] = part);
             (info, json!({"type": {"const": "http"}, "method": {"const": method}, place: input}))
         }
     };
@@ -72,7 +72,7 @@ pub fn declaration(call: Call<'_>, input: Option<Value>, output: Option<Value>) 
         let kind = if example.is_string() { "text" } else { "json" };
         info["output"] = json!({"type": kind, "example": example});
     }
-    Some(json!({"info": info, "schema": schema}))
+    json!({"info": info, "schema": schema})
 }
 
 /// Takes out what only the root of a schema can hold, and returns the parts that references need.

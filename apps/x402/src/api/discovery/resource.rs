@@ -125,7 +125,7 @@ pub async fn resource(
     }
     let Some(accepts) = terms(flow, &offer, keyed).await? else { return Ok(None) };
     let method = entry.method_prices.keys().min().map_or("GET", String::as_str);
-    let declared = offer.advert.as_ref().and_then(|advert| bazaar_of(advert, method));
+    let declared = offer.advert.as_ref().map(|advert| bazaar_of(advert, method));
     let input_schema =
         entry.tool.as_ref().map(|tool| &tool.input_schema).or(entry.input_schema.as_ref());
     let in_usd = |prices: HashMap<String, u64>| {

@@ -125,7 +125,7 @@ impl ChainBackend {
         let NewPayment { request, quote, .. } = offered.new;
         payment.extensions.shift_remove(bazaar::NAME);
         payment.resource = Some(quote.resource.clone());
-        let declared = quote.advert.as_ref().and_then(|advert| bazaar_of(advert, &request.method));
+        let declared = quote.advert.as_ref().map(|advert| bazaar_of(advert, &request.method));
         payment.extensions.extend(declared.map(|declared| (bazaar::NAME.into(), declared)));
         let request = FacilitatorRequest::new(payment, offered.terms.clone());
         let request = serde_json::to_string(&request).unwrap_or_default();
