@@ -45,7 +45,10 @@ pub struct Call {
     pub usage: Usage,
     /// The most that it can cost while it runs, and then what it did.
     pub exposure: Usd,
+    /// The payment, or else the idempotency key, that came with its request.
     pub admitted_by: Option<String>,
+    /// The idempotency key, if a payment came too.
+    pub paying_key: Option<String>,
     pub settlement: Option<String>,
     pub run: String,
     pub deadline_ms: i64,

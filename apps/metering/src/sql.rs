@@ -13,10 +13,11 @@ use crate::{
     store::{Admit, Begun, Hold, Store},
 };
 
-pub const SCHEMA: Schema = Schema::new("metering", &[migration!("0001_meters.sql")]);
+pub const SCHEMA: Schema =
+    Schema::new("metering", &[migration!("0001_meters.sql"), migration!("0002_paying_keys.sql")]);
 
 const CREDITS: &str = "SELECT credits FROM accounts WHERE account = $1";
-const ADMITTED: &str = "SELECT * FROM calls WHERE admitted_by = $1";
+const ADMITTED: &str = "SELECT * FROM calls WHERE admitted_by = $1 OR paying_key = $1";
 
 /// The subject of writes that read or change what all accounts owe together.
 const DEBTS: &str = "debts";
@@ -38,6 +39,7 @@ fn call(row: Row<'_>) -> SqlResult<Call> {
         },
         exposure: row.usd("exposure")?,
         admitted_by: row.get("admitted_by")?,
+        paying_key: row.get("paying_key")?,
         settlement: row.get("settlement")?,
         run: row.get("run")?,
         deadline_ms: row.get("deadline_ms")?,
@@ -81,16 +83,18 @@ fn exposure(db: Conn<'_>, calls: &str, account: &str, since_ms: i64) -> SqlResul
 }
 
 fn begin(db: Conn<'_>, calls: &str, new: &Call, since_ms: i64, admit: Admit) -> SqlResult<Begun> {
-    if let Some(earlier) = db.one(ADMITTED, params![new.admitted_by.as_ref()], call)? {
-        return Ok(Begun::Earlier(earlier.into()));
+    for name in new.admitted_by.iter().chain(&new.paying_key) {
+        if let Some(earlier) = db.one(ADMITTED, params![name], call)? {
+            return Ok(Begun::Earlier(earlier.into()));
+        }
     }
     let exposure = exposure(db, calls, &new.account, since_ms)?;
     if let Err(refusal) = admit(exposure) {
         return Ok(Begun::Refused(refusal));
     }
     let sql = "INSERT INTO calls (id, account, listing, model, state, input_price, output_price, input_tokens, output_tokens,
-        estimated, cost, exposure, admitted_by, run, deadline_ms, created_ms, newcomer)
-        VALUES ($1, $2, $3, $4, 'running', $5, $6, 0, 0, TRUE, 0, $7, $8, $9, $10, $11, $12)";
+        estimated, cost, exposure, admitted_by, run, deadline_ms, created_ms, newcomer, paying_key)
+        VALUES ($1, $2, $3, $4, 'running', $5, $6, 0, 0, TRUE, 0, $7, $8, $9, $10, $11, $12, $13)";
     let Call { id, account, listing, model, prices, admitted_by, run, .. } = new;
     let values = params![
         id,
@@ -104,7 +108,8 @@ fn begin(db: Conn<'_>, calls: &str, new: &Call, since_ms: i64, admit: Admit) -> 
         run,
         new.deadline_ms,
         new.created_ms,
-        exposure.newcomers.is_some()
+        exposure.newcomers.is_some(),
+        new.paying_key.as_ref()
     ];
     db.run(sql, values).map(|_| Begun::Call)
 }

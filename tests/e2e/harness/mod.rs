@@ -101,6 +101,15 @@ impl Org {
         .await;
     }
 
+    /// A new key, which pays by itself up to `per_day`.
+    pub async fn auto_paying(&self, per_day: &str) -> Api {
+        let key = self.api.post("/v1/iam/keys", json!({"payOnly": true})).await.ok();
+        let budget =
+            json!({"subject": key["id"], "perPayment": "0.05", "perDay": per_day, "autoPay": true});
+        assert_eq!(self.api.post("/v1/x402/budgets", budget).await.ok()["autoPay"], true);
+        self.api.with_key(&text(&key["apiKey"]))
+    }
+
     pub async fn refund(&self, id: &str, amount: &str, reference: &str) -> Answer {
         self.api
             .post(

@@ -214,3 +214,23 @@ async fn tampered_credits_or_debts_fail_the_audit() {
         assert!(complaints.contains(complaint), "{tampering}: {complaints}");
     }
 }
+
+#[tokio::test]
+async fn a_call_that_paid_a_debt_is_not_run_again_by_a_repeat_that_has_none_to_pay() {
+    let shop = Shop::open("", NO_NODE).await;
+    let buyer = Agent { api: shop.m.buyer.auto_paying("1").await, ..shop.buyer() };
+    buyer.api.post(MODEL, prompt("500 200")).await.ok();
+    let request = buyer.api.request(Method::POST, MODEL).json(&prompt("500 200 held"));
+    let ask =
+        || request.try_clone().unwrap().header("idempotency-key", "one-question-0001").answer();
+    let (first, ()) = tokio::join!(ask(), async {
+        until("the second call", || shop.model.count() == 2).await;
+        ask().await.fails(409, "payment_in_flight");
+        shop.model.release.cancel();
+    });
+    buyer.owes(&["settled 0.000126", "pending 0.000126"]).await;
+    assert_eq!(ask().await.ok(), first.ok());
+    buyer.api.post(PAY_DEBT, json!({})).await.ok();
+    ask().await.fails(409, "answer_lost");
+    assert_eq!(shop.model.count(), 2);
+}

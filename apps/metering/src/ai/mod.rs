@@ -56,9 +56,11 @@ async fn run(meter: &Meter, order: &mut MeteredRequest) -> Result<(), Refused> {
         .map_or_else(|| prompt.model(), str::to_owned);
     let model = meter.find("model", &name).await?;
     let most = prompt.bound(&model)?;
-    let key = unspent_key(&account, order);
+    let key = call_key(&account, order);
+    // The rail may have kept the answer of a call that came with a payment.
     if let Some(key) = &key
         && let Some(earlier) = meter.store.admitted_by(key).await?
+        && (earlier.paying_key.is_none() || earlier.state == State::Running)
     {
         return Err(repeated(&earlier));
     }
@@ -69,12 +71,11 @@ async fn run(meter: &Meter, order: &mut MeteredRequest) -> Result<(), Refused> {
     if let Some(replay) = replay.filter(|replay| replay.answer.is_some()) {
         return Err(replayed(replay));
     }
-    let call = meter.new_call(
-        account,
-        &model,
-        most,
-        payment.as_ref().map(|payment| payment.settlement.clone()).or(key),
-    );
+    let (admitted_by, paying_key) = match &payment {
+        Some(payment) => (Some(payment.settlement.clone()), key),
+        None => (key, None),
+    };
+    let call = Call { admitted_by, paying_key, ..meter.new_call(account, &model, most) };
     let (caps, most) = (meter.context.config.clone(), call.exposure);
     let admit = Box::new(move |exposure: Exposure| exposure.admit(most, &caps.metering));
     let refusal = match meter.store.begin(call.clone(), call.created_ms - NEWCOMER_MS, admit).await
@@ -118,9 +119,9 @@ fn marked(payment: Option<&Payment>, response: Response) -> Response {
     }
 }
 
-/// If another request has paid the debt, this one's payment is not taken, and the rail forgets it.
-/// Its idempotency key must still start one call at most.
-fn unspent_key(account: &str, order: &MeteredRequest) -> Option<String> {
+/// An idempotency key starts one call at most. The rail cannot see to that, since it knows only
+/// of requests that paid a debt.
+fn call_key(account: &str, order: &MeteredRequest) -> Option<String> {
     let key = order.purchase.head().headers.get("idempotency-key")?;
     Some(format!("{account} {}", B256::new(Sha256::digest(key).into())))
 }
@@ -160,13 +161,7 @@ impl Meter {
         self.collect(account, order, due).await
     }
 
-    fn new_call(
-        &self,
-        account: String,
-        model: &Metered,
-        most: Usage,
-        admitted_by: Option<String>,
-    ) -> Call {
+    fn new_call(&self, account: String, model: &Metered, most: Usage) -> Call {
         let prices = Prices {
             input: Usd::from_micros(model.input_per_million_micros),
             output: Usd::from_micros(model.output_per_million_micros),
@@ -182,7 +177,8 @@ impl Meter {
             prices,
             usage: Usage::estimate(0, 0),
             exposure: prices.cost(most),
-            admitted_by,
+            admitted_by: None,
+            paying_key: None,
             settlement: None,
             run: self.context.host_run.clone(),
             deadline_ms: clock.steady_ms() + limit_ms as i64 + GRACE_MS,

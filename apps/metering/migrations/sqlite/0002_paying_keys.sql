@@ -1,0 +1,3 @@
+-- The idempotency key of a request that was admitted by a payment. Its repeat may bring none.
+ALTER TABLE calls ADD COLUMN paying_key TEXT;
+CREATE UNIQUE INDEX calls_by_paying_key ON calls (paying_key) WHERE paying_key IS NOT NULL;
