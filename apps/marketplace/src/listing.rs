@@ -83,6 +83,9 @@ pub struct Tool {
     pub input_schema: Value,
     #[serde(default)]
     pub about: About,
+    /// An import listed it, so it is the one on its server's own endpoint.
+    #[serde(default)]
+    pub is_imported: bool,
 }
 
 /// What a tool's MCP server says of it, besides its description and its arguments.

@@ -187,6 +187,13 @@ pub async fn import(
     let _alone = app.importing.lock().await;
     let mut listed = app.store.tools(caller.scope().to_owned()).await?;
     listed.retain(|listing| listing.terms.upstream == common.upstream);
+    listed.sort_by_key(|listing| !listing.terms.tool.as_ref().is_some_and(|tool| tool.is_imported));
+    // A new tool is sold as the server's others are, except where this import says otherwise.
+    if let Some(Listing { terms, .. }) = listed.first() {
+        (common.private, common.signed_receipts) = (terms.private, terms.signed_receipts);
+        (common.rails, common.flow) = (terms.rails.clone(), terms.flow);
+        shared.clone().apply(&mut common)?;
+    }
     let server = Server {
         name: slug.clone().unwrap_or_else(|| ids::new_id("srv")),
         org: caller.scope().to_owned(),
@@ -196,8 +203,7 @@ pub async fn import(
         instructions: about
             .instructions
             .and_then(|it| text::paragraph("instructions", &it, MAX_INSTRUCTIONS_BYTES).ok()),
-        private: private
-            .unwrap_or(!listed.is_empty() && listed.iter().all(|listing| listing.terms.private)),
+        private: common.private,
     };
     let name = app.store.put_server(server, slug.is_some()).await??;
     let url = format!("{}{MCP_PATH}/{name}", app.context.public_url);
@@ -208,14 +214,17 @@ pub async fn import(
         let known = listed.iter().find(|listing| {
             listing.terms.tool.as_ref().is_some_and(|tool| tool.upstream_name == upstream_name)
         });
-        let mut terms =
-            Terms { tool: Some(Tool { upstream_name, ..Tool::default() }), ..common.clone() };
+        let mut terms = Terms {
+            tool: Some(Tool { upstream_name, is_imported: true, ..Tool::default() }),
+            ..common.clone()
+        };
         let edit = ListingEdit { name: Some(name.clone()), ..tool.edit.clone() };
         if let Err(error) = (Offered { edit, ..tool.clone() }).apply(&mut terms) {
             import.skipped.push(Skipped { tool: name, reason: error.to_string() });
             continue;
         }
         let update = |listing: &mut Listing| {
+            listing.terms.tool.iter_mut().for_each(|tool| tool.is_imported = true);
             shared.clone().apply(&mut listing.terms)?;
             tool.clone().apply(&mut listing.terms)
         };

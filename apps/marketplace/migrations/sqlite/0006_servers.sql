@@ -12,7 +12,7 @@ CREATE TABLE servers (
 
 CREATE INDEX servers_by_org ON servers (org, upstream);
 
--- For a tool of an MCP server: its upstream, and its name there.
+-- For an imported tool: its upstream, and its name there.
 ALTER TABLE listings ADD COLUMN server TEXT;
 ALTER TABLE listings ADD COLUMN own_name TEXT;
 CREATE INDEX listings_by_server ON listings (org, server, own_name) WHERE server IS NOT NULL;

@@ -80,7 +80,10 @@ fn stored(terms: &Terms) -> (String, Option<String>) {
 
 /// For a tool of an MCP server: its upstream, and its name there.
 fn on_server(terms: &Terms) -> Option<(&String, &String)> {
-    terms.upstream.as_ref().zip(terms.tool.as_ref()?.upstream_name.as_ref())
+    terms
+        .upstream
+        .as_ref()
+        .zip(terms.tool.as_ref().filter(|tool| tool.is_imported)?.upstream_name.as_ref())
 }
 
 fn add(db: Conn<'_>, new: &Listing, facets: &str) -> SqlResult<bool> {
