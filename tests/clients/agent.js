@@ -87,6 +87,10 @@ const scenarios = {
     return { first, balance: (await client.purchaseCredits()).balance };
   },
 
+  async thrift() {
+    return { error: await failure(connect({ maxPerPayment: "0.009" }).purchaseCredits()) };
+  },
+
   async limits() {
     const [manual, thrifty] = [connect({ autoPayment: false }), connect({ budget: "0.025" })];
     const errors = [

@@ -78,6 +78,8 @@ export class Exchange {
     const attempt = async (token: string): Promise<Response> => {
       const headers = new Headers(request.headers);
       headers.set("authorization", `Bearer ${token}`);
+      // Without it, a key that has autoPay would pay before this client's own limits are checked.
+      if (!headers.has("accept-payment")) headers.set("accept-payment", "key/charge;q=0");
       if (payment) {
         headers.set("payment-signature", payment.header);
         if (!headers.has("idempotency-key")) headers.set("idempotency-key", payment.key);

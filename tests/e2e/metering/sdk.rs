@@ -116,3 +116,11 @@ async fn the_cap_the_budget_and_each_refusal_have_a_typed_error() {
     );
     anvil.has_sold(&shop.m, 2).await;
 }
+
+#[tokio::test]
+async fn its_limits_hold_for_a_key_that_could_pay_by_itself() {
+    let shop = Shop::open("", NO_NODE).await;
+    let key = shop.m.buyer.auto_paying("1").await.key.unwrap();
+    assert_ne!(run(&shop, "thrift", &[("API_KEY", &key)]).await["error"], "none");
+    shop.m.has_sold(0).await;
+}
