@@ -27,7 +27,7 @@ use farebox_kit::{
     identity,
     limits::{Call, hold_until_sent},
     outbound::{HELLO, Outbound, hello},
-    settle::Purchase,
+    settle::{Opening, Purchase, Sale},
 };
 
 use self::route::Route;
@@ -111,18 +111,14 @@ impl Gateway {
                 Err(answer) => return *answer,
             }
         };
-        let (gateway, served) = (self.clone(), route.clone());
-        let reserved = self.settle.may_pay(purchase.head());
-        let reserved = reserved.then(|| Arc::new(self.call(&route, &purchase.head().headers)));
-        let call = reserved.clone();
-        let sale = self.settle.serve(&route.listing, purchase, async move |request: Request| {
-            let call = call.unwrap_or_else(|| gateway.call(&served, request.headers()).into());
-            gateway.serve(&served, &call, request).await
-        });
-        let answer = match reserved {
+        let answer = match self.settle.open(&route.listing, purchase).await {
+            Opening::Answered(answer) => return answer,
             // Boxed to keep the future of a request with no payment small.
-            Some(call) => Box::pin(call.reserve_for(sale)).await.into_response(),
-            None => sale.await,
+            Opening::Free(request) => {
+                let call = self.call(&route, request.headers());
+                Box::pin(self.serve(&route, &call, *request)).await.into_response()
+            }
+            Opening::Paying(sale) => Box::pin(self.sell_with_a_place(route, sale)).await,
         };
         match from_buyer.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
             Some(from_buyer) => websocket::open(
@@ -132,6 +128,13 @@ impl Gateway {
             ),
             None => answer,
         }
+    }
+
+    async fn sell_with_a_place(self: &Arc<Self>, route: Arc<Route>, sale: Sale) -> Response {
+        let reserved = Arc::new(self.call(&route, sale.headers()));
+        let (gateway, call) = (self.clone(), reserved.clone());
+        let handler = async move |request: Request| gateway.serve(&route, &call, request).await;
+        reserved.reserve_for(self.settle.sell(sale, handler)).await.into_response()
     }
 
     /// A body that may be larger than those that are held in memory goes to disk.

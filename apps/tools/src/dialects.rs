@@ -41,10 +41,10 @@ pub fn challenged(challenge: Challenge) -> CallToolResult {
     let terms: Value = challenge.payment_required.parse().unwrap_or_default();
     let mut result = CallToolResult::structured_error(terms.clone());
     let why = match challenge.reason.as_str() {
-        "payment_required" => "This tool must be paid for.".to_owned(),
+        "payment_required" => format!("This tool must be paid for. {HOW_TO_PAY}"),
         _ => format!("The payment was refused: {}.", challenge.message),
     };
-    result.content.push(ContentBlock::text(format!("{why} {HOW_TO_PAY}")));
+    result.content.push(ContentBlock::text(why));
     set_meta(&mut result, mcp::ERROR, in_ascii(terms));
     let headers = challenge.rendering.unwrap_or_default().headers;
     let challenges: Vec<_> = texts(&headers, "www-authenticate").filter_map(as_object).collect();

@@ -1,6 +1,6 @@
 //! Sells one call to a tool: from its request to the flow, and from the outcome to its result.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
 use axum::http::request::Parts;
 use farebox_kit::{
@@ -12,6 +12,7 @@ use farebox_plane::{
     rail::{Answer, Caller, Header, Http, MAX_ANSWER_BYTES, Replay, SettleRequest, TOOL_CALL},
     tool_url,
 };
+use farebox_wire::x402::mcp;
 use rmcp::model::{CallToolResult, MetaObject};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -21,9 +22,6 @@ use crate::{
     Tools,
     dialects::{self, challenged, marked, set_meta},
 };
-
-/// In `_meta`, for a call that an API key pays. Few clients can set a header for one call.
-const IDEMPOTENCY_KEY: &str = "farebox/idempotency-key";
 
 /// A call to a listed tool.
 pub struct Call {
@@ -44,7 +42,7 @@ impl Tools {
         canonical.sort_all_objects();
         let (dialect, payment) = dialects::credential(&call.meta)?.unzip();
         let header = |name| call.head.headers.get(name).and_then(|value| value.to_str().ok());
-        let key = call.meta.0.get(IDEMPOTENCY_KEY).and_then(Value::as_str);
+        let key = call.meta.0.get(mcp::IDEMPOTENCY_KEY).and_then(Value::as_str);
         let key = key.or(header("idempotency-key").filter(|_| payment.is_none()));
         let wishes = header("accept-payment").map(|asked| Header::new("accept-payment", asked));
         let request = SettleRequest {
@@ -66,31 +64,35 @@ impl Tools {
         let caller = self.context.limits.caller(&call.head.headers);
         self.schemas.check(&caller, tool.input_schema, canonical).await?;
 
-        let may_pay =
-            request.payment.is_some() || call.head.extensions.get::<Principal>().is_some();
-        let place = call.place.clone();
+        let principal = call.head.extensions.get::<Principal>().cloned();
+        let caller = principal.map_or(Caller::Anonymous, Caller::Known);
+        let paying = match self.settle.find_payment(caller, request).await? {
+            ControlFlow::Continue(paying) => Some(paying),
+            ControlFlow::Break(Admission::Free) => None,
+            ControlFlow::Break(other) => return Ok(turned_away(Ok(other))),
+        };
+        let (place, is_paying) = (call.place.clone(), paying.is_some());
         let sale = async {
             let (buyer, answer) = oneshot::channel();
             // In a task of its own, so that hanging up neither strands a payment nor makes a call free.
-            self.context.tasks.spawn(self.clone().admit_and_run(call, request, buyer));
+            self.context.tasks.spawn(self.clone().admit_and_run(call, paying, buyer));
             answer.await.map_err(|_| outbound::failed())
         };
-        if may_pay { place.reserve_for(sale).await? } else { sale.await }
+        if is_paying { place.reserve_for(sale).await? } else { sale.await }
     }
 
+    /// A call that is not `paying` is free.
     async fn admit_and_run(
         self: Arc<Self>,
         call: Call,
-        request: SettleRequest,
+        paying: Option<Box<(Caller, SettleRequest)>>,
         buyer: oneshot::Sender<CallToolResult>,
     ) {
-        let caller = call
-            .head
-            .extensions
-            .get::<Principal>()
-            .cloned()
-            .map_or(Caller::Anonymous, Caller::Known);
-        let result = match self.settle.admit(caller, request).await {
+        let admission = match paying {
+            Some(paying) => self.settle.admit(paying.0, paying.1).await,
+            None => Ok(Admission::Free),
+        };
+        let result = match admission {
             Ok(Admission::Paid(lease)) => return self.deliver(call, lease, buyer).await,
             Ok(Admission::Free) => self.run(call, None).await.unwrap_or_else(failure),
             other => turned_away(other),
@@ -155,5 +157,7 @@ pub fn failure(error: ApiError) -> CallToolResult {
     if let Some(seconds) = error.retry_after_secs {
         body["retryAfterSeconds"] = seconds.into();
     }
-    CallToolResult::structured_error(body)
+    let mut result = CallToolResult::structured_error(body);
+    set_meta(&mut result, mcp::OWN_ERROR, true.into());
+    result
 }

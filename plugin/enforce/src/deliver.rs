@@ -83,6 +83,9 @@ pub async fn once(
         &receipt.payment_response,
         &receipt.headers,
     );
+    if lease.is_redirected() {
+        headers::mark_charged(&mut head.headers, &receipt.payment_response);
+    }
     match (body, kept) {
         // Recorded before it is sent: if it is lost, the idempotency key fetches it again.
         (Content::Whole(body), kept) => {

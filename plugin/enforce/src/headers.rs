@@ -148,14 +148,19 @@ pub fn mark_paid(
 
 /// `charge` is the JSON for `PAYMENT-RESPONSE`, if the buyer is still charged.
 pub fn mark_undelivered(headers: &mut HeaderMap, settlement_id: &str, charge: Option<&str>) {
-    if let Some(Ok(mut charge)) = charge.map(serde_json::from_str::<Map<_, _>>) {
-        // A signed receipt is among them, and that says that the buyer was served.
-        charge.shift_remove("extensions");
-        set(headers, PAYMENT_RESPONSE, encode_header(&Value::from(charge).to_string()));
-    }
+    charge.into_iter().for_each(|charge| mark_charged(headers, charge));
     set(headers, identity::SETTLEMENT, settlement_id.to_owned());
     headers.insert(identity::DELIVERY, HeaderValue::from_static("failed"));
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+}
+
+/// Sets `PAYMENT-RESPONSE` without its extensions. A signed receipt is among them, and that says
+/// that the buyer was served.
+pub fn mark_charged(headers: &mut HeaderMap, payment_response: &str) {
+    if let Ok(mut charge) = serde_json::from_str::<Map<_, _>>(payment_response) {
+        charge.shift_remove("extensions");
+        set(headers, PAYMENT_RESPONSE, encode_header(&Value::from(charge).to_string()));
+    }
 }
 
 fn set(headers: &mut HeaderMap, name: HeaderName, value: String) {

@@ -128,6 +128,11 @@ impl Lease {
         reply.lease_ms > 0 || reply.leads_away || is_worth_the_price
     }
 
+    /// Whether the payment goes on to a redirect's target, which may yet fail.
+    pub(crate) fn is_redirected(&self) -> bool {
+        self.redirect.is_some()
+    }
+
     fn draft(&self, delivered: bool) -> CompleteRequest {
         CompleteRequest {
             settlement_id: self.receipt.settlement_id.clone(),

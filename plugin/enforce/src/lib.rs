@@ -45,6 +45,7 @@ mod memory;
 mod probe;
 mod purchase;
 mod quota;
+mod sale;
 mod settle;
 
 pub use farebox_plane::{Principal, Rail, Remote, Unavailable, rail};
@@ -72,6 +73,7 @@ pub mod internal {
         headers::mark_undelivered,
         memory::{DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS, Memory, counted},
         quota::{Limit, Quota, Share},
+        sale::{Opening, Sale},
         settle::Hosting,
     };
 }

@@ -12,7 +12,7 @@ use farebox_plane::rail::{Caller, SettleRequest};
 use parking_lot::Mutex;
 
 use crate::{
-    Admission, ApiError, Paid, Principal, Settle,
+    Admission, ApiError, Paid, Settle,
     body::Upload,
     client::{client_address, one_caller},
     credentials::{self, Unreadable},
@@ -92,12 +92,6 @@ impl Settle {
             return Box::pin(self.pass_if_free(listing, head, upload)).await;
         }
         Ok(upload)
-    }
-
-    /// Whether a request to the host comes with a credential, or with a key that may have `autoPay`.
-    #[doc(hidden)]
-    pub fn may_pay(&self, head: &Parts) -> bool {
-        head.extensions.get::<Principal>().is_some() || self.has_payment(head)
     }
 
     /// Whether a request comes with a credential, good or bad.

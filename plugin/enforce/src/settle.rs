@@ -1,22 +1,18 @@
-//! Asks the rail about a request, and runs its handler if the answer allows that.
+//! Asks the rail about a request.
 
 use std::{net::IpAddr, ops::ControlFlow, sync::Arc, time::Duration};
 
-use axum::{
-    extract::Request,
-    response::{IntoResponse, Response},
-};
+use axum::response::{IntoResponse, Response};
 use farebox_plane::{
     Rail, Unavailable,
     rail::{
-        Bill, Caller, Challenge, CompleteRequest, Dialect, Outcome, Redirect, Refusal, Replay,
-        SettleRequest, Stage, Unheard,
+        Bill, Caller, Challenge, CompleteRequest, Dialect, Outcome, Refusal, Replay, SettleRequest,
+        Stage, Unheard,
     },
-    trace,
 };
 use farebox_wire::headers::CRAWLER_PAYMENT;
 use tokio::{
-    sync::{Semaphore, oneshot},
+    sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
 use tokio_util::task::TaskTracker;
@@ -24,7 +20,6 @@ use tokio_util::task::TaskTracker;
 use crate::{
     ApiError, Lease, Purchase,
     body::DEFAULT_MAX_BODY_BYTES,
-    credentials, deliver, error, headers,
     memory::{DEFAULT_MAX_HELD_BYTES, DEFAULT_MAX_HELD_BYTES_PER_ADDRESS, Memory},
 };
 
@@ -166,7 +161,8 @@ impl Settle {
     }
 
     /// Goes on with a call that has a payment, or that its key will pay. It answers any other.
-    async fn find_payment(
+    #[doc(hidden)]
+    pub async fn find_payment(
         &self,
         caller: Caller,
         request: SettleRequest,
@@ -260,67 +256,5 @@ impl Settle {
             }
             drop(place);
         }));
-    }
-
-    /// Runs `handler` once `purchase` has paid the price of `listing`, or if the listing is free.
-    /// A paid request reaches the handler with a [`Paid`] extension.
-    pub async fn serve<H, F>(&self, listing: &str, mut purchase: Purchase, handler: H) -> Response
-    where
-        H: FnOnce(Request) -> F + Send + 'static,
-        F: Future<Output: IntoResponse + Send> + Send + 'static,
-    {
-        let (caller, request) = match self.describe(listing, purchase.head(), purchase.digests()) {
-            Ok(described) => described,
-            Err(error) => return error.into_response(),
-        };
-        credentials::withhold(&mut purchase.head.headers, &self.token_header);
-        let (caller, request) = match self.find_payment(caller, request).await {
-            Ok(ControlFlow::Continue(paying)) => *paying,
-            Ok(ControlFlow::Break(Admission::Free)) => {
-                return Box::pin(handler(purchase.into_request(None))).await.into_response();
-            }
-            Ok(ControlFlow::Break(other)) => return headers::turned_away(Ok(other)),
-            Err(outage) => return headers::turned_away(Err(outage)),
-        };
-
-        // In a task of its own, so that hanging up neither strands a payment nor makes the
-        // handler's work free.
-        let (buyer, answer) = oneshot::channel();
-        let sale = Box::pin(self.clone().sell(caller, request, purchase, handler, buyer));
-        self.tasks.spawn(trace::step("sale", sale));
-        answer.await.unwrap_or_else(|_| error::failed().into_response())
-    }
-
-    async fn sell<F: Future<Output: IntoResponse + Send> + Send>(
-        self,
-        caller: Caller,
-        request: SettleRequest,
-        purchase: Purchase,
-        handler: impl FnOnce(Request) -> F + Send,
-        buyer: oneshot::Sender<Response>,
-    ) {
-        let asked = Redirect {
-            method: request.method.clone(),
-            url: request.url.clone(),
-            digest: request.content_digest.as_ref().unwrap_or(&request.body_digest).clone(),
-            ..Redirect::default()
-        };
-        let response = match self.admit_as_given(caller, request).await {
-            Ok(Admission::Paid(lease)) => {
-                let keep = lease.receipt().keep_answer.then(|| self.memory_for(purchase.head()));
-                let request = purchase.into_request(Some(lease.paid()));
-                let handler = async move { handler(request).await.into_response() };
-                let handler = Box::pin(trace::step("handler", handler));
-                return Box::pin(deliver::once(lease, asked, keep, handler, buyer)).await;
-            }
-            Ok(Admission::Free) => {
-                Box::pin(handler(purchase.into_request(None))).await.into_response()
-            }
-            Ok(Admission::Replay(kept)) => {
-                headers::replay(kept, self.memory_for(purchase.head())).into_response()
-            }
-            other => headers::turned_away(other),
-        };
-        let _ = buyer.send(response);
     }
 }

@@ -40,7 +40,9 @@ pub use self::{
 /// Selling a request: the items of `farebox-enforce`.
 pub mod settle {
     #[doc(hidden)]
-    pub use farebox_enforce::internal::{REST, Unreadable, mark_undelivered, paying_parts};
+    pub use farebox_enforce::internal::{
+        Opening, REST, Sale, Unreadable, mark_undelivered, paying_parts,
+    };
     pub use farebox_enforce::{
         Admission, Enforce, Enforced, HandOver, Lease, Paid, Purchase, Settle, mark_paid,
         turned_away,
