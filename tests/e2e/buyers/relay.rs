@@ -43,7 +43,7 @@ async fn a_call_that_is_too_dear_or_fails_spends_no_budget_and_progress_gets_thr
     let url = text(&import(&m.seller, &m.wallet, &server, json!({})).await.ok()["url"]);
     let owner = m.buyer.api.clone();
     // A key that could pay by itself does not get round --max.
-    m.buyer.api = auto_paying(&m, "1").await;
+    m.buyer.api = m.buyer.auto_paying("1").await;
     let survey = [json!({"name": "survey"})];
     let dear = through(&m, &url, "--max 0.009 --budget 0.01", &survey).await;
     assert!(texts(&dear).1[0].contains("over --max 0.009"), "{dear}");
@@ -60,6 +60,32 @@ async fn a_call_that_is_too_dear_or_fails_spends_no_budget_and_progress_gets_thr
         json!(["Name one city.", "station 2"])
     );
     m.buyer.api = owner;
+    m.has_sold(1).await;
+}
+
+#[tokio::test]
+async fn a_price_on_the_request_counts_against_the_budget_even_if_the_tool_fails() {
+    let (m, server) = tokio::join!(Market::open(), weather_server());
+    // The gateway sells each POST, so the handshake costs two cents.
+    let upstream = server.url.trim_end_matches("/mcp");
+    let url =
+        m.list(json!({"upstream": upstream, "methodPrices": {"GET": "0", "DELETE": "0"}})).await
+            + "/mcp/";
+    let fails = vec![json!({"name": "forecast", "arguments": {"city": "Atlantis"}}); 3];
+    let mut client = relayed(&m, &url, "--max 0.01 --budget 0.04", &fails);
+    let (_, errors) = texts(&output(client.env("UNLISTED", "1")).await);
+    assert_eq!(errors.iter().filter(|why| why.contains("no station")).count(), 2, "{errors:?}");
+    m.has_sold(4).await;
+}
+
+#[tokio::test]
+async fn a_call_with_an_idempotency_key_is_charged_once_however_often_it_is_made() {
+    let m = Market::open().await;
+    let url = text(&m.list_tool("one", json!({})).await["url"]);
+    let call = [json!({"name": "one", "_meta": {"farebox/idempotency-key": "order-0000000001"}})];
+    for _ in 0..2 {
+        assert_eq!(texts(&through(&m, &url, "--max 1 --budget 1", &call).await).0, ["call 1"]);
+    }
     m.has_sold(1).await;
 }
 

@@ -45,7 +45,7 @@ impl Buyer {
     /// The answer for the agent.
     pub async fn call(&self, request: Value) -> Value {
         let id = &request["id"];
-        match self.buy(&request).await {
+        match self.buy(&request).await.and_then(Reply::answer) {
             Ok(mut answer) => {
                 answer["id"] = id.clone();
                 answer
@@ -61,19 +61,21 @@ impl Buyer {
 
     /// Passes on a message that has no answer.
     pub async fn notify(&self, message: &Value) {
-        let mut messages = vec![message.clone()];
-        if let Some(cancelled) = message.pointer("/params/requestId") {
-            messages.push(message.clone());
-            messages[1]["params"]["requestId"] = paid_id(cancelled, 1);
-        }
-        for message in messages {
-            if let Err(why) = self.remote.send(&message, None).await {
-                eprintln!("farebox: {why:#}");
+        let sent = match message.pointer("/params/requestId") {
+            // The server knows a paid call by another id. No cancellation is worth a payment.
+            Some(cancelled) => {
+                let mut as_paid = message.clone();
+                as_paid["params"]["requestId"] = paid_id(cancelled, 1);
+                self.remote.send(message, None).await.and(self.remote.send(&as_paid, None).await)
             }
+            None => self.buy(message).await,
+        };
+        if let Err(why) = sent {
+            eprintln!("farebox: {why:#}");
         }
     }
 
-    async fn buy(&self, request: &Value) -> Result<Value> {
+    async fn buy(&self, request: &Value) -> Result<Reply> {
         let unpaid = self.remote.send(request, None).await?;
         // An agent that pays for itself gets its own refusals.
         let pays_itself = !request["params"]["_meta"][mcp::PAYMENT].is_null();
@@ -82,19 +84,22 @@ impl Buyer {
         let Some((challenge, carrier)) =
             asked.filter(|(_, carrier)| is_call || matches!(carrier, Carrier::Header))
         else {
-            return unpaid.answer();
+            return Ok(unpaid);
         };
         let choice = self.payer.choose(&challenge)?;
         self.budget.reserve(choice.price).await?;
-        let payment = match self.payer.sign(&self.client, &choice, Some(&ids::new_id("pay"))).await
-        {
+        let key = request["params"]["_meta"][mcp::IDEMPOTENCY_KEY].as_str();
+        let key = key.map_or_else(|| ids::new_id("pay"), String::from);
+        let payment = match self.payer.sign(&self.client, &choice, Some(&key)).await {
             Ok(payment) => payment,
             Err(unsigned) => return self.budget.give_back(choice.price).await.and(Err(unsigned)),
         };
         let paid = self.send_until_decided(request, &payment, carrier).await;
         let paid = paid.context("the call may have been charged; check your receipts")?;
-        // Any other server could still collect what it says has failed.
+        // Any other server could still collect what it says has failed. A price on the HTTP request
+        // is paid whatever the tool's result.
         if self.is_own
+            && !matches!(carrier, Carrier::Header)
             && choice.terms.network == LEDGER_NETWORK
             && paid.is_first
             && has_failed(&paid.reply)
@@ -106,7 +111,7 @@ impl Buyer {
         }
         match challenge_in(&paid.reply) {
             Some((again, _)) => Err(refusal(&again, &paid.reply)),
-            None => paid.reply.answer(),
+            None => Ok(paid.reply),
         }
     }
 
@@ -129,7 +134,10 @@ impl Buyer {
         }
         let mut sends = 1;
         loop {
-            request["id"] = paid_id(id, sends);
+            // A payment in a header is tied to the body, and its 402 kept the id from the session.
+            if header.is_none() {
+                request["id"] = paid_id(id, sends);
+            }
             match self.remote.send(&request, header).await {
                 Ok(reply) if !is_undecided(&reply) => {
                     return Ok(Decided { reply, is_first: sends == 1 });
@@ -192,7 +200,8 @@ fn result(reply: &Reply) -> &Value {
 
 fn is_undecided(reply: &Reply) -> bool {
     let wait_secs = result(reply)["structuredContent"]["retryAfterSeconds"].as_u64();
-    result(reply)["isError"] == true && wait_secs.is_some_and(|secs| secs <= MAX_WAIT_SECS)
+    result(reply)["_meta"][mcp::OWN_ERROR] == true
+        && wait_secs.is_some_and(|secs| secs <= MAX_WAIT_SECS)
 }
 
 fn has_failed(reply: &Reply) -> bool {
