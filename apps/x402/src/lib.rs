@@ -85,7 +85,11 @@ async fn register(
     let version_1 = X402V1 { tokens, config: context.config.clone() };
     ways.dialects.add(evm_charge.clone());
     ways.dialects.add(version_1.clone());
-    ways.dialects.supplement(SignedReceipts { issuer, clock: clock.clone() });
+    ways.dialects.supplement(SignedReceipts {
+        issuer,
+        public_url: context.public_url.clone(),
+        clock: clock.clone(),
+    });
     ways.dialects.supplement(Bazaar);
     ways.dialects.supplement(evm_charge);
     ways.dialects.supplement(version_1);

@@ -155,7 +155,7 @@ export class Sale {
   }
 
   /** Farebox hears of a redirect before the buyer does, so that the payment covers its target. */
-  async #announce(status: number, location: string, paid: Verdict): Promise<Verdict> {
+  async #announce(status: number, location: string, paid: { headers: Header[] }): Promise<Verdict> {
     this.#redirect = { ...this.request, status, location };
     const reply = await this.#renew();
     if (!reply?.leaseMs) this.#redirect = undefined;
@@ -165,7 +165,10 @@ export class Sale {
       return { answer: await this.#replace(errorAnswer(503, "unavailable", message)) };
     }
     this.#watchLease(0);
-    return paid;
+    if (!this.#redirect) return paid;
+    // The target may yet fail, so this answer has no signed receipt.
+    const unsigned = this.receipt.failureHeaders.find(({ name }) => name === "payment-response");
+    return { headers: paid.headers.map((header) => (header.name === unsigned?.name ? unsigned : header)) };
   }
 
   /** An answer that outlasts its lease may yet break, so the lease is renewed until its next piece. */

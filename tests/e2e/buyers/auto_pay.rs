@@ -49,7 +49,7 @@ async fn a_key_pays_only_once_its_own_org_has_turned_that_on_with_two_limits() {
 #[tokio::test]
 async fn of_100_requests_at_once_against_a_budget_for_10_exactly_10_are_served() {
     let m = Market::open().await;
-    let key = auto_paying(&m, "0.10").await;
+    let key = m.buyer.auto_paying("0.10").await;
     assert_eq!(key.at(Method::GET, &m.url).header("x-status", 500).answer().await.status, 500);
     let answers = join_all((0..100).map(|_| key.at(Method::GET, &m.url).answer())).await;
     let refused = answers.iter().filter(|answer| answer.status != 200);
@@ -62,7 +62,7 @@ async fn of_100_requests_at_once_against_a_budget_for_10_exactly_10_are_served()
 #[tokio::test]
 async fn a_plain_mcp_client_buys_with_a_key_and_is_stopped_at_its_budget() {
     let m = Market::open().await;
-    let (key, tool) = (auto_paying(&m, "0.10").await, m.list_tool("one", json!({})).await);
+    let (key, tool) = (m.buyer.auto_paying("0.10").await, m.list_tool("one", json!({})).await);
     let mut client = plain_client(&vec![json!({"name": "one"}); 100]);
     let seen = output(client.env("URL", text(&tool["url"])).env("API_KEY", key.key.unwrap())).await;
     let (served, refused) = texts(&seen);
@@ -74,7 +74,7 @@ async fn a_plain_mcp_client_buys_with_a_key_and_is_stopped_at_its_budget() {
 #[tokio::test]
 async fn an_idempotency_key_makes_many_requests_one_payment() {
     let m = Market::open().await;
-    let key = auto_paying(&m, "1").await;
+    let key = m.buyer.auto_paying("1").await;
     let order = |body| {
         key.at(Method::POST, &m.url)
             .header("idempotency-key", "order-0000000001")
@@ -101,7 +101,7 @@ async fn an_idempotency_key_makes_many_requests_one_payment() {
 #[tokio::test]
 async fn a_request_that_a_crash_cut_off_is_not_paid_for_again() {
     let mut m = Market::open().await;
-    let key = auto_paying(&m, "1").await;
+    let key = m.buyer.auto_paying("1").await;
     m.upstream.hold();
     tokio::select! {
         _ = key.at(Method::GET, &m.url).answer() => panic!("the upstream is held"),
@@ -116,7 +116,7 @@ async fn a_request_that_a_crash_cut_off_is_not_paid_for_again() {
 #[tokio::test]
 async fn a_key_pays_once_for_a_large_upload_and_once_for_a_redirect() {
     let m = Market::open().await;
-    let key = auto_paying(&m, "1").await;
+    let key = m.buyer.auto_paying("1").await;
     key.at(Method::POST, &m.url).body(vec![7; 3_000_000]).answer().await.paid();
     assert_eq!(m.upstream.last().body.len(), 3_000_000);
 
@@ -124,4 +124,15 @@ async fn a_key_pays_once_for_a_large_upload_and_once_for_a_redirect() {
     assert_eq!(key.at(Method::GET, &m.at("/old")).answer().await.status, 307);
     key.at(Method::GET, &m.at("/new")).answer().await.paid();
     m.has_sold(2).await;
+}
+
+#[tokio::test]
+async fn a_loop_of_redirects_costs_a_key_nothing() {
+    let m = Market::open().await;
+    let key = m.buyer.auto_paying("1").await;
+    m.upstream.redirect("/loop", "302", "/loop");
+    for status in [302, 302, 302, 503] {
+        assert_eq!(key.at(Method::GET, &m.at("/loop")).answer().await.status, status);
+    }
+    m.has_sold(0).await;
 }

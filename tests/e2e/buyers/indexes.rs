@@ -106,7 +106,32 @@ async fn the_official_verifier_accepts_offers_and_receipts_from_a_key_that_never
     let payment = m.buyer.sign(&m.url).await;
     let unserved = m.buyer.paying(&m.url, &payment).header("x-status", 500).answer().await;
     assert!(unserved.decoded("payment-response").get("extensions").is_none());
+    m.upstream.redirect("/old", "302", "/new");
+    assert!(
+        m.buyer.buy(&m.at("/old")).await.decoded("payment-response").get("extensions").is_none()
+    );
     m.farebox.kill().await;
     m.farebox.restart().await;
     assert!(m.buyer.api.get("/.well-known/did.json").await.body.contains(&text(&proof["signer"])));
+}
+
+#[tokio::test]
+async fn the_marketplaces_key_signs_no_url_that_a_publisher_has_only_claimed() {
+    let m = Market::open().await;
+    let rivals = m.list(json!({})).await;
+    m.edit(json!({"signedReceipts": true})).await.ok();
+    let settle = |url: &str| {
+        m.seller.api.post("/v1/x402/settle", json!({"resource": m.listing_id(), "url": url}))
+    };
+    for url in [&rivals, "mcp://tool/forecast"] {
+        settle(url).await.fails(400, "invalid_request");
+    }
+    let signer = |terms: Value| {
+        let jws = text(&terms["extensions"]["offer-receipt"]["info"]["offers"][0]["signature"]);
+        text(&farebox_wire::payment_auth::decode(jws.split('.').next().unwrap()).unwrap()["kid"])
+    };
+    let elsewhere = text(&settle("https://a.example/").await.ok()["challenge"]["paymentRequired"]);
+    let published = m.buyer.api.get("/.well-known/did.json").await.body;
+    assert!(published.contains(&signer(m.buyer.sign(&m.url).await.0)));
+    assert!(!published.contains(&signer(elsewhere.parse().unwrap())));
 }

@@ -19,15 +19,6 @@ async fn import(org: &Org, wallet: &str, server: &Process, mut fields: Value) ->
     org.api.post("/v1/marketplace/imports", fields).await
 }
 
-/// A new key of the buyer's, which pays by itself up to `per_day`.
-async fn auto_paying(m: &Market, per_day: &str) -> Api {
-    let key = m.buyer.api.post("/v1/iam/keys", json!({"payOnly": true})).await.ok();
-    let budget =
-        json!({"subject": key["id"], "perPayment": "0.05", "perDay": per_day, "autoPay": true});
-    assert_eq!(m.buyer.api.post("/v1/x402/budgets", budget).await.ok()["autoPay"], true);
-    m.buyer.api.with_key(&text(&key["apiKey"]))
-}
-
 /// The official TypeScript client, with no payment code, about to make `calls` at once.
 fn plain_client(calls: &[Value]) -> Command {
     let mut client = script("mcp_plain.js");

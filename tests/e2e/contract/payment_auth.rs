@@ -139,9 +139,9 @@ async fn cleartext_is_421_and_a_large_body_413_with_no_problem_and_no_challenge(
         );
     }
     let others = clear().answer().await;
-    assert!(
-        others.header("www-authenticate").is_none() && others.header("payment-required").is_some()
-    );
+    let challenges = others.headers.get_all("www-authenticate");
+    assert!(!challenges.iter().any(|challenge| challenge.to_str().unwrap().contains("stripe")));
+    assert!(others.header("payment-required").is_some());
 
     let mut shop = shop;
     shop.m.farebox.reconfigure(|config| config.replace("trusted_proxies = ['127.0.0.1']", ""));

@@ -2,7 +2,11 @@
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use farebox_kit::{ApiError, Principal};
-use farebox_plane::rail::{Bill, Http, SettleRequest, Stage, TOOL_CALL};
+use farebox_plane::{
+    listing_path,
+    rail::{Bill, Http, SettleRequest, Stage, TOOL_CALL},
+    tool_url,
+};
 use farebox_wire::{
     SettlementId, payment_auth,
     x402::{Malformed, Requirements},
@@ -63,6 +67,12 @@ pub struct PresentedPayment {
     /// See [`as_target`].
     pub as_target: [u8; 32],
     pub idempotency_key: Option<[u8; 32]>,
+}
+
+/// Whether a URL is that of a tool, or is below `/r/`. Only Farebox itself serves those.
+pub fn is_on_marketplace(public_url: &str, url: &str) -> bool {
+    url.strip_prefix(public_url).is_some_and(|path| path.starts_with(&listing_path("")))
+        || url.starts_with(&tool_url(""))
 }
 
 impl PaymentRequest {

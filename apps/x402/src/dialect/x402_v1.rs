@@ -81,6 +81,7 @@ impl Dialect for X402V1 {
         let Ok(mut settled) = serde_json::from_str::<Map<String, Value>>(response) else {
             return Vec::new();
         };
+        settled.shift_remove("extensions");
         settled.insert(
             "network".into(),
             v1::network_name(&claim.network).unwrap_or(&claim.network).into(),

@@ -11,11 +11,12 @@ use super::{Flow, MAX_RACES, measure};
 use crate::{
     claim::{
         Claim,
+        budget::is_by_key,
         error::FlowError,
         fingerprint::{EMPTY_DIGEST, as_target},
         redirect::{NextRequest, next_request},
         request::PaymentRequest,
-        state::{DeliveryState, Event, PaymentState},
+        state::{DeliveryState, Event, MAX_HOPS, PaymentState},
     },
     store::Change,
 };
@@ -149,6 +150,10 @@ impl Flow {
         let attempt = report.attempt;
         let event =
             match report.redirect.as_ref().and_then(|it| Some((next_request(it)?, it.repeats()))) {
+                // A key would pay again for the next hop, and so for each turn of a loop.
+                Some(_) if is_by_key(&claim) && claim.progress.served.hops >= MAX_HOPS => {
+                    return Ok(None);
+                }
                 Some((NextRequest { method, url, digest, or_get }, repeats)) => {
                     let target = as_target(&claim.listing, method, &url, digest);
                     let get_target =

@@ -2,6 +2,7 @@
 //!
 //! Each is a compact JWS whose `kid` is a `did:key`, so anyone can check it without calling us.
 
+use alloy_primitives::keccak256;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use ed25519_dalek::{Signer, SigningKey};
 use serde_json::{Value, json};
@@ -23,6 +24,7 @@ pub struct Purchase<'a> {
 }
 
 /// The key that signs offers and receipts.
+#[derive(Clone)]
 pub struct Issuer {
     key: SigningKey,
     /// The public key, in multibase.
@@ -34,6 +36,11 @@ impl Issuer {
         let key = SigningKey::from_bytes(seed);
         let public = bs58::encode([&ED25519[..], key.verifying_key().as_bytes()].concat());
         Self { public: format!("z{}", public.into_string()), key }
+    }
+
+    /// A key of its own for `name`, which is always the same.
+    pub fn derive(&self, name: &str) -> Self {
+        Self::new(&keccak256([self.key.as_bytes(), name.as_bytes()].concat()).0)
     }
 
     pub fn did(&self) -> String {

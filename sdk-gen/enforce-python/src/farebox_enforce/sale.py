@@ -132,7 +132,12 @@ class Sale:
             await self._announce(status, location.decode(errors="replace"))
         asked = b",".join(value for name, value in named if name == b"cache-control").split(b",")
         directives = [b"private", *filter(PRIVATE_DIRECTIVE.match, map(bytes.strip, asked))]
-        return [*others, *raw(self._receipt["headers"]), (b"cache-control", b", ".join(directives))]
+        marks = raw(self._receipt["headers"])
+        if self._redirect:
+            # The target may yet fail, so this answer has no signed receipt.
+            unsigned = dict(raw(self._receipt["failureHeaders"]))
+            marks = [(name, unsigned.get(name, value)) for name, value in marks]
+        return [*others, *marks, (b"cache-control", b", ".join(directives))]
 
     async def _announce(self, status: int, location: str) -> None:
         """Farebox hears of a redirect before the buyer does, so that the payment covers its target."""

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use farebox_kit::{ApiError, Principal, clock::rfc3339, operation::ById};
+use farebox_kit::{ApiError, Principal, clock::rfc3339};
 use farebox_plane::{Entry, Offer, PricedRoute, SearchRequest};
 use farebox_wire::{STRIPE, Usd, evm, payment_auth, x402::Requirements};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 use utoipa::ToSchema;
@@ -16,6 +16,14 @@ use crate::flow::Flow;
 /// Where a listing's `inputSchema` is in its document.
 const INPUT: &str = "#/components/schemas/Input";
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PublicListing {
+    /// The listing's id.
+    #[schema(example = "lst_8f3a61c2d04b97e5a1f0")]
+    id: String,
+}
+
 /// An OpenAPI 3.1 document.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = Object, example = json!({"openapi": "3.1.0", "info": {"title": "Forecasts", "version": "2026-01-15T09:30:00Z"}, "paths": {}}))]
@@ -24,7 +32,7 @@ pub struct ListingDocument(Value);
 pub async fn document(
     flow: Arc<Flow>,
     _: Principal,
-    input: ById,
+    input: PublicListing,
 ) -> Result<ListingDocument, ApiError> {
     let search = SearchRequest { listing: Some(input.id), limit: 1, ..SearchRequest::default() };
     let entry = flow.context.peers.marketplace.search(search).await?.entries.pop();

@@ -14,7 +14,7 @@ use self::{
     input::{CompleteInput, SettleInput},
     output::{Completion, Decision},
 };
-use crate::{RailService, flow::Flow};
+use crate::{RailService, claim::request::is_on_marketplace, flow::Flow};
 
 /// Room for an answer of 1 MiB in base64, and its headers.
 const MAX_COMPLETE_BYTES: usize = 2 * 1024 * 1024;
@@ -44,6 +44,11 @@ async fn settle(
     let found = flow.context.peers.marketplace.find_upstream(asked).await?;
     if found.org != org {
         return Err(ApiError::not_found("listing"));
+    }
+    if is_on_marketplace(&flow.context.public_url, &request.url) {
+        return Err(ApiError::invalid(
+            "url: must be your own service's, and not a URL of this marketplace",
+        ));
     }
     if request.body_unread && request.payment.is_some() {
         return Ok(Decision::needing_body());
