@@ -1,7 +1,7 @@
 //! Where a request's listing is served from, and by what rules.
 
 use axum::http::{
-    HeaderName, HeaderValue, Method, StatusCode, Uri, request::Parts, uri::Authority,
+    HeaderName, HeaderValue, Method, StatusCode, Uri, header, request::Parts, uri::Authority,
 };
 use farebox_kit::{ApiError, identity};
 use farebox_plane::{FindUpstreamRequest, Upstream, listing_path};
@@ -34,9 +34,10 @@ impl Gateway {
         let (name, rest) = target::split(head.uri.path())?;
         let asked = FindUpstreamRequest { listing: name.to_owned() };
         let found = self.context.peers.marketplace.find_upstream(asked).await?;
-        let host = head.headers.remove(identity::HOST);
-        if let Some((url, host)) = found.service_url.as_ref().zip(host) {
-            head.headers.extend(behind_proxy(url, &host).into_iter().flatten());
+        if let Some(url) = &found.service_url {
+            let host = head.headers.get(identity::HOST).or(head.headers.get(header::HOST));
+            head.headers
+                .extend(host.and_then(|host| behind_proxy(url, host)).into_iter().flatten());
         }
         let site = head.headers.get(identity::SITE).and_then(|site| site.to_str().ok());
         let config = &self.context.config;

@@ -208,7 +208,7 @@ impl Listing {
             serve_first: self.terms.flow == Flow::Authorization,
             signed_quotes: self.terms.signed_quotes,
             signed_receipts: self.terms.signed_receipts,
-            advert: self.terms.advert(),
+            advert: self.terms.advert().map(Box::new),
             cuts: self
                 .terms
                 .splits

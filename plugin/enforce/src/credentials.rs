@@ -1,7 +1,7 @@
 //! Finds a request's credential, whichever dialect it is in.
 
 use axum::{
-    http::{HeaderMap, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, HeaderName, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use farebox_plane::rail::{Dialect, Header, Http, SettleRequest};
@@ -73,6 +73,17 @@ fn text(bytes: &[u8]) -> String {
 /// `token_header` is where crawlers put their tokens.
 pub fn find(head: &Parts, token_header: &str) -> Result<Option<Found>, Unreadable> {
     let headers = &head.headers;
+    // Most requests have none, and one look at each name is quicker than a search for each header.
+    let may_carry_one = |name: &str| {
+        name == "authorization"
+            || name.starts_with("payment-")
+            || name.ends_with("-payment")
+            || PRICES.contains(&name)
+            || name.eq_ignore_ascii_case(token_header)
+    };
+    if !headers.keys().any(|name| may_carry_one(name.as_str())) {
+        return Ok(None);
+    }
     let schemes = headers.get_all(header::AUTHORIZATION).iter();
     let mut found: Vec<_> = schemes
         .filter_map(|field| {
@@ -109,7 +120,8 @@ pub fn paying_parts(head: &Parts, token_header: &str) -> Result<SettleRequest, U
             single(&head.headers, IDEMPOTENCY_KEY)?
         } else {
             // Its key may yet pay. Repeated lines are one value, and no reason to refuse what is free.
-            let lines = head.headers.get_all(IDEMPOTENCY_KEY).iter();
+            let lines =
+                head.headers.get_all(const { HeaderName::from_static(IDEMPOTENCY_KEY) }).iter();
             lines.map(|line| text(line.as_bytes())).reduce(|all, line| all + ", " + &line)
         },
         http: Some(Http { headers: relevant(&head.headers, dialect), ..Http::default() }),

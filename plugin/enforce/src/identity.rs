@@ -27,7 +27,7 @@ pub const WALLET: HeaderName = HeaderName::from_static("x-farebox-wallet");
 /// From the edge to the console, on [`HEALTH_PAGE`]: what `GET /v1/apps` would answer.
 pub const APPS: HeaderName = HeaderName::from_static("x-farebox-apps");
 pub const HEALTH_PAGE: &str = "/console/admin";
-/// From the edge to the gateway: the value of `Host`.
+/// From the edge to the gateway in a child, which does not get `Host`: its value.
 pub const HOST: HeaderName = HeaderName::from_static("x-farebox-host");
 /// From the edge to the gateway: the token in `Authorization: Bearer` is none of ours.
 pub const FOREIGN_TOKEN: HeaderName = HeaderName::from_static("x-farebox-foreign-token");

@@ -10,7 +10,7 @@ use axum::{
 };
 use farebox_enforce::internal::client_address;
 use farebox_kit::{
-    ApiError, Config, Context, Settle, cors, identity, outbound::remove_hop_headers,
+    ApiError, Config, Context, Settle, cors, identity, outbound::remove_hop_headers, server::Peer,
 };
 use farebox_plane::{
     Iam, ResolveReply,
@@ -29,6 +29,7 @@ use crate::{
 };
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 pub struct Edge {
     apps: Arc<Apps>,
@@ -72,7 +73,7 @@ impl Edge {
         }
     }
 
-    pub async fn handle(self: Arc<Self>, peer: IpAddr, mut request: Request) -> Response {
+    pub async fn handle(self: Arc<Self>, peer: Arc<Peer>, mut request: Request) -> Response {
         let site = self.sites.enter(&mut request).await;
         let app = self.apps.owner(request.uri().path());
         let from_a_page = request.headers().contains_key(header::ORIGIN);
@@ -80,7 +81,7 @@ impl Edge {
         let mut response =
             match (app, preflight.filter(|_| !app.is_some_and(|app| app.row.is_proxy()))) {
                 (_, Some(allowed)) => allowed,
-                (Some(app), None) => self.dispatch(app, site, peer, request).await.into_response(),
+                (Some(app), None) => self.dispatch(app, site, &peer, request).await.into_response(),
                 // The host's own routes need no key, so that they answer while `iam` is down.
                 (None, None) => {
                     Box::pin(self.own_routes.clone().oneshot(request)).await.into_response()
@@ -97,12 +98,11 @@ impl Edge {
         &self,
         app: &Mounted,
         site: Option<(HeaderValue, HeaderValue)>,
-        peer: IpAddr,
+        peer: &Peer,
         mut request: Request,
     ) -> Result<Response, ApiError> {
         // Anyone else could have every one of their requests traced.
-        let parent =
-            if self.is_trusted(peer) { Parent::of(request.headers()) } else { Parent::default() };
+        let parent = if peer.is_proxy { Parent::of(request.headers()) } else { Parent::default() };
         let method = request.method().clone();
         let had_key = request.headers().contains_key(identity::KEY);
         let serve = async {
@@ -118,7 +118,7 @@ impl Edge {
             self.vouch_for(peer, request.headers_mut());
             let upgrade = is_upgrade.then(|| Upgrade::begin(&mut request)).flatten();
             if app.row.is_proxy() {
-                brief_proxy(request.headers_mut(), has_foreign_token, had_key);
+                brief_proxy(app, request.headers_mut(), has_foreign_token, had_key);
             }
             if request.uri().path() == identity::HEALTH_PAGE {
                 request
@@ -150,32 +150,35 @@ impl Edge {
         Ok(response)
     }
 
-    fn is_trusted(&self, hop: IpAddr) -> bool {
-        self.config.trusted_proxies.iter().any(|proxy| proxy.contains(hop))
+    /// `X-Forwarded-For` with the proxy added, and the caller that it names.
+    fn behind(&self, proxy: IpAddr, headers: &HeaderMap) -> [Option<HeaderValue>; 2] {
+        let before = headers.get_all(FORWARDED_FOR).iter().filter_map(|hops| hops.to_str().ok());
+        let mut hops = before.fold(String::with_capacity(64), |all, hops| all + hops + ", ");
+        let _ = write!(hops, "{proxy}");
+        let is_trusted = |hop| self.config.trusted_proxies.iter().any(|proxy| proxy.contains(hop));
+        [hops, client_address(proxy, headers, &is_trusted)].map(|text| text.try_into().ok())
     }
 
     /// Leaves only the identity and forwarding headers that an app can believe.
-    fn vouch_for(&self, peer: IpAddr, headers: &mut HeaderMap) {
+    fn vouch_for(&self, peer: &Peer, headers: &mut HeaderMap) {
         remove_hop_headers(headers);
         headers.reserve(2 + self.origin.len());
-        let trusted = self.is_trusted(peer);
         identity::remove_headers(headers, |name| {
             let forwarding =
                 name.starts_with("x-forwarded-") || name == "forwarded" || name == "x-real-ip";
-            identity::is_identity_header(name) || forwarding && !trusted
+            identity::is_identity_header(name) || forwarding && !peer.is_proxy
         });
-        let before = headers.get_all(FORWARDED_FOR).iter().filter_map(|hops| hops.to_str().ok());
-        let peer = peer.to_canonical();
-        let mut hops = before.fold(String::with_capacity(64), |all, hops| all + hops + ", ");
-        let _ = write!(hops, "{peer}");
-        let client = client_address(peer, headers, &|hop| self.is_trusted(hop));
-        for (name, value) in [(FORWARDED_FOR, hops), (identity::CLIENT, client)] {
-            if let Ok(value) = HeaderValue::try_from(value) {
-                headers.insert(name, value);
+        let addresses = match peer.is_proxy {
+            true => self.behind(peer.address, headers),
+            false => [Some(peer.text.clone()), Some(peer.subscriber.clone())],
+        };
+        for (name, address) in [FORWARDED_FOR, identity::CLIENT].into_iter().zip(addresses) {
+            if let Some(address) = address {
+                headers.insert(name, address);
             }
         }
         let proxied = headers
-            .get_all("x-forwarded-proto")
+            .get_all(FORWARDED_PROTO)
             .iter()
             .next_back()
             .and_then(|hops| hops.to_str().ok()?.rsplit(',').next());
@@ -191,11 +194,15 @@ impl Edge {
 }
 
 /// Tells the gateway what only a listing's own settings can decide about.
-fn brief_proxy(headers: &mut HeaderMap, has_foreign_token: bool, had_key: bool) {
-    headers.extend(headers.get(header::HOST).cloned().map(|host| (identity::HOST, host)));
+fn brief_proxy(app: &Mounted, headers: &mut HeaderMap, has_foreign_token: bool, had_key: bool) {
+    if let Place::Child(_) = app.place {
+        headers.extend(headers.get(header::HOST).cloned().map(|host| (identity::HOST, host)));
+    }
     for (holds, name) in
         [(has_foreign_token, identity::FOREIGN_TOKEN), (had_key, identity::HAD_KEY)]
     {
-        headers.extend(holds.then_some((name, HeaderValue::from_static("1"))));
+        if holds {
+            headers.insert(name, HeaderValue::from_static("1"));
+        }
     }
 }

@@ -66,6 +66,7 @@ fn generate(folder: &Path) -> Result<(), Box<dyn Error>> {
         .out_dir(folder)
         .service_generator(Box::new(Traits))
         .default_package_filename("x402")
+        .boxed(".farebox.Offer.advert")
         .skip_debug([
             ".SettleRequest",
             ".Unheard",

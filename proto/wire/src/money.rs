@@ -85,8 +85,11 @@ impl FromStr for Usd {
 impl fmt::Display for Usd {
     /// Prints two decimal places, or as many as the amount needs.
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fraction = format!("{:0DECIMALS$}", self.0 % MICROS_PER_USD);
-        write!(out, "{}.{:0<2}", self.0 / MICROS_PER_USD, fraction.trim_end_matches('0'))
+        let (mut fraction, mut places) = (self.0 % MICROS_PER_USD, DECIMALS);
+        while places > 2 && fraction % 10 == 0 {
+            (fraction, places) = (fraction / 10, places - 1);
+        }
+        write!(out, "{}.{fraction:0places$}", self.0 / MICROS_PER_USD)
     }
 }
 

@@ -49,7 +49,7 @@ impl Flow {
             signed: offer.signed_quotes,
             signs_receipts: offer.signed_receipts,
             cuts: offer.cuts,
-            advert: offer.advert.map(Box::new),
+            advert: offer.advert,
         };
         // A dialect that needs no terms can still pay.
         match why_none {

@@ -29,7 +29,7 @@ use crate::{
         request::{PaymentRequest, PresentedPayment},
         state::ClaimStatus,
     },
-    dialect::tls_required,
+    dialect::{Dialect, tls_required},
 };
 
 impl Flow {
@@ -75,24 +75,34 @@ impl Flow {
         Ok(self.grant(request, &claim))
     }
 
-    /// Runs the flow to an outcome. Whatever goes wrong ends in a refusal, never in "free".
+    /// Answers a call that has no payment. Whatever goes wrong ends in a refusal, never in "free".
+    pub(super) async fn answer_unpaid(&self, caller: Caller, mut call: SettleRequest) -> Outcome {
+        let carrier = self.carrier(&mut call);
+        let (dialect, arrived_ms) =
+            (self.ways.dialects.of(&carrier), self.context.clock.steady_ms());
+        let outcome = async {
+            let request =
+                self.describe(self.principal(caller).await?, call, carrier, arrived_ms)?;
+            self.challenge(&request, None).await
+        };
+        outcome.await.unwrap_or_else(|error| refusal(dialect, error))
+    }
+
+    /// The same for a call that has one.
     pub(super) async fn answer(
         &self,
         caller: Caller,
         mut call: SettleRequest,
-        caller_gone: Option<CancellationToken>,
+        caller_gone: CancellationToken,
     ) -> Outcome {
-        let header = std::mem::take(&mut call.payment_header);
-        let carrier = self.ways.dialects.carrier(call.dialect(), header, call.payment.as_deref());
-        let text = call.payment.take().filter(|_| self.ways.dialects.detect(&carrier).is_some());
-        let dialect = self.ways.dialects.of(&carrier);
-        let (mut backend, arrived) = (None, text.is_some().then(Instant::now));
+        let carrier = self.carrier(&mut call);
+        let Some((text, dialect)) = call.payment.take().zip(self.ways.dialects.detect(&carrier))
+        else {
+            return Box::pin(self.answer_unpaid(caller, call)).await;
+        };
+        let (mut backend, arrived) = (None, Instant::now());
         let outcome = async {
             let arrived_ms = self.context.clock.steady_ms();
-            let Some(text) = text else {
-                let request = self.describe(caller, call, carrier, arrived_ms).await?;
-                return self.challenge(&request, None).await;
-            };
             // The handler of a payment that is being collected has run, so no limit turns it away.
             let is_limited = call.stage() != Stage::Collect;
             if is_limited {
@@ -105,28 +115,27 @@ impl Flow {
             let place = || self.limits.take_place(backend, &call.client);
             let _place = is_limited.then(place).transpose()?;
             let key = call.idempotency_key.take();
-            let mut request = self.describe(caller, call, carrier, arrived_ms).await?;
-            request.caller_gone = caller_gone;
+            let mut request =
+                self.describe(self.principal(caller).await?, call, carrier, arrived_ms)?;
+            request.caller_gone = Some(caller_gone);
             request.present(text, reading?, key.as_deref())?;
             Box::pin(self.run_until_decided(&request)).await
         };
-        let outcome = outcome.await.unwrap_or_else(|error| {
-            let mut refusal = error.into_refusal();
-            let reworded = || dialect.reword(refusal.status as u16, &refusal.reason);
-            refusal.rendering = refusal.rendering.take().or_else(reworded);
-            Outcome::Refusal(refusal)
-        });
-        if let Some(arrived) = arrived {
-            let backend = backend.map_or("none", |backend| backend.name());
-            measure::payment(backend, &outcome, arrived.elapsed().as_secs_f64());
-        }
+        let outcome = outcome.await.unwrap_or_else(|error| refusal(dialect, error));
+        let backend = backend.map_or("none", |backend| backend.name());
+        measure::payment(backend, &outcome, arrived.elapsed().as_secs_f64());
         outcome
     }
 
+    fn carrier(&self, call: &mut SettleRequest) -> Carrier {
+        let header = std::mem::take(&mut call.payment_header);
+        self.ways.dialects.carrier(call.dialect(), header, call.payment.as_deref())
+    }
+
     /// The request of a call on the plane, without its payment.
-    async fn describe(
+    fn describe(
         &self,
-        caller: Caller,
+        principal: Option<Principal>,
         mut call: SettleRequest,
         carrier: Carrier,
         arrived_ms: i64,
@@ -137,8 +146,7 @@ impl Flow {
         if call.url.is_empty() {
             call.url = self.context.public_url.clone() + &listing_path(&call.resource);
         }
-        let request =
-            PaymentRequest::new(call, carrier, self.principal(caller).await?, arrived_ms)?;
+        let request = PaymentRequest::new(call, carrier, principal, arrived_ms)?;
         let needs_tls = self.ways.dialects.of(&request.carrier).habits().needs_tls;
         if needs_tls && !request.is_secure() { Err(tls_required()) } else { Ok(request) }
     }
@@ -200,4 +208,11 @@ impl Flow {
         Ok(claim.credential == payment.identity()?.digest
             && self.status(&self.paying_claim(claim).await?) != ClaimStatus::Void)
     }
+}
+
+fn refusal(dialect: &dyn Dialect, error: FlowError) -> Outcome {
+    let mut refusal = error.into_refusal();
+    let reworded = || dialect.reword(refusal.status as u16, &refusal.reason);
+    refusal.rendering = refusal.rendering.take().or_else(reworded);
+    Outcome::Refusal(refusal)
 }

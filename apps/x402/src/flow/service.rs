@@ -37,11 +37,11 @@ impl RailService {
 impl Rail for RailService {
     async fn settle(&self, caller: Caller, request: SettleRequest) -> Result<Outcome, Unavailable> {
         if request.payment.is_none() {
-            return Ok(self.flow.answer(caller, request, None).await);
+            return Ok(self.flow.answer_unpaid(caller, request).await);
         }
         let (flow, gone) = (self.flow.clone(), CancellationToken::new());
         let waiting = gone.clone();
-        let answer = Box::pin(async move { flow.answer(caller, request, Some(gone)).await });
+        let answer = Box::pin(async move { flow.answer(caller, request, gone).await });
         // If the caller goes away, the flow still runs to its end, and gives up its lease.
         let orphaned = |answer| {
             waiting.cancel();

@@ -1,9 +1,10 @@
 //! The terms of a 402. They are rendered once, and kept for as long as all that they state holds.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use farebox_plane::{Offer, Wallet};
 use farebox_wire::{Usd, x402::Requirements};
+use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::Flow;

@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 #[doc(hidden)]
-pub use self::public::{serve_public, tune};
+pub use self::public::{Peer, serve_public, tune};
 
 const MAX_CONNECTIONS: usize = 10_000;
 /// Room for a 64 KiB payment beside the other headers.

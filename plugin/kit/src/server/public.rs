@@ -11,7 +11,7 @@ use std::{
 use axum::{
     body::Body,
     extract::Request,
-    http::StatusCode,
+    http::{HeaderValue, StatusCode},
     response::{IntoResponse, Response},
     serve::Listener,
 };
@@ -60,7 +60,7 @@ pub async fn serve_public<H, F>(
     stopping: CancellationToken,
     handler: H,
 ) where
-    H: Fn(IpAddr, Request) -> F + Clone + Send + Sync + 'static,
+    H: Fn(Arc<Peer>, Request) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
     let mut http = http1::Builder::new();
@@ -82,8 +82,8 @@ pub async fn serve_public<H, F>(
             }
         };
         let rests_until = Mutex::new(None);
-        let visitor =
-            Arc::new(Visitor { peer, is_proxy, limits: limits.clone(), connection, rests_until });
+        let peer = Arc::new(Peer::new(peer, is_proxy));
+        let visitor = Arc::new(Visitor { peer, limits: limits.clone(), connection, rests_until });
         let (handler, served) = (handler.clone(), visitor.clone());
         let service =
             service_fn(move |request| Box::pin(served.clone().serve(handler.clone(), request)));
@@ -130,10 +130,30 @@ fn refuse(
     tokio::spawn(async move { drop((timeout(REFUSE_WITHIN, answer).await, place)) });
 }
 
+/// The other end of a connection. Its address is written out once, for all of its requests.
+pub struct Peer {
+    /// In its canonical form.
+    pub address: IpAddr,
+    /// It is one of `trusted_proxies`.
+    pub is_proxy: bool,
+    /// `address`, as text.
+    pub text: HeaderValue,
+    /// The address that its use of a limit counts against, unless it is a proxy.
+    pub subscriber: HeaderValue,
+}
+
+impl Peer {
+    fn new(address: IpAddr, is_proxy: bool) -> Self {
+        let address = address.to_canonical();
+        let [text, subscriber] = [address, subscriber(address)]
+            .map(|it| it.to_string().try_into().unwrap_or(HeaderValue::from_static("")));
+        Self { address, is_proxy, text, subscriber }
+    }
+}
+
 /// The caller on one connection.
 struct Visitor {
-    peer: IpAddr,
-    is_proxy: bool,
+    peer: Arc<Peer>,
     limits: Arc<Limits>,
     connection: Arc<Connection>,
     rests_until: Mutex<Option<Instant>>,
@@ -142,7 +162,7 @@ struct Visitor {
 impl Visitor {
     async fn serve<F: Future<Output = Response>>(
         self: Arc<Self>,
-        handler: impl Fn(IpAddr, Request) -> F,
+        handler: impl Fn(Arc<Peer>, Request) -> F,
         request: Request<Incoming>,
     ) -> io::Result<Response<Leaving>> {
         let rest = self.rests_until.lock().take();
@@ -152,17 +172,18 @@ impl Visitor {
         if !self.connection.begin_request() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
-        if self.is_proxy {
-            let caller =
-                client_address(self.peer, request.headers(), &|hop| self.limits.is_proxy(hop));
+        if self.peer.is_proxy {
+            let caller = client_address(self.peer.address, request.headers(), &|hop| {
+                self.limits.is_proxy(hop)
+            });
             self.connection.name_caller(caller.parse().ok());
         }
         let request = request.map(|body| Body::new(Arriving(body, self.connection.clone())));
-        let mut answer = handler(self.peer, request).await;
+        let mut answer = handler(self.peer.clone(), request).await;
         let is_overload = answer.status() == StatusCode::SERVICE_UNAVAILABLE
             && answer.headers_mut().remove(REST).is_some();
         // The next request on a proxy's connection is someone else's.
-        if is_overload && !self.is_proxy {
+        if is_overload && !self.peer.is_proxy {
             *self.rests_until.lock() = Some(Instant::now() + REST_FOR);
         }
         self.connection.begin_answer(

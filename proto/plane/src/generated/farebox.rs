@@ -257,8 +257,8 @@ pub struct Offer {
     #[prost(message, repeated, tag = "8")]
     pub cuts: ::prost::alloc::vec::Vec<Cut>,
     /// Absent unless the listing is public, and is a tool or says how it is called.
-    #[prost(message, optional, tag = "9")]
-    pub advert: ::core::option::Option<Advert>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub advert: ::core::option::Option<::prost::alloc::boxed::Box<Advert>>,
     /// Its terms and its receipts are signed.
     #[prost(bool, tag = "10")]
     pub signed_receipts: bool,

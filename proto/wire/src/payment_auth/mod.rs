@@ -183,7 +183,9 @@ impl Challenge {
         let mut field = String::with_capacity(self.request.len() + USUAL_REST_BYTES);
         for (name, value) in self.parameters() {
             let start = if field.is_empty() { "Payment " } else { ", " };
-            field.extend(value.into_iter().flat_map(|value| [start, name, "=\"", value, "\""]));
+            if let Some(value) = value {
+                [start, name, "=\"", value, "\""].iter().for_each(|part| field.push_str(part));
+            }
         }
         Some(field).filter(|field| self.is_plain() && field.len() <= MAX_CHALLENGE_BYTES)
     }

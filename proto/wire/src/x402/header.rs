@@ -13,7 +13,7 @@ pub const MAX_HEADER_BYTES: usize = 64 * 1024;
 
 /// The header value for a JSON message.
 pub fn encode_header(json: &str) -> String {
-    STANDARD.encode(json)
+    base64_simd::STANDARD.encode_to_string(json)
 }
 
 /// The JSON in a header value. Base64url and missing padding are refused, not repaired.
