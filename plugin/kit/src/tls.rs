@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     path::Path,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -29,9 +29,13 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A client that trusts the system's certificate authorities.
 pub fn client() -> Result<ClientConfig, rustls::Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    trusting(roots)
+    // Reading them is the slowest part of starting, and most apps have a client.
+    static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots.into()
+    });
+    trusting(SYSTEM.clone())
 }
 
 /// A client that trusts the authorities in a PEM file or, without one, the system's.
@@ -39,10 +43,10 @@ pub fn client_trusting(pem_file: Option<&Path>) -> Result<ClientConfig, StartErr
     let Some(path) = pem_file else { return Ok(client()?) };
     let mut roots = RootCertStore::empty();
     certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-    Ok(trusting(roots)?)
+    Ok(trusting(roots.into())?)
 }
 
-fn trusting(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
+fn trusting(roots: Arc<RootCertStore>) -> Result<ClientConfig, rustls::Error> {
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
