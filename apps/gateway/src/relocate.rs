@@ -54,8 +54,9 @@ pub async fn relocate(
             return Err(ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", message));
         }
         // The work is done, so the buyer is told where its result is and is not sent there.
-        let location = response.headers_mut().remove(header::LOCATION);
-        response.headers_mut().extend(location.map(|to| (header::CONTENT_LOCATION, to)));
+        if let Some(to) = response.headers_mut().remove(header::LOCATION) {
+            response.headers_mut().insert(header::CONTENT_LOCATION, to);
+        }
     }
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! Where a request's listing is served from, and by what rules.
 
-use axum::http::{
-    HeaderName, HeaderValue, Method, StatusCode, Uri, header, request::Parts, uri::Authority,
-};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header, request::Parts, uri::Authority};
 use farebox_kit::{ApiError, identity};
 use farebox_plane::{FindUpstreamRequest, Upstream, listing_path};
 
@@ -34,10 +32,10 @@ impl Gateway {
         let (name, rest) = target::split(head.uri.path())?;
         let asked = FindUpstreamRequest { listing: name.to_owned() };
         let found = self.context.peers.marketplace.find_upstream(asked).await?;
-        if let Some(url) = &found.service_url {
-            let host = head.headers.get(identity::HOST).or(head.headers.get(header::HOST));
-            head.headers
-                .extend(host.and_then(|host| behind_proxy(url, host)).into_iter().flatten());
+        let host = || head.headers.get(identity::HOST).or(head.headers.get(header::HOST));
+        let service_url = found.service_url.filter(|_| !head.headers.contains_key(identity::SITE));
+        if let Some(site) = service_url.and_then(|url| behind_proxy(&url, host()?)) {
+            identity::put_on_site(&mut head.headers, site);
         }
         let site = head.headers.get(identity::SITE).and_then(|site| site.to_str().ok());
         let config = &self.context.config;
@@ -58,16 +56,13 @@ impl Gateway {
     }
 }
 
-/// The headers that make a request one to the listing's own site, if it came by the host of the
+/// The authority and the URL of the listing's own site, if the request came by the host of the
 /// `service_url` at which the operator has put the listing.
-fn behind_proxy(service_url: &str, host: &HeaderValue) -> Option<[(HeaderName, HeaderValue); 2]> {
+fn behind_proxy(service_url: &str, host: &HeaderValue) -> Option<(HeaderValue, HeaderValue)> {
     let (url, host) =
         (service_url.parse::<Uri>().ok()?, Authority::try_from(host.as_bytes()).ok()?);
     let own = url.authority().filter(|own| own.host().eq_ignore_ascii_case(host.host()))?;
-    Some([
-        (identity::SITE, service_url.trim_end_matches('/').parse().ok()?),
-        (HeaderName::from_static("x-forwarded-host"), own.as_str().parse().ok()?),
-    ])
+    Some((own.as_str().parse().ok()?, service_url.trim_end_matches('/').parse().ok()?))
 }
 
 /// TRACE would echo the publisher's secret header to the buyer.

@@ -1,6 +1,6 @@
 //! The headers that say who is calling.
 
-use axum::http::{HeaderMap, HeaderName, header, request::Parts};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header, request::Parts};
 
 use crate::{ApiError, Principal};
 
@@ -105,6 +105,13 @@ pub fn no_key() -> ApiError {
 /// The answer to a key that resolves to nobody.
 pub fn bad_key() -> ApiError {
     ApiError::unauthorized("the API key is unknown or revoked, or the access token has expired")
+}
+
+/// Makes a request one to a site. Express believes the first `X-Forwarded-Host`, so no other stays.
+#[doc(hidden)]
+pub fn put_on_site(headers: &mut HeaderMap, (authority, origin): (HeaderValue, HeaderValue)) {
+    headers.insert("x-forwarded-host", authority);
+    headers.insert(SITE, origin);
 }
 
 /// Removes the headers that `unwanted` picks. It sees `_` as `-`, as CGI-style servers do.

@@ -128,11 +128,8 @@ impl Edge {
             if let Some(wallet) = wallet.and_then(|wallet| wallet.try_into().ok()) {
                 request.headers_mut().insert(identity::WALLET, wallet);
             }
-            if let Some((host, origin)) = site {
-                request.headers_mut().extend([
-                    (HeaderName::from_static("x-forwarded-host"), host),
-                    (identity::SITE, origin),
-                ]);
+            if let Some(site) = site {
+                identity::put_on_site(request.headers_mut(), site);
             }
             let mut response = app.serve(request).await;
             if let Place::Child(_) = app.place {

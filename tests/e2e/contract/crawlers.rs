@@ -250,6 +250,8 @@ async fn a_site_is_priced_by_path_and_its_rules_are_free() {
         .answer()
         .await
         .paid();
+    let told = m.upstream.last().headers;
+    assert!(told["x-forwarded-host"].as_bytes().starts_with(b"blog.test"), "{told:?}");
     m.has_sold(3).await;
     m.farebox.admin.delete("/v1/marketplace/sites/blog.test").await.ok();
     at(Method::GET, "/about").answer().await.fails(404, "not_found");

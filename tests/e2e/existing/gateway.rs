@@ -58,6 +58,28 @@ async fn an_upstream_gets_its_own_token_if_it_asks_and_never_a_farebox_key() {
 }
 
 #[tokio::test]
+async fn an_upstream_is_told_its_services_host_only_when_the_request_came_by_it() {
+    let m = Market::open().await;
+    let admin = &m.farebox.admin;
+    let wallet = admin.post("/v1/wallets", json!({"address": new_signer().address().to_string()}));
+    let listing = json!({
+        "name": "a", "price": "0", "wallet": wallet.await.ok()["id"],
+        "upstream": m.upstream.url, "serviceUrl": "https://api.example.com:8443",
+    });
+    let id = text(&admin.post("/v1/marketplace/listings", listing).await.ok()["id"]);
+    let own = &admin.base["http://".len()..];
+    for (host, told) in [("API.example.com", "api.example.com:8443"), ("other.example", own)] {
+        admin
+            .anonymous()
+            .request(Method::GET, &format!("/r/{id}"))
+            .header("host", host)
+            .answer()
+            .await;
+        assert_eq!(m.upstream.last().headers["x-forwarded-host"], told);
+    }
+}
+
+#[tokio::test]
 async fn no_redirect_carries_a_farebox_key_to_another_site() {
     let m = Market::open().await;
     let (key, away) = (m.buyer.api.key.clone().unwrap(), "http://127.0.0.1:1/file");
