@@ -117,3 +117,59 @@ async fn it_relays_a_server_that_has_sessions_and_charges_nothing() {
     let seen = output(client.env("UNLISTED", "1")).await;
     assert_eq!(seen["results"][0]["structuredContent"]["headers"]["x-mine"], "1", "{seen}");
 }
+
+/// Someone else's server, which asks a cent for a call with `status`, and gives the paid ones these `answers`.
+/// It returns what a plain client saw, and each paid call's payment header and body.
+async fn paid_calls(status: u16, answers: Vec<Option<Value>>) -> (Value, Vec<(String, String)>) {
+    let mut m = Market::open().await;
+    m.buyer.api = m.buyer.api.anonymous();
+    let terms = json!({
+        "scheme": "exact", "network": SEPOLIA, "amount": "10000", "maxTimeoutSeconds": 60,
+        "asset": "0x036CbD53842c5426634e7929541eC2318f3dCF7e", "extra": {"name": "USDC", "version": "2"},
+        "payTo": m.seller.signer.address().to_string(),
+    });
+    let challenge =
+        json!({"x402Version": 2, "resource": {"url": "mcp://tool/a"}, "accepts": [terms]});
+    let (server, mut answers) =
+        (Relay::to(&format!("{}/v1", m.buyer.api.base)).await, answers.into_iter());
+    let mut challenge = Some(challenge);
+    server.rule(move |method, call| {
+        let say = |result| {
+            Reaction::Say(
+                200,
+                json!({"jsonrpc": "2.0", "id": call["id"], "result": result}).to_string(),
+            )
+        };
+        if method != "tools/call" {
+            return Reaction::Pass;
+        }
+        match challenge.take() {
+            Some(terms) if status == 402 => Reaction::Say(402, terms.to_string()),
+            Some(terms) => say(json!({"isError": true, "content": [], "structuredContent": terms})),
+            None => answers.next().flatten().map_or(Reaction::Drop, say),
+        }
+    });
+    let url = format!("{}/mcp", server.url);
+    let seen = through(&m, &url, "--max 0.01 --budget 0.01", &[json!({"name": "a"})]).await;
+    let calls = server.calls.lock();
+    let paid = calls.iter().filter(|(method, ..)| method == "tools/call").skip(1);
+    let paid = paid.map(|(_, headers, body)| {
+        (format!("{:?}", headers.get("payment-signature")), body.clone())
+    });
+    (seen, paid.collect())
+}
+
+#[tokio::test]
+async fn after_a_lost_answer_the_same_payment_is_sent_with_the_same_body() {
+    let served = json!({"content": [{"type": "text", "text": "served"}]});
+    let (seen, paid) = paid_calls(402, vec![None, Some(served)]).await;
+    assert_eq!(texts(&seen).0, ["served"]);
+    assert!(paid.len() == 2 && paid[0] == paid[1] && paid[0].0 != "None", "{paid:?}");
+}
+
+#[tokio::test]
+async fn a_tools_own_advice_to_retry_reaches_the_agent_and_resends_nothing() {
+    let busy = json!({"isError": true, "content": [{"type": "text", "text": "busy"}], "structuredContent": {"retryAfterSeconds": 1}});
+    let (seen, paid) = paid_calls(200, vec![Some(busy)]).await;
+    assert_eq!((texts(&seen).1, paid.len()), (vec!["busy".into()], 1));
+}

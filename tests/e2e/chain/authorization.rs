@@ -116,3 +116,22 @@ async fn on_the_ledger_a_crash_in_the_handler_costs_nothing_and_funds_bound_what
     m.has_sold(100).await;
     m.farebox.books_balance().await;
 }
+
+#[tokio::test]
+async fn a_payment_is_collected_only_for_the_listing_that_it_was_made_to() {
+    let Remote { anvil, m, relay, .. } = &serving_first("").await;
+    let other = text(&m.try_list(json!({"flow": "authorization"})).await.ok()["id"]);
+    let payment = m.buyer.sign(&m.url).await.edited(|it| it["resource"] = Value::Null);
+    let settle = async |listing: &str, stage| {
+        let input = json!({
+            "resource": listing, "url": "https://a.example/", "payment": payment.header(),
+            "willComplete": true, "callId": 7, "stage": stage,
+        });
+        m.seller.api.post("/v1/x402/settle", input).await.ok()
+    };
+    assert_eq!(settle(m.listing_id(), "mayCollect").await["receipt"]["collect"], true);
+    assert_eq!(settle(&other, "collect").await["response"]["status"], 503);
+    assert_eq!(relay.count("settle"), 0);
+    assert!(settle(m.listing_id(), "collect").await["receipt"].is_object());
+    assert_eq!(anvil.used().await.len(), 1);
+}

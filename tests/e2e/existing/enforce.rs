@@ -99,9 +99,14 @@ async fn one_payment_runs_the_handler_once_and_with_farebox_down_none_does() {
         assert!(keyed("?").await.status >= 400, "{kind}");
         shop.m.has_sold(2).await;
 
+        // A redirect's target may yet fail, so only the target's answer has a signed receipt.
+        shop.m.edit(json!({"signedReceipts": true})).await.ok();
         let payment = shop.sign("/sell/moved").await;
-        assert_eq!(shop.paying("/sell/moved", &payment).answer().await.status, 307, "{kind}");
-        shop.paying("/sell/goods", &payment).answer().await.paid();
+        for (path, status) in [("/sell/moved", 307), ("/sell/goods", 200)] {
+            let answer = shop.paying(path, &payment).answer().await;
+            let is_signed = answer.decoded("payment-response")["extensions"].is_object();
+            assert_eq!((answer.status, is_signed), (status, status == 200), "{kind}");
+        }
         shop.m.has_sold(3).await;
         shop.m.at_rest().await;
 

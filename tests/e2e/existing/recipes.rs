@@ -52,6 +52,14 @@ async fn sells(app: &str) {
         let _proxy = proxy.kill_on_drop(true).spawn().unwrap();
         until(label, || std::net::TcpStream::connect(("127.0.0.1", port as u16)).is_ok()).await;
 
+        // A proxy and a service may each read these paths in a way of their own.
+        for path in
+            ["/a/../reports/7", "/reports/7/%2e%2e/../a", "/reports\\7", "/reports/7#/../.."]
+        {
+            let status = raw("GET", &format!("{url}{path}"), "").await;
+            assert!([400, 402].contains(&status), "{label} answers {path} with {status}");
+        }
+
         let buyer = Org::create(&farebox.admin, "1").await;
         let mut pids = std::collections::BTreeSet::from_iter(farebox.pids().await.into_values());
         pids.insert(farebox.process.pid());
