@@ -8,9 +8,13 @@ use tokio::{process::Command, time::sleep};
 
 use crate::harness::*;
 
+/// A frozen rail takes 3 s to refuse a buyer, and stays frozen for two refusals. The lease must
+/// outlast that, since a delivery that is reported after its lease can be redeemed again.
+const LEASE_OUTLASTS_FREEZE: &str = "[plane]\ndeadline_ms = 1000\n[x402]\nhandler_timeout_ms = 2000\nlease_ms = 12000\nrefund_window_ms = 13000\nreconcile_interval_ms = 200\n";
+
 /// The peer stays away until buyers have been refused, so a hang would fail the test.
-async fn each_peer_fails_closed(fault: Signal) {
-    let m = Market::run(TIMERS, Mode::Processes).await;
+async fn each_peer_fails_closed(timers: &str, fault: Signal) {
+    let m = Market::run(timers, Mode::Processes).await;
     let load = Load::new(&m).await;
     let faults = async {
         for app in ["marketplace", "wallets", "ledger", "x402"] {
@@ -35,12 +39,12 @@ async fn each_peer_fails_closed(fault: Signal) {
 
 #[tokio::test]
 async fn with_a_peer_killed_priced_requests_are_503_until_it_is_back() {
-    each_peer_fails_closed(Signal::KILL).await;
+    each_peer_fails_closed(TIMERS, Signal::KILL).await;
 }
 
 #[tokio::test]
 async fn with_a_peer_frozen_priced_requests_are_503_until_it_is_back() {
-    each_peer_fails_closed(Signal::STOP).await;
+    each_peer_fails_closed(LEASE_OUTLASTS_FREEZE, Signal::STOP).await;
 }
 
 #[tokio::test]

@@ -75,6 +75,22 @@ async fn a_delivery_made_while_the_rail_is_dead_is_still_paid_for_once() {
 }
 
 #[tokio::test]
+async fn a_delivery_is_paid_for_once_when_a_frozen_rail_is_replaced_after_its_lease() {
+    let m = Market::run(&format!("{QUICK}[plane]\nrestart_after_ms = 3000"), Mode::Processes).await;
+    let (payment, frozen) = (m.buyer.sign(&m.url).await, m.farebox.pids().await["x402"]);
+    m.upstream.hold();
+    let request = tokio::spawn(m.buyer.paying(&m.url, &payment).answer());
+    m.upstream.called(1).await;
+    assert!(signal(frozen, Signal::STOP));
+    m.upstream.release();
+    request.await.unwrap().paid();
+    until("the frozen rail's end", || !is_running(frozen)).await;
+    m.farebox.ready().await;
+    assert_ne!(m.buyer.buy(&m.url).await.paid(), payment.id());
+    m.has_sold(2).await;
+}
+
+#[tokio::test]
 async fn the_edge_exposes_no_plane_route_and_believes_no_inbound_principal() {
     use base64::{Engine, engine::general_purpose::STANDARD};
     let m = Market::run("", Mode::Processes).await;
