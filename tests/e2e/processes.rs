@@ -60,16 +60,22 @@ async fn an_app_that_cannot_start_is_retried_with_backoff() {
     m.buyer.buy(&m.url).await.paid();
 }
 
-#[tokio::test]
-async fn a_delivery_made_while_the_rail_is_dead_is_still_paid_for_once() {
-    let m = Market::run("", Mode::Processes).await;
+/// Serves one payment, and signals the rail while the upstream holds the answer.
+async fn deliver_through_rail_fault(m: &Market, fault: Signal) -> Payment {
     let payment = m.buyer.sign(&m.url).await;
     m.upstream.hold();
     let request = tokio::spawn(m.buyer.paying(&m.url, &payment).answer());
     m.upstream.called(1).await;
-    assert!(signal(m.farebox.pids().await["x402"], Signal::KILL));
+    assert!(signal(m.farebox.pids().await["x402"], fault));
     m.upstream.release();
     request.await.unwrap().paid();
+    payment
+}
+
+#[tokio::test]
+async fn a_delivery_made_while_the_rail_is_dead_is_still_paid_for_once() {
+    let m = Market::run("", Mode::Processes).await;
+    let payment = deliver_through_rail_fault(&m, Signal::KILL).await;
     m.has_sold(1).await;
     m.buyer.pay(&m.url, &payment).await.is_spent(&payment.id());
 }
@@ -77,13 +83,8 @@ async fn a_delivery_made_while_the_rail_is_dead_is_still_paid_for_once() {
 #[tokio::test]
 async fn a_delivery_is_paid_for_once_when_a_frozen_rail_is_replaced_after_its_lease() {
     let m = Market::run(&format!("{QUICK}[plane]\nrestart_after_ms = 3000"), Mode::Processes).await;
-    let (payment, frozen) = (m.buyer.sign(&m.url).await, m.farebox.pids().await["x402"]);
-    m.upstream.hold();
-    let request = tokio::spawn(m.buyer.paying(&m.url, &payment).answer());
-    m.upstream.called(1).await;
-    assert!(signal(frozen, Signal::STOP));
-    m.upstream.release();
-    request.await.unwrap().paid();
+    let frozen = m.farebox.pids().await["x402"];
+    let payment = deliver_through_rail_fault(&m, Signal::STOP).await;
     until("the frozen rail's end", || !is_running(frozen)).await;
     m.farebox.ready().await;
     assert_ne!(m.buyer.buy(&m.url).await.paid(), payment.id());
