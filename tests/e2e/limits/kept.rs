@@ -15,6 +15,15 @@ async fn repeat(m: &Market, buyer: &Org, number: usize) -> String {
     .await
 }
 
+/// Waits for a count that finds just so many answers. One that overlaps a write can be off by it.
+async fn counted(m: &Market, answers: usize) {
+    eventually(async || {
+        let bytes = m.farebox.metric("farebox_kept_answer_bytes").await as usize;
+        (bytes / 100_000 == answers).then_some(()).ok_or(format!("{bytes} bytes, not {answers}"))
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn past_a_quota_a_repeat_gets_the_receipt_until_older_answers_expire() {
     let limits = "max_kept_bytes_per_payer = 450_000\nmax_kept_bytes = 650_000";
@@ -25,31 +34,23 @@ async fn past_a_quota_a_repeat_gets_the_receipt_until_older_answers_expire() {
             repeat(&m, &m.buyer, number).await,
             if number < 4 { "answer" } else { "receipt" }
         );
+        counted(&m, 4.min(number + 1)).await;
     }
     m.farebox.reached("limits.max_kept_bytes_per_payer", 2).await;
 
     m.farebox.kill().await;
     m.farebox.restart().await;
-    eventually(async || {
-        (m.farebox.metric("farebox_kept_answer_bytes").await > 400_000.0)
-            .then_some(())
-            .ok_or("no count".into())
-    })
-    .await;
+    counted(&m, 4).await;
     assert_eq!(repeat(&m, &m.buyer, 6).await, "receipt");
     for number in 0..3 {
         assert_eq!(repeat(&m, &other, number).await, if number < 2 { "answer" } else { "receipt" });
+        counted(&m, 6.min(number + 5)).await;
     }
     m.farebox.reached("limits.max_kept_bytes", 1).await;
     assert_eq!((m.farebox.count("ledger", "answers"), m.upstream.count()), (6, 10));
 
     m.farebox.sql("ledger", "UPDATE answers SET expires_ms = 0");
-    eventually(async || {
-        (m.farebox.metric("farebox_kept_answer_bytes").await == 0.0)
-            .then_some(())
-            .ok_or("still kept".into())
-    })
-    .await;
+    counted(&m, 0).await;
     assert_eq!(repeat(&m, &m.buyer, 7).await, "answer");
     m.buyer.has("0.92", "0.00").await;
     other.has("0.97", "0.00").await;

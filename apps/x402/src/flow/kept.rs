@@ -2,6 +2,7 @@
 //!
 //! The counts are in memory, so that no payment waits for a shared row. Reconcile takes them afresh
 //! from the store, which is how a replica learns of expired answers and of the others' new ones.
+//! An answer that is written during a count can be counted twice, or missed, until the next one.
 
 use std::collections::HashMap;
 
@@ -14,6 +15,8 @@ use crate::{claim::Claim, store::ANSWER_ROW_BYTES};
 
 /// After a count, this many times its length passes before the next.
 const REST_FACTOR: i64 = 50;
+/// Without a cap, one count that waited out a stalled store would put off the next for hours.
+const MAX_REST_MS: i64 = 20_000;
 
 pub struct KeptAnswers {
     /// For the payer, the payee and all.
@@ -106,10 +109,11 @@ impl Flow {
         }
         let counted = self.store.answer_bytes().await;
         let (counts, now_ms) = (&mut *counts.lock(), clock.steady_ms());
-        counts.count_again_ms = now_ms + REST_FACTOR * (now_ms - began_ms);
+        counts.count_again_ms = now_ms + MAX_REST_MS.min(REST_FACTOR * (now_ms - began_ms));
         let mut stored = Bytes::default();
         counted?.iter().for_each(|(payer, payee, bytes)| stored.add([payer, payee, ""], *bytes));
-        metrics::gauge!("farebox_kept_answer_bytes").set(stored.of(2, "") as f64);
+        let total_bytes = stored.of(2, "") + counts.added.of(2, "");
+        metrics::gauge!("farebox_kept_answer_bytes").set(total_bytes as f64);
         counts.stored = stored;
         Ok(())
     }
