@@ -8,8 +8,8 @@ use tokio::{process::Command, time::sleep};
 
 use crate::harness::*;
 
-/// A frozen rail takes 3 s to refuse a buyer, and stays frozen for two refusals. The lease must
-/// outlast that, since a delivery that is reported after its lease can be redeemed again.
+/// A frozen rail takes 3 s to refuse a buyer, and stays frozen for two refusals. The lease outlasts
+/// that, since a busy machine can miss the one second in which a late report still counts.
 const LEASE_OUTLASTS_FREEZE: &str = "[plane]\ndeadline_ms = 1000\n[x402]\nhandler_timeout_ms = 2000\nlease_ms = 12000\nrefund_window_ms = 13000\nreconcile_interval_ms = 200\n";
 
 /// The peer stays away until buyers have been refused, so a hang would fail the test.

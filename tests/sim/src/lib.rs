@@ -9,6 +9,7 @@ mod buyers;
 mod chain;
 mod chaos;
 mod handler;
+mod late_reports;
 mod links;
 mod meters;
 mod office;

@@ -38,7 +38,7 @@ use crate::{
 
 const VOUCHER: &str = "voucher";
 /// The network, which in the simulation is also the name of its listing.
-const JAR: &str = "toy:jar";
+pub const JAR: &str = "toy:jar";
 
 struct ToyHeaders;
 
@@ -101,7 +101,7 @@ impl Scheme for Vouchers {
 }
 
 #[derive(Default)]
-struct Jar(Mutex<BTreeMap<SettlementId, Usd>>);
+pub struct Jar(pub Mutex<BTreeMap<SettlementId, Usd>>);
 
 #[async_trait]
 impl Backend for Jar {
@@ -136,7 +136,7 @@ impl Backend for Jar {
     }
 }
 
-async fn open_shop(jar: Arc<Jar>) -> Settle {
+pub async fn open_shop(jar: Arc<Jar>) -> Settle {
     let chaos = Chaos::new(0);
     chaos.calm_down();
     let (world, _) = World::start(chaos.clone()).await;

@@ -123,12 +123,6 @@ impl Flow {
     /// Stops waiting for a buyer to redeem: refunds the payment, or flags it as owed.
     pub async fn give_up(&self, claim: Claim) -> Result<Claim, FlowError> {
         let voidable = self.can_void(&claim);
-        let claim = match claim.progress.delivery {
-            DeliveryState::Leased if claim.progress.lease_until_ms <= self.now().steady_ms => {
-                self.advance(claim, Event::Lapse).await?
-            }
-            _ => claim,
-        };
         self.close(self.advance(claim, Event::GiveUp { voidable }).await?).await
     }
 }

@@ -113,7 +113,7 @@ impl Flow {
                 self.advance(claim, Event::Lapse).await?
             }
             ClaimStatus::Unsent if overdue => self.advance(claim, Event::Abandon).await?,
-            // No refund in the same pass: after a pause of ours, the report may be about to arrive.
+            _ if claim.progress.awaits_report_ms(now_ms).is_some() => return Ok(()),
             ClaimStatus::Redeemable | ClaimStatus::Exhausted
                 if claim.progress.delivery == DeliveryState::Leased =>
             {

@@ -16,7 +16,7 @@ use crate::{
         error::FlowError,
         receipt::ReceiptView,
         request::{PaymentRequest, PresentedPayment},
-        state::{ClaimStatus, Event},
+        state::{ClaimStatus, DeliveryState, Event},
     },
     store::Change,
 };
@@ -182,11 +182,27 @@ impl Flow {
 
     /// Finishes what a claim is waiting on, so that the buyer need not wait for reconcile.
     pub async fn resolve(&self, claim: Claim) -> Result<Claim, FlowError> {
+        let claim = self.lapse_if_over(claim).await?;
+        if let Some(wait_ms) = claim.progress.awaits_report_ms(self.now().steady_ms) {
+            tokio::time::sleep(Duration::from_millis(wait_ms)).await;
+            return Err(FlowError::Raced);
+        }
         match self.status(&claim) {
             ClaimStatus::InDoubt => self.resolve_doubt(claim, Inquirer::Buyer).await,
             ClaimStatus::Exhausted if claim.bill.is_some() => Err(FlowError::bill_paid(claim.id)),
             ClaimStatus::Exhausted => self.give_up(claim).await,
             ClaimStatus::Voiding => self.close(claim).await,
+            _ => Ok(claim),
+        }
+    }
+
+    /// Marks a paid claim whose lease has run out. That write shows that the store would take the
+    /// lease's report too, so the wait for a late one starts from it.
+    async fn lapse_if_over(&self, claim: Claim) -> Result<Claim, FlowError> {
+        match (self.status(&claim), claim.progress.delivery) {
+            (ClaimStatus::Redeemable | ClaimStatus::Exhausted, DeliveryState::Leased) => {
+                self.advance(claim, Event::Lapse).await
+            }
             _ => Ok(claim),
         }
     }

@@ -11,6 +11,9 @@ pub use self::event::{Event, LeaseHolder};
 pub const MAX_ATTEMPTS: u32 = 3;
 /// How many redirects in a row one payment follows.
 pub const MAX_HOPS: u32 = 3;
+/// How long a report is awaited once its lease is found to have run out. The rail or its store may
+/// have been away until then, and a caller sends a missed report again twice in this time.
+pub const LATE_REPORT_MS: i64 = 1_000;
 
 stored_enum! {
     /// Where the money is.
@@ -65,6 +68,7 @@ pub struct Progress {
     pub call: i64,
     /// The idempotency key that came with that call. Only it may fetch the answer again.
     pub served_key: Option<[u8; 32]>,
+    /// Once the lease has lapsed, until when its report is awaited.
     pub lease_until_ms: i64,
     pub refund_at_ms: i64,
     pub settled_ms: Option<i64>,
@@ -199,6 +203,14 @@ impl Progress {
             (PaymentState::Covered, _) => ClaimStatus::Covered,
             (PaymentState::Owed, _) => ClaimStatus::Owed,
         }
+    }
+
+    /// How much longer the report of a lapsed lease is awaited, if it is.
+    pub fn awaits_report_ms(&self, steady_ms: i64) -> Option<u64> {
+        let left_ms = self.lease_until_ms - steady_ms;
+        let is_lapsed =
+            (self.payment, self.delivery) == (PaymentState::Settled, DeliveryState::Lapsed);
+        (is_lapsed && (1..=LATE_REPORT_MS).contains(&left_ms)).then_some(left_ms as u64)
     }
 
     /// The next version, or none if `event` cannot happen now.
@@ -371,7 +383,11 @@ impl Progress {
                     ..to(P::Settled, D::Delivered)
                 }
             }
-            (Event::Lapse, P::Settled, D::Leased) => to(P::Settled, D::Lapsed),
+            (Event::Lapse, P::Settled, D::Leased) => {
+                // A lease is ended early only if its holder is dead, and will send no report.
+                let wait_ms = if status == ClaimStatus::InFlight { 0 } else { LATE_REPORT_MS };
+                Self { lease_until_ms: now.steady_ms + wait_ms, ..to(P::Settled, D::Lapsed) }
+            }
             (Event::Renew, payment, D::Leased) if serves_first || payment == P::Settled => {
                 to(payment, D::Leased).leased(now)
             }
