@@ -146,8 +146,8 @@ impl Supplement for EvmCharge {
             (&keys.signing().binding, realm(request), self.clock.wall_ms() / 1000);
         let header = |(terms, asks): (&Requirements, &Option<String>)| {
             let expires_secs = now_secs + terms.max_timeout_seconds as i64;
-            let challenge = evm::challenge(key, realm, asks.as_ref()?, expires_secs, &nonce);
-            Some(Header::new("www-authenticate", challenge.render()?))
+            let challenge = evm::challenge(key, realm, asks.as_ref()?, expires_secs, &nonce)?;
+            Some(Header::new("www-authenticate", challenge))
         };
         for header in quote.accepts.terms.iter().zip(&quote.accepts.requests).filter_map(header) {
             // A client that asked for these has more need of them than of x402's terms.

@@ -30,26 +30,27 @@ pub fn request(terms: &Requirements) -> Option<String> {
     })))
 }
 
-/// A challenge for an encoded `request`. `nonce` makes it unlike any other, and so does the same
-/// for the payment that answers it. It must need no escaping in JSON.
+/// The `WWW-Authenticate` value that asks for an encoded `request`. `nonce` makes it unlike any
+/// other, and so does the same for the payment that answers it. It must need no escaping in JSON.
 pub fn challenge(
     key: &[u8],
     realm: &str,
     request: &str,
     expires_secs: i64,
     nonce: &str,
-) -> Challenge {
+) -> Option<String> {
+    let opaque = URL_SAFE_NO_PAD.encode([r#"{"nonce":""#, nonce, r#""}"#].concat());
     let unbound = Challenge {
-        id: String::new(),
-        realm: realm.into(),
-        method: METHOD.into(),
-        intent: INTENT.into(),
-        request: request.into(),
-        expires: timestamp(expires_secs),
+        id: "",
+        realm,
+        method: METHOD,
+        intent: INTENT,
+        request,
+        expires: &timestamp(expires_secs),
         digest: None,
-        opaque: Some(URL_SAFE_NO_PAD.encode([r#"{"nonce":""#, nonce, r#""}"#].concat())),
+        opaque: Some(&opaque),
     };
-    unbound.bound(key)
+    Challenge { id: unbound.binding(key).as_str(), ..unbound }.render()
 }
 
 /// The `nonce` that a challenge was made with.
@@ -124,7 +125,7 @@ mod tests {
         });
         let terms: Requirements = serde_json::from_value(terms).unwrap();
         let asked = challenge(b"key", "a.example", &request(&terms).unwrap(), 100, "n");
-        assert_eq!(Challenge::parse(&asked.render().unwrap()).as_ref(), Some(&asked));
+        let asked = Challenge::parse(&asked.unwrap()).unwrap();
         let whole =
             json!({"challenge": asked, "payload": {"type": "authorization", "signature": "0x00"}})
                 .to_string();

@@ -30,15 +30,15 @@ const MAX_TOKEN_BYTES: usize = 16 * 1024;
 
 /// The parameters of a challenge, as they are on the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Challenge {
-    pub id: String,
-    pub realm: String,
-    pub method: String,
-    pub intent: String,
-    pub request: String,
-    pub expires: String,
-    pub digest: Option<String>,
-    pub opaque: Option<String>,
+pub struct Challenge<Text = String> {
+    pub id: Text,
+    pub realm: Text,
+    pub method: Text,
+    pub intent: Text,
+    pub request: Text,
+    pub expires: Text,
+    pub digest: Option<Text>,
+    pub opaque: Option<Text>,
 }
 
 /// Unpadded base64url of a value's canonical form.
@@ -105,13 +105,7 @@ impl Challenge {
             digest,
             opaque: opaque.map(encode),
         };
-        unbound.bound(key)
-    }
-
-    /// Gives it the id that binds its other parameters under `key`.
-    fn bound(self, key: &[u8]) -> Self {
-        let id = self.mac(key).map(|mac| URL_SAFE_NO_PAD.encode(mac.finalize().into_bytes()));
-        Self { id: id.unwrap_or_default(), ..self }
+        Self { id: unbound.binding(key), ..unbound }
     }
 
     /// The challenge that a decoded credential echoes.
@@ -136,6 +130,25 @@ impl Challenge {
         (now_secs < expires_secs).then_some(expires_secs).ok_or(Problem::PaymentExpired)
     }
 
+    /// Reads a `WWW-Authenticate` value, as a client does.
+    pub fn parse(field: &str) -> Option<Self> {
+        let (mut rest, mut found) = (
+            token_in(field).filter(|_| field.len() <= MAX_CHALLENGE_BYTES)?,
+            serde_json::Map::new(),
+        );
+        while !rest.is_empty() {
+            let (name, after) = rest.split_once('=')?;
+            let (value, after) = after.strip_prefix('"')?.split_once('"')?;
+            let sound = !value.is_empty() && !value.contains('\\');
+            (found.insert(name.trim().to_ascii_lowercase(), value.into()).is_none() && sound)
+                .then_some(())?;
+            rest = if after.is_empty() { after } else { after.trim_start().strip_prefix(',')? };
+        }
+        serde_json::from_value(found.into()).ok().filter(Self::is_plain)
+    }
+}
+
+impl<Text: AsRef<str>> Challenge<Text> {
     /// The parameters in the order of the wire.
     fn parameters(&self) -> [(&'static str, Option<&str>); 8] {
         [
@@ -148,7 +161,7 @@ impl Challenge {
             ("digest", self.digest.as_ref()),
             ("opaque", self.opaque.as_ref()),
         ]
-        .map(|(name, value)| (name, value.map(String::as_str)))
+        .map(|(name, value)| (name, value.map(Text::as_ref)))
     }
 
     /// The seven slots that `id` binds.
@@ -157,13 +170,22 @@ impl Challenge {
     }
 
     fn mac(&self, key: &[u8]) -> Option<Hmac<Sha256>> {
-        Some(Hmac::new_from_slice(key).ok()?.chain_update(self.slots()))
+        let [_, first, rest @ ..] = self.parameters().map(|(_, value)| value.unwrap_or(""));
+        let mut mac = Hmac::new_from_slice(key).ok()?.chain_update(first);
+        rest.into_iter().flat_map(|slot| ["|", slot]).for_each(|part| mac.update(part.as_bytes()));
+        Some(mac)
+    }
+
+    /// The id that binds its other parameters under `key`.
+    fn binding(&self, key: &[u8]) -> String {
+        let id = self.mac(key).map(|mac| URL_SAFE_NO_PAD.encode(mac.finalize().into_bytes()));
+        id.unwrap_or_default()
     }
 
     /// It takes the same time wherever the ids differ.
     pub fn is_bound_by(&self, key: &[u8]) -> bool {
         self.mac(key)
-            .zip(URL_SAFE_NO_PAD.decode(&self.id).ok())
+            .zip(URL_SAFE_NO_PAD.decode(self.id.as_ref()).ok())
             .is_some_and(|(mac, id)| mac.verify_slice(&id).is_ok())
     }
 
@@ -180,7 +202,7 @@ impl Challenge {
 
     /// The value of `WWW-Authenticate`, unless it would be too long.
     pub fn render(&self) -> Option<String> {
-        let mut field = String::with_capacity(self.request.len() + USUAL_REST_BYTES);
+        let mut field = String::with_capacity(self.request.as_ref().len() + USUAL_REST_BYTES);
         for (name, value) in self.parameters() {
             let start = if field.is_empty() { "Payment " } else { ", " };
             if let Some(value) = value {
@@ -188,22 +210,5 @@ impl Challenge {
             }
         }
         Some(field).filter(|field| self.is_plain() && field.len() <= MAX_CHALLENGE_BYTES)
-    }
-
-    /// Reads a `WWW-Authenticate` value, as a client does.
-    pub fn parse(field: &str) -> Option<Self> {
-        let (mut rest, mut found) = (
-            token_in(field).filter(|_| field.len() <= MAX_CHALLENGE_BYTES)?,
-            serde_json::Map::new(),
-        );
-        while !rest.is_empty() {
-            let (name, after) = rest.split_once('=')?;
-            let (value, after) = after.strip_prefix('"')?.split_once('"')?;
-            let sound = !value.is_empty() && !value.contains('\\');
-            (found.insert(name.trim().to_ascii_lowercase(), value.into()).is_none() && sound)
-                .then_some(())?;
-            rest = if after.is_empty() { after } else { after.trim_start().strip_prefix(',')? };
-        }
-        serde_json::from_value(found.into()).ok().filter(Self::is_plain)
     }
 }
