@@ -154,6 +154,15 @@ impl Connection {
         closes
     }
 
+    /// Closes it if it has gone so long without the whole head of a request.
+    pub fn close_if_idle_for(&self, duration: Duration) {
+        let mut state = self.state.lock();
+        if matches!(state.phase, Phase::Idle(since) if since.elapsed() >= duration) {
+            state.phase = Phase::Closed;
+            self.closing.notify_one();
+        }
+    }
+
     pub async fn closed(&self) {
         self.closing.notified().await;
     }

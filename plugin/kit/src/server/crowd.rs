@@ -121,10 +121,13 @@ impl Crowd {
         self.open.lock().remove(seat);
     }
 
-    /// Closes the connections that have stalled for too long, or whose waits hold too much memory.
-    pub fn sweep(&self) {
+    /// Closes the connections that have been idle or stalled for too long, or whose waits hold too
+    /// much memory.
+    pub fn sweep(&self, idle_timeout: Duration) {
         let open = &mut *self.open.lock();
         metrics::gauge!("farebox_connections").set(open.count as f64);
+        let all = open.by_address.values().flat_map(HashMap::values);
+        all.for_each(|connection| connection.close_if_idle_for(idle_timeout));
         let waits = open.by_address.keys().flat_map(|address| open.waits_of(*address));
         let mut waits: Vec<_> = waits.filter(|(_, wait)| wait.bytes > 0).collect();
         let mut by_caller = HashMap::<Address, usize>::new();
@@ -154,6 +157,17 @@ mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
+
+    #[test]
+    fn a_sweep_closes_only_a_connection_that_has_been_idle_for_too_long() {
+        let crowd = Crowd::new(&crate::Config::default().limits);
+        let [idle, busy] = [Connection::new(None), Connection::new(None)];
+        assert!([&idle, &busy].iter().all(|it| crowd.admit(None, (*it).clone()).is_ok()));
+        crowd.sweep(Duration::MAX);
+        assert!(idle.wait().is_some() && busy.begin_request());
+        crowd.sweep(Duration::ZERO);
+        assert!(!idle.begin_request() && busy.begin_request());
+    }
 
     #[test]
     fn no_limit_is_passed_no_busy_connection_is_closed_and_only_busy_ones_keep_another_out() {

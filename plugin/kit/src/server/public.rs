@@ -18,7 +18,7 @@ use axum::{
 use farebox_enforce::internal::{REST, client_address, subscriber};
 use futures_util::future::select;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -64,9 +64,8 @@ pub async fn serve_public<H, F>(
     F: Future<Output = Response> + Send + 'static,
 {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(MAX_HEAD_BYTES as usize);
+    // The sweep ends a wait for a head, which spares each request a timer of its own.
+    http.header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES as usize);
     let (crowd, open) = (Arc::new(Crowd::new(&limits.config)), TaskTracker::new());
     let _sweeper = AbortOnDropHandle::new(tokio::spawn(keep_sweeping(crowd.clone())));
     let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
@@ -110,7 +109,7 @@ pub async fn serve_public<H, F>(
 async fn keep_sweeping(crowd: Arc<Crowd>) {
     loop {
         sleep(SWEEP_EVERY).await;
-        crowd.sweep();
+        crowd.sweep(HEAD_TIMEOUT);
     }
 }
 
