@@ -3,6 +3,7 @@
 //! Its socket and its bodies are wrapped, so that they keep that state up to date.
 
 use std::{
+    cell::RefCell,
     io::{self, IoSlice},
     net::IpAddr,
     pin::Pin,
@@ -32,6 +33,11 @@ const STALLED_BYTES: usize = 256 * 1024;
 const PROGRESS_BYTES: usize = 16 * 1024;
 /// A shorter wait is part of any transfer.
 pub const GRACE: Duration = Duration::from_secs(2);
+
+/// Up to this size, copying the parts of an answer together costs less than a vectored write does.
+const JOINED_BYTES: usize = 8 * 1024;
+
+thread_local!(static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
 pub struct Connection {
     state: Mutex<State>,
@@ -237,8 +243,17 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Socket<T> {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.0).poll_write_vectored(cx, data);
-        self.1.note_write(written, || data.iter().map(|slice| slice.len()).sum())
+        let bytes = data.iter().map(|slice| slice.len()).sum();
+        let Self(socket, connection, _) = &mut *self;
+        let written = match bytes <= JOINED_BYTES {
+            true => JOINED.with_borrow_mut(|joined| {
+                joined.clear();
+                data.iter().for_each(|slice| joined.extend_from_slice(slice));
+                Pin::new(socket).poll_write(cx, joined)
+            }),
+            false => Pin::new(socket).poll_write_vectored(cx, data),
+        };
+        connection.note_write(written, || bytes)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -4,7 +4,7 @@ use alloy_primitives::keccak256;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
-use super::{Challenge, INTENT, Problem, decode, encode, timestamp};
+use super::{Challenge, INTENT, Problem, decode, encode, is_plain, timestamp};
 use crate::{
     B256,
     x402::{EXACT, PaymentPayload, Requirements},
@@ -50,7 +50,10 @@ pub fn challenge(
         digest: None,
         opaque: Some(&opaque),
     };
-    Challenge { id: unbound.binding(key).as_str(), ..unbound }.render()
+    // The other values are our own, or are in base64.
+    Challenge { id: unbound.binding(key).as_str(), ..unbound }
+        .render_plain()
+        .filter(|_| is_plain(realm))
 }
 
 /// The `nonce` that a challenge was made with.

@@ -191,17 +191,16 @@ impl<Text: AsRef<str>> Challenge<Text> {
 
     /// Whether every value can stand between quotes, and in one slot only.
     fn is_plain(&self) -> bool {
-        let plain = |value: &str| {
-            !value.is_empty()
-                && value.bytes().fold(true, |is_plain, byte| {
-                    is_plain & matches!(byte, b' '..=b'~') & !matches!(byte, b'"' | b'\\' | b'|')
-                })
-        };
-        self.parameters().into_iter().filter_map(|(_, value)| value).all(plain)
+        self.parameters().into_iter().filter_map(|(_, value)| value).all(is_plain)
     }
 
     /// The value of `WWW-Authenticate`, unless it would be too long.
     pub fn render(&self) -> Option<String> {
+        self.render_plain().filter(|_| self.is_plain())
+    }
+
+    /// The same, for one whose values are known to be plain.
+    fn render_plain(&self) -> Option<String> {
         let mut field = String::with_capacity(self.request.as_ref().len() + USUAL_REST_BYTES);
         for (name, value) in self.parameters() {
             let start = if field.is_empty() { "Payment " } else { ", " };
@@ -209,6 +208,11 @@ impl<Text: AsRef<str>> Challenge<Text> {
                 [start, name, "=\"", value, "\""].iter().for_each(|part| field.push_str(part));
             }
         }
-        Some(field).filter(|field| self.is_plain() && field.len() <= MAX_CHALLENGE_BYTES)
+        Some(field).filter(|field| field.len() <= MAX_CHALLENGE_BYTES)
     }
+}
+
+fn is_plain(value: &str) -> bool {
+    let plain = |byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'|');
+    !value.is_empty() && value.bytes().all(plain)
 }
