@@ -29,7 +29,7 @@ pub fn routes(service: &Arc<Service>) -> Router {
     Router::new()
         .route(
             "/facilitator/supported",
-            get(async |State(service): Shared| respond(service.supported())),
+            get(async |State(service): Shared| respond(service.supported().await)),
         )
         .route("/facilitator/verify", post(verify))
         .route("/facilitator/settle", post(settle))
@@ -55,7 +55,7 @@ fn on_plane((status, body): Reply) -> Result<FacilitatorReply, Unavailable> {
 #[async_trait]
 impl Facilitator for Service {
     async fn supported(&self, _: Empty) -> Result<FacilitatorReply, Unavailable> {
-        on_plane(self.supported())
+        on_plane(self.supported().await)
     }
 
     async fn verify(&self, call: FacilitatorCall) -> Result<FacilitatorReply, Unavailable> {

@@ -38,6 +38,11 @@ pub trait Network: Send + Sync {
     /// What the relayer has left for fees, in the chain's own coin.
     async fn gas(&self) -> Result<f64, RpcError>;
 
+    /// Whether the chain has the contracts of the `upto` scheme.
+    async fn draws_permits(&self) -> Result<bool, RpcError> {
+        Ok(false)
+    }
+
     /// Says whether the order would settle now. It writes and sends nothing.
     async fn verify(&self, order: &Submission) -> Result<(), Refusal>;
 

@@ -7,9 +7,11 @@ use farebox_kit::Context;
 use farebox_plane::FindLinkRequest;
 use farebox_wire::{
     networks::Family,
+    permit2,
     transfer::Transfer,
     x402::{self, FacilitatorRequest, Reason, Requirements, SETTLEMENT_PENDING},
 };
+use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
 use tokio::{
     sync::Semaphore,
@@ -25,6 +27,7 @@ use crate::{
 const MAX_AT_ONCE: usize = 1024;
 const ASK_AGAIN: Duration = Duration::from_millis(100);
 const AWAIT_BLOCK: Duration = Duration::from_millis(250);
+const ASK_NODE_WITHIN: Duration = Duration::from_secs(1);
 const UNKNOWN_PAYEE: &str = "unknown_payee";
 
 pub type Reply = (StatusCode, Value);
@@ -47,25 +50,36 @@ impl Service {
         Self { networks, places: [MAX_AT_ONCE; 2].map(Semaphore::new), context: context.clone() }
     }
 
-    pub fn supported(&self) -> Reply {
-        let (mut kinds, mut signers) = (Vec::new(), Map::new());
-        for network in &self.networks {
+    pub async fn supported(&self) -> Reply {
+        let (mut kinds, mut signers, mut extensions) = (Vec::new(), Map::new(), Vec::new());
+        let draws = self.networks.iter().map(|it| timeout(ASK_NODE_WITHIN, it.draws_permits()));
+        for (network, draws_permits) in self.networks.iter().zip(join_all(draws).await) {
             let config = &network.site().chain.config;
             let mut kind =
                 json!({"x402Version": x402::VERSION, "scheme": x402::EXACT, "network": config.id});
             if config.family == Family::Solana {
                 kind["extra"] = json!({"feePayer": network.relayer()});
             }
-            kinds.push(kind);
+            kinds.push(kind.clone());
+            if let Ok(Ok(true)) = draws_permits {
+                kind["scheme"] = x402::UPTO.into();
+                kind["extra"] = json!({permit2::FACILITATOR_ADDRESS: network.relayer()});
+                kinds.push(kind);
+                extensions = vec![x402::sponsoring::NAME];
+            }
             signers.insert(config.id.clone(), json!([network.relayer()]));
         }
-        (StatusCode::OK, json!({"kinds": kinds, "extensions": [], "signers": signers}))
+        (StatusCode::OK, json!({"kinds": kinds, "extensions": extensions, "signers": signers}))
     }
 
     pub async fn verify(&self, asker: Asker, body: &[u8]) -> Reply {
         let verify = |network: Arc<dyn Network>, order: Submission| async move {
             if network.site().payment(order.transfer.settlement_id()).await?.is_some() {
                 return Err(Refusal::duplicate());
+            }
+            if matches!(&order.transfer, Transfer::Permit(it) if it.drawn != it.permit.permitted.amount)
+            {
+                return Err(Refusal::invalid("permit2_amount_mismatch"));
             }
             let deadline = self.context.config.x402.chain_deadline();
             let verified = timeout(deadline, verify_in_time(network.as_ref(), &order)).await;
@@ -82,7 +96,10 @@ impl Service {
                 answer["invalidReason"] = "unexpected_verify_error".into()
             }
         }
-        answer.as_object_mut().and_then(|members| members.remove("network"));
+        answer
+            .as_object_mut()
+            .into_iter()
+            .for_each(|it| it.retain(|name, _| name != "network" && name != "amount"));
         (status, answer)
     }
 
@@ -135,6 +152,8 @@ impl Service {
         {
             answer["payer"] = payer.into();
         }
+        let is_permit = matches!(transfer, Some(Transfer::Permit(_)));
+        let drawn = is_permit.then(|| request.payment_requirements.amount.clone());
         let verdict = async {
             let place = self.places[asker as usize].try_acquire();
             let _place =
@@ -143,6 +162,9 @@ impl Service {
             work(network, order).await
         }
         .await;
+        if let Some(amount) = drawn.filter(|_| verdict.is_ok()) {
+            answer["amount"] = amount.into();
+        }
         let status = match &verdict {
             Err(Refusal::Invalid { reason, .. }) if reason == UNKNOWN_PAYEE => {
                 answer[message_field] =
@@ -165,7 +187,7 @@ impl Service {
         transfer: Option<Transfer>,
     ) -> Result<(Arc<dyn Network>, Submission), Refusal> {
         let (terms, echo) = (request.payment_requirements, request.payment_payload.accepted);
-        if terms.scheme != x402::EXACT || echo.scheme != x402::EXACT {
+        if ![x402::EXACT, x402::UPTO].contains(&&*terms.scheme) || echo.scheme != terms.scheme {
             return Err(Refusal::invalid("unsupported_scheme"));
         }
         let network = self
@@ -177,10 +199,13 @@ impl Service {
         if !is_configured(network.as_ref(), &terms, known) {
             return Err(Reason::InvalidRequirements.into());
         }
+        let transfer = transfer.drawing(&terms)?;
         transfer.check_terms(&terms)?;
         let rules = &self.context.config.facilitator;
         let least = if asker == Asker::Anyone { rules.min_amount.micros().max(1) } else { 1 };
-        if terms.amount.parse().is_ok_and(|amount: u64| amount < least) {
+        // Drawing nothing on a permit sends nothing.
+        let too_low = u64::from(terms.scheme == x402::UPTO)..least;
+        if terms.amount.parse().is_ok_and(|amount| too_low.contains(&amount)) {
             return Err(Refusal::invalid("amount_too_low"));
         }
         if asker == Asker::Anyone && !rules.open {
@@ -239,13 +264,17 @@ async fn decide(network: &Arc<dyn Network>, order: Submission) -> Verdict {
     }
 }
 
-/// Whether `terms` name this network's asset, with its domain or our fee payer. A `known` payment
-/// may name a fee payer that we used to have.
+/// Whether `terms` name this network's asset, with its domain or our relayer. A `known` payment
+/// may name a relayer that we used to have.
 fn is_configured(network: &dyn Network, terms: &Requirements, known: bool) -> bool {
     let config = &network.site().chain.config;
     let extra = |key: &str, value: &str| terms.extra.get(key).is_some_and(|given| given == value);
     config.family.address(&terms.asset).is_ok_and(|asset| asset == config.asset)
         && match &config.domain {
+            Some(_) if terms.scheme == x402::UPTO => {
+                let named = terms.extra.get(permit2::FACILITATOR_ADDRESS).and_then(Value::as_str);
+                known || named.is_some_and(|named| named.eq_ignore_ascii_case(&network.relayer()))
+            }
             Some((name, version)) => extra("name", name) && extra("version", version),
             None => known || extra("feePayer", &network.relayer()),
         }

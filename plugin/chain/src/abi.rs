@@ -31,6 +31,22 @@ sol! {
         );
     }
 
+    function allowance(address owner, address spender) returns (uint256);
+    /// Permit2's. Each word holds 256 nonces.
+    function nonceBitmap(address owner, uint256 word) returns (uint256);
+
+    /// The proxy through which a facilitator draws on a permit.
+    interface Upto {
+        struct Permitted { address token; uint256 amount; }
+        struct Permit { Permitted permitted; uint256 nonce; uint256 deadline; }
+        struct Witness { address to; address facilitator; uint256 validAfter; }
+        struct Approval { uint256 value; uint256 deadline; bytes32 r; bytes32 s; uint8 v; }
+        function settle(Permit permit, uint256 amount, address owner, Witness witness, bytes signature);
+        function settleWithPermit(
+            Approval approval, Permit permit, uint256 amount, address owner, Witness witness, bytes signature
+        );
+    }
+
     struct Call3 { address target; bool allowFailure; bytes callData; }
     struct Outcome { bool success; bytes returnData; }
     function aggregate3(Call3[] calls) returns (Outcome[]);

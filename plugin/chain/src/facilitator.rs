@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use farebox_kit::{StartError, config::ChainConfig};
+use farebox_wire::x402;
 use reqwest::{
     Method,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
@@ -99,7 +100,7 @@ impl Client {
         }
         let supported: Value = serde_json::from_slice(&body).unwrap_or_default();
         match status {
-            _ if kind_for(&supported, &self.network).is_some() => Ok(()),
+            _ if kind_for(&supported, x402::EXACT, &self.network).is_some() => Ok(()),
             429 | 500.. => Err(Unfit::Down(format!("/supported gave status {status}"))),
             _ if supported["kinds"].is_array() => Err(Unfit::Setup(format!(
                 "/supported does not list the exact scheme of x402 version 2 on {}",
@@ -112,15 +113,15 @@ impl Client {
     }
 }
 
-/// The entry of a `/supported` answer that we pay by on `network`.
-pub fn kind_for<'a>(supported: &'a Value, network: &str) -> Option<&'a Value> {
+/// The entry of a `/supported` answer for `scheme` on `network`.
+pub fn kind_for<'a>(supported: &'a Value, scheme: &str, network: &str) -> Option<&'a Value> {
     let covers = |listed: &str| {
         listed == network
             || listed.strip_suffix('*').is_some_and(|family| network.starts_with(family))
     };
     supported["kinds"].as_array()?.iter().find(|kind| {
         kind["network"].as_str().is_some_and(covers)
-            && kind["scheme"] == "exact"
+            && kind["scheme"] == scheme
             && kind["x402Version"] == 2
     })
 }

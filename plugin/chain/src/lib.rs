@@ -9,6 +9,7 @@ mod cdp;
 pub mod evm;
 pub mod facilitator;
 pub mod http;
+pub mod permit;
 mod refund;
 mod rpc;
 mod search;
@@ -106,8 +107,8 @@ impl Chain {
         wall_ms: i64,
     ) -> Result<Option<Sighting>, RpcError> {
         let height = match transfer {
-            Transfer::Evm(transfer) => self.unspent_at(&transfer.authorization).await?,
             Transfer::Solana(_) => Some(self.rpc().await?.slot().await?),
+            _ => self.unspent_at(transfer).await?,
         };
         Ok(height.map(|height| Sighting { height, wall_ms }))
     }
@@ -121,14 +122,11 @@ impl Chain {
         wall_ms: i64,
     ) -> Result<Fate, RpcError> {
         match transfer {
-            Transfer::Evm(transfer) => {
-                let signed = &transfer.authorization;
-                match self.named_fate(signed, hint).await {
-                    Some(fate) => Ok(fate),
-                    None => self.evm_fate(signed, seen.height, "latest".into()).await,
-                }
-            }
             Transfer::Solana(payment) => self.solana_fate(payment, seen, hint, wall_ms).await,
+            _ => match self.named_fate(transfer, hint).await {
+                Some(fate) => Ok(fate),
+                None => self.evm_fate(transfer, seen.height, "latest".into()).await,
+            },
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     SettlementId,
-    evm::{self, Signer},
+    evm::{self, Signer, decimal, strict_address},
     x402::{Broken, Malformed, Reason, Requirements},
 };
 
@@ -79,12 +79,11 @@ impl SignedTransfer {
                 Malformed::payload(format!("payload.authorization.{name} is missing or malformed"))
             })
         }
-        let address = |text: &str| Address::try_from(evm::strict_hex(text)?.as_slice()).ok();
         let word = |text: &str| B256::try_from(evm::strict_hex(text)?.as_slice()).ok();
         Ok(Self {
             authorization: TransferWithAuthorization {
-                from: field(payload, "from", address)?,
-                to: field(payload, "to", address)?,
+                from: field(payload, "from", strict_address)?,
+                to: field(payload, "to", strict_address)?,
                 value: field(payload, "value", decimal)?,
                 validAfter: field(payload, "validAfter", decimal)?,
                 validBefore: field(payload, "validBefore", decimal)?,
@@ -175,11 +174,6 @@ fn separator(domain: &Eip712Domain) -> B256 {
         last.take_if(|(known, _)| known != domain);
         last.get_or_insert_with(|| (domain.clone(), domain.separator())).1
     })
-}
-
-fn decimal(text: &str) -> Option<U256> {
-    let digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    digits.then(|| U256::from_str_radix(text, 10).ok())?
 }
 
 impl serde::Serialize for SignedTransfer {

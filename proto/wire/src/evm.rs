@@ -41,6 +41,17 @@ pub fn strict_hex(text: &str) -> Option<Vec<u8>> {
     text.starts_with("0x").then(|| hex::decode(text).ok())?
 }
 
+/// Reads an address in a signed payload. Its case does not count.
+pub(crate) fn strict_address(text: &str) -> Option<Address> {
+    Address::try_from(strict_hex(text)?.as_slice()).ok()
+}
+
+/// Reads a number in a signed payload: decimal digits, and nothing else.
+pub(crate) fn decimal(text: &str) -> Option<U256> {
+    let digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    digits.then(|| U256::from_str_radix(text, 10).ok())?
+}
+
 /// The chain id of a CAIP-2 `eip155:` network.
 pub fn chain_id(network: &str) -> Option<u64> {
     network.strip_prefix("eip155:")?.parse().ok()

@@ -1,5 +1,7 @@
 //! The request headers that carry credentials other than x402's.
 
+/// The request header that carries the proof of a pass.
+pub const SIGN_IN_WITH_X: &str = "sign-in-with-x";
 /// The request header that carries a quote beside a credential, or as one.
 pub const PAYMENT_QUOTE: &str = "payment-quote";
 /// The header of crawlers' tokens, unless the config names another.

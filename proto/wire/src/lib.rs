@@ -19,6 +19,8 @@ pub mod money;
 pub mod networks;
 #[cfg(feature = "signatures")]
 pub mod payment_auth;
+#[cfg(feature = "signatures")]
+pub mod permit2;
 pub mod problem;
 #[cfg(feature = "signatures")]
 pub mod quote_token;

@@ -2,8 +2,11 @@
 
 use alloy_primitives::{Address, B256, Bytes};
 use alloy_sol_types::{SolCall, SolValue};
-use farebox_chain::abi::{self, Call3, MULTICALL};
-use farebox_wire::eip3009::{SignedTransfer, TransferWithAuthorization};
+use farebox_chain::{
+    abi::{self, Call3, MULTICALL},
+    permit,
+};
+use farebox_wire::{eip3009::TransferWithAuthorization, permit2::PROXY, transfer::Transfer};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Payment;
@@ -11,7 +14,7 @@ use crate::store::Payment;
 /// This is a stored format: a new field needs a default.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
-    pub transfer: SignedTransfer,
+    pub transfer: Transfer,
     /// The wallet must first be made by the factory that its signature names.
     pub deploys: bool,
     /// It gets a transaction to itself.
@@ -21,7 +24,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(transfer: SignedTransfer) -> Self {
+    pub fn new(transfer: Transfer) -> Self {
         Self { transfer, deploys: false, alone: false, first_seen: None }
     }
 
@@ -29,9 +32,17 @@ impl Job {
         Payment::sent(self.transfer.settlement_id(), self.transfer.digest(), transaction)
     }
 
+    pub fn payer(&self) -> Address {
+        self.transfer.evm_signer().unwrap_or_default().0
+    }
+
+    fn signature(&self) -> &[u8] {
+        self.transfer.evm_signer().unwrap_or_default().1
+    }
+
     /// The factory, its call data and the wallet's own signature, from an ERC-6492 signature.
     fn unwrapped(&self) -> Option<(Address, Bytes, Bytes)> {
-        let wrapped = self.transfer.signature.strip_suffix([[0x64, 0x92]; 16].as_flattened())?;
+        let wrapped = self.signature().strip_suffix([[0x64, 0x92]; 16].as_flattened())?;
         SolValue::abi_decode_params(wrapped).ok()
     }
 
@@ -41,42 +52,27 @@ impl Job {
 
     fn calls(&self, token: Address) -> impl Iterator<Item = (Address, Bytes)> {
         let unwrapped = self.unwrapped();
-        let signature =
-            unwrapped.as_ref().map_or(&self.transfer.signature[..], |(.., inner)| inner);
-        let TransferWithAuthorization { from, to, value, validAfter, validBefore, nonce } =
-            self.transfer.authorization;
-        let transfer = match signature.as_chunks() {
-            (&[r, s], &[v]) => {
-                let (r, s) = (B256::new(r), B256::new(s));
-                abi::Plain::transferWithAuthorizationCall {
-                    from,
-                    to,
-                    value,
-                    validAfter,
-                    validBefore,
-                    nonce,
-                    v,
-                    r,
-                    s,
-                }
-                .abi_encode()
-            }
-            _ => {
-                let signature = signature.to_vec().into();
-                abi::Smart::transferWithAuthorizationCall {
-                    from,
-                    to,
-                    value,
-                    validAfter,
-                    validBefore,
-                    nonce,
-                    signature,
-                }
-                .abi_encode()
-            }
+        let signature = unwrapped.as_ref().map_or(self.signature(), |(.., inner)| inner);
+        let transfer = match &self.transfer {
+            Transfer::Evm(it) => Some((token, use_authorization(&it.authorization, signature))),
+            Transfer::Permit(it) => Some((PROXY, permit::draw(it, signature.to_vec().into()))),
+            Transfer::Solana(_) => None,
         };
         let deploy = unwrapped.filter(|_| self.deploys).map(|(factory, data, _)| (factory, data));
-        deploy.into_iter().chain([(token, transfer.into())])
+        deploy.into_iter().chain(transfer.map(|(target, data)| (target, data.into())))
+    }
+}
+
+#[rustfmt::skip]
+fn use_authorization(signed: &TransferWithAuthorization, signature: &[u8]) -> Vec<u8> {
+    let TransferWithAuthorization { from, to, value, validAfter, validBefore, nonce } = *signed;
+    match signature.as_chunks() {
+        (&[r, s], &[v]) => abi::Plain::transferWithAuthorizationCall {
+            from, to, value, validAfter, validBefore, nonce, v, r: B256::new(r), s: B256::new(s),
+        }.abi_encode(),
+        _ => abi::Smart::transferWithAuthorizationCall {
+            from, to, value, validAfter, validBefore, nonce, signature: signature.to_vec().into(),
+        }.abi_encode(),
     }
 }
 

@@ -3,7 +3,7 @@
 use alloy_primitives::{Bytes, U64};
 use alloy_sol_types::SolCall;
 use farebox_chain::{Fate, Rpc, RpcError, abi};
-use farebox_wire::{eip1559::Call, evm, transfer::Transfer};
+use farebox_wire::{eip1559::Call, evm};
 use serde_json::{Value, json};
 
 use super::{
@@ -128,13 +128,13 @@ impl Relayer {
         // Its first transaction made it public, so someone else may have sent it since.
         if let Some(seen) = job.first_seen
             && let Fate::Paid { transaction } =
-                self.site.chain.evm_fate(&job.transfer.authorization, seen, json!("latest")).await?
+                self.site.chain.evm_fate(&job.transfer, seen, json!("latest")).await?
         {
             let payments = vec![job.record(transaction.clone()).ended(None)];
             self.site.write(Change { payments, fresh: true, ..Change::default() }).await?;
             return Ok(Some(Ok(transaction)));
         }
-        self.site.check_time(&Transfer::Evm(job.transfer.clone())).map(|()| None)
+        self.site.check_time(&job.transfer).map(|()| None)
     }
 
     /// Refuses the jobs that would revert, and gives gas enough for any one of the rest.

@@ -1,4 +1,4 @@
-//! EIP-3009 on an EVM chain. The token's own code judges each payment, in a simulation.
+//! EIP-3009 and Permit2 on an EVM chain. The contracts' own code judges each payment, in a simulation.
 
 mod flight;
 mod job;
@@ -7,13 +7,21 @@ mod objection;
 mod relayer;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use alloy_primitives::{Address, Bytes, U256};
 use async_trait::async_trait;
 use farebox_chain::{NONCE_USED, RpcError, abi};
 use farebox_kit::StartError;
-use farebox_wire::{eip3009::SignedTransfer, evm::Signer, transfer::Transfer, x402::Reason};
+use farebox_wire::{
+    evm::Signer,
+    permit2::{self, PERMIT2, PROXY},
+    transfer::Transfer,
+    x402::Reason,
+};
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
@@ -34,22 +42,32 @@ pub struct Evm {
     site: Arc<NetworkSetup>,
     address: Address,
     relayer: mpsc::Sender<Ticket>,
+    /// Set once the chain has been seen to have the `upto` proxy.
+    has_proxy: AtomicBool,
 }
 
 impl Evm {
     pub async fn start(site: NetworkSetup) -> Result<Arc<Self>, StartError> {
         let (signer, site): (Signer, _) = (site.key()?, Arc::new(site));
         let address = signer.address();
-        Ok(Arc::new(Self { relayer: Relayer::start(site.clone(), signer).await?, address, site }))
+        let relayer = Relayer::start(site.clone(), signer).await?;
+        Ok(Arc::new(Self { relayer, address, site, has_proxy: false.into() }))
     }
 
     /// Unwraps an ERC-6492 signature, and keeps its factory only if the wallet still needs one.
-    async fn plan(&self, transfer: &SignedTransfer) -> Result<Job, Refusal> {
-        let mut job = Job::new(transfer.clone());
+    async fn plan(&self, transfer: &Transfer) -> Result<Job, Refusal> {
+        let (mut job, is_permit) =
+            (Job::new(transfer.clone()), matches!(transfer, Transfer::Permit(_)));
+        // A call to an address with no code would succeed, and move nothing.
+        if is_permit && !self.draws_permits().await? {
+            return Err(Refusal::invalid("permit2_proxy_not_deployed"));
+        }
         if let Some(factory) = job.factory() {
-            job.deploys =
-                !self.site.chain.rpc().await?.has_code(transfer.authorization.from).await?;
-            if job.deploys && !self.site.settings.allowed_factories.contains(&factory) {
+            job.deploys = !self.site.chain.rpc().await?.has_code(job.payer()).await?;
+            // The proxy takes a call only from the relayer itself, which leaves no room for a factory's.
+            if job.deploys
+                && (is_permit || !self.site.settings.allowed_factories.contains(&factory))
+            {
                 return Err(Refusal::invalid("eip6492_factory_not_allowed"));
             }
         }
@@ -73,28 +91,36 @@ impl Evm {
     }
 
     async fn diagnose(&self, job: &Job, revert: &RpcError) -> Result<Refusal, RpcError> {
-        let (chain, signed) = (&self.site.chain, &job.transfer.authorization);
-        let balance = chain.rpc().await?.view(
-            chain.token(),
-            abi::balanceOfCall { owner: signed.from },
-            json!("latest"),
-        );
-        let (balance, spent) = tokio::try_join!(balance, chain.is_spent(signed, json!("latest")))?;
-        Ok(match () {
-            () if spent => Refusal::invalid(NONCE_USED),
-            () if revert.says(&["signature"]) => Reason::BadSignature.into(),
-            () if revert.says(&["not yet valid"]) => Reason::NotYetValid.into(),
-            () if revert.says(&["expired"]) => Reason::Expired.into(),
-            () if balance < signed.value => Reason::InsufficientFunds.into(),
-            () => Refusal::invalid(SIMULATION_FAILED),
+        let (chain, owner) = (&self.site.chain, job.payer());
+        let (rpc, token, latest) = (chain.rpc().await?, chain.token(), || json!("latest"));
+        let balance = rpc.view(token, abi::balanceOfCall { owner }, latest());
+        let (balance, spent) = tokio::try_join!(balance, chain.is_spent(&job.transfer, latest()))?;
+        Ok(match &job.transfer {
+            _ if spent => Refusal::invalid(NONCE_USED),
+            Transfer::Permit(it) if balance < it.drawn => Reason::InsufficientFunds.into(),
+            Transfer::Permit(it)
+                if !it.is_signed_by_key(self.site.id()) && !rpc.has_code(owner).await? =>
+            {
+                Refusal::invalid(permit2::BAD_SIGNATURE)
+            }
+            Transfer::Permit(it) => {
+                let allowed =
+                    rpc.view(token, abi::allowanceCall { owner, spender: PERMIT2 }, latest());
+                let is_allowed = allowed.await? >= it.drawn;
+                Refusal::invalid(if is_allowed {
+                    SIMULATION_FAILED
+                } else {
+                    permit2::ALLOWANCE_REQUIRED
+                })
+            }
+            _ if revert.says(&["signature"]) => Reason::BadSignature.into(),
+            _ if revert.says(&["not yet valid"]) => Reason::NotYetValid.into(),
+            _ if revert.says(&["expired"]) => Reason::Expired.into(),
+            Transfer::Evm(it) if balance < it.authorization.value => {
+                Reason::InsufficientFunds.into()
+            }
+            _ => Refusal::invalid(SIMULATION_FAILED),
         })
-    }
-}
-
-fn signed(order: &Submission) -> Result<&SignedTransfer, Refusal> {
-    match &order.transfer {
-        Transfer::Evm(transfer) => Ok(transfer),
-        Transfer::Solana(_) => Err(Reason::InvalidNetwork.into()),
     }
 }
 
@@ -119,18 +145,30 @@ impl Network for Evm {
         Ok(f64::from(wei) / 1e18)
     }
 
+    async fn draws_permits(&self) -> Result<bool, RpcError> {
+        if !self.has_proxy.load(Relaxed) {
+            self.has_proxy.store(self.site.chain.rpc().await?.has_code(PROXY).await?, Relaxed);
+        }
+        Ok(self.has_proxy.load(Relaxed))
+    }
+
     async fn verify(&self, order: &Submission) -> Result<(), Refusal> {
-        self.simulate(&self.plan(signed(order)?).await?).await
+        self.simulate(&self.plan(&order.transfer).await?).await
     }
 
     async fn settle(self: Arc<Self>, order: Submission) -> Verdict {
-        let mut job = self.plan(signed(&order)?).await?;
-        let from = job.transfer.authorization.from;
-        // A contract could burn the gas of the payments beside it.
-        job.alone = job.deploys || self.site.chain.rpc().await?.has_code(from).await?;
-        if !job.alone && !order.transfer.is_signed_by_key(&order.terms) {
+        let mut job = self.plan(&order.transfer).await?;
+        let is_contract = job.deploys || self.site.chain.rpc().await?.has_code(job.payer()).await?;
+        if !is_contract && !order.transfer.is_signed_by_key(&order.terms) {
             return Err(Reason::BadSignature.into());
         }
+        if let Transfer::Permit(permit) = &order.transfer
+            && permit.drawn.is_zero()
+        {
+            return Ok(String::new());
+        }
+        // A contract could burn the gas of the payments beside it, and the proxy refuses Multicall3.
+        job.alone = is_contract || matches!(order.transfer, Transfer::Permit(_));
         let (reply, verdict) = oneshot::channel();
         let gone = || Refusal::Unavailable("the relayer is full or has stopped".into());
         self.relayer.try_send(Ticket { job: job.clone(), reply }).map_err(|_| gone())?;

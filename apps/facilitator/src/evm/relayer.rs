@@ -149,8 +149,9 @@ impl Relayer {
         }
         let waiting = self.waiting.entry(job.transfer.digest()).or_insert_with(|| {
             let mut undecided = self.flights.iter().filter(|flight| flight.decided_at.is_none());
-            if !undecided.any(|flight| flight.jobs.iter().any(|sent| sent.transfer == job.transfer))
-            {
+            if !undecided.any(|flight| {
+                flight.jobs.iter().any(|sent| sent.transfer.digest() == job.transfer.digest())
+            }) {
                 if self.queue.is_empty() {
                     self.queued_at = Instant::now();
                 }

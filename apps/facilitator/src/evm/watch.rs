@@ -165,9 +165,9 @@ impl Relayer {
             Vec::new(),
         );
         for job in &flight.jobs {
-            let signed = &job.transfer.authorization;
+            let signed = &job.transfer;
             let fate = match &receipt {
-                Some(receipt) if receipt.pays(site.chain.token(), signed) => {
+                Some(receipt) if site.chain.pays(receipt, signed).await.unwrap_or(false) => {
                     Fate::Paid { transaction: ours.clone() }
                 }
                 // One that cannot be looked up must not hold back the others.

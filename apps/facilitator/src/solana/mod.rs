@@ -162,7 +162,7 @@ fn parts(order: &Submission) -> Result<(&Payment, TokenTransfer), Refusal> {
         Transfer::Solana(payment) => {
             Ok((payment, payment.transfer().ok_or(Reason::InvalidPayload)?))
         }
-        Transfer::Evm(_) => Err(Reason::InvalidNetwork.into()),
+        _ => Err(Reason::InvalidNetwork.into()),
     }
 }
 

@@ -9,6 +9,7 @@ use farebox_wire::{
     eip3009::SignedTransfer,
     evm::Signer,
     networks::{self, Family},
+    permit2::SignedPermit,
     solana::{Key, Keypair, Payment},
     x402::{self, Requirements},
 };
@@ -49,9 +50,13 @@ impl Wallet {
             Self::Evm(_) => Family::Evm,
             Self::Solana(_) => Family::Solana,
         };
-        terms.scheme == x402::EXACT
-            && Family::of_network(&terms.network) == Some(family)
-            && terms.extra.get("assetTransferMethod").is_none_or(|method| method == "eip3009")
+        let method = match terms.scheme.as_str() {
+            x402::EXACT => "eip3009",
+            x402::UPTO if family == Family::Evm => "permit2",
+            _ => return false,
+        };
+        Family::of_network(&terms.network) == Some(family)
+            && terms.extra.get("assetTransferMethod").is_none_or(|named| named == method)
     }
 
     /// The `payload` of a payment.
@@ -64,9 +69,15 @@ impl Wallet {
         match self {
             Self::Evm(signer) => {
                 let now_secs = Clock::system().wall_ms() as u64 / 1000;
-                let transfer =
-                    SignedTransfer::sign(signer, terms, B256::new(rand::random()), now_secs);
-                Ok(transfer.context(INCOMPLETE)?.to_payload())
+                let nonce = B256::new(rand::random());
+                let payload = match terms.scheme == x402::UPTO {
+                    true => {
+                        SignedPermit::sign(signer, terms, nonce, now_secs).map(|it| it.to_payload())
+                    }
+                    false => SignedTransfer::sign(signer, terms, nonce, now_secs)
+                        .map(|it| it.to_payload()),
+                };
+                payload.context(INCOMPLETE)
             }
             Self::Solana(keypair) => {
                 let offered =

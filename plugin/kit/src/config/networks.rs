@@ -15,6 +15,7 @@ use super::Millis;
 /// With more, a challenge could pass 8 KiB.
 const MAX_NETWORKS: usize = 8;
 const MAX_DOMAIN_BYTES: usize = 32;
+const DEFAULT_MIN_AMOUNT: Usd = Usd::from_micros(1_000);
 
 /// Coinbase's facilitator.
 pub const CDP_FACILITATOR: &str = "https://api.cdp.coinbase.com/platform/v2/x402";
@@ -55,6 +56,8 @@ pub struct ChainConfig {
     pub confirmations: u64,
     /// The usual time from one block to the next.
     pub block_time_ms: Millis,
+    /// The least that is worth a transaction. A smaller debt waits, and a smaller charge is raised.
+    pub min_amount: Usd,
     pub relayer: Option<Relayer>,
 }
 
@@ -125,7 +128,7 @@ pub struct FacilitatorConfig {
 
 impl Default for FacilitatorConfig {
     fn default() -> Self {
-        Self { open: false, min_amount: Usd::from_micros(1_000) }
+        Self { open: false, min_amount: DEFAULT_MIN_AMOUNT }
     }
 }
 
@@ -149,6 +152,7 @@ struct Typed {
     key_file: Option<PathBuf>,
     confirmations: Option<std::num::NonZeroU8>,
     block_time_ms: Option<Millis>,
+    min_amount: Option<Usd>,
     max_fee_gwei: Option<f64>,
     stuck_after_ms: Option<Millis>,
     #[serde(default)]
@@ -274,6 +278,7 @@ impl TryFrom<Typed> for ChainConfig {
             rpc,
             confirmations: typed.confirmations.map_or(confirmations, |depth| depth.get().into()),
             block_time_ms: typed.block_time_ms.unwrap_or(Millis(block_time_ms)),
+            min_amount: typed.min_amount.unwrap_or(DEFAULT_MIN_AMOUNT),
             relayer: key.map(|key| Relayer {
                 key,
                 max_fee_wei,

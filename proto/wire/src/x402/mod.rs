@@ -9,6 +9,9 @@ pub mod mcp;
 pub mod offer_receipt;
 mod payment;
 mod reason;
+#[cfg(feature = "signatures")]
+pub mod sign_in_with_x;
+pub mod sponsoring;
 pub mod v1;
 
 use serde::{Deserialize, Serialize};
@@ -26,8 +29,13 @@ pub use self::{
 
 /// The version of these messages.
 pub const VERSION: u64 = 2;
-/// The only scheme that Farebox speaks.
+/// The scheme in which a payer signs the price.
 pub const EXACT: &str = "exact";
+/// The scheme in which a payer signs a maximum, and is charged after being served.
+pub const UPTO: &str = "upto";
+
+/// An echo may leave out these members of `extra`, since some clients keep only those that they know.
+const ONLY_INFORM: [&str; 2] = ["paymentFlow", "minAmount"];
 
 /// The challenge of a 402.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,8 +96,10 @@ impl Requirements {
             && same_address(&self.pay_to, &echo.pay_to)
             && self.max_timeout_seconds == echo.max_timeout_seconds
             && echo.extra.iter().all(|(key, value)| self.extra.get(key) == Some(value))
-            // The flow only informs, and some clients keep no field that they do not know.
-            && self.extra.keys().all(|key| key == "paymentFlow" || echo.extra.contains_key(key))
+            && self
+                .extra
+                .keys()
+                .all(|key| ONLY_INFORM.contains(&&**key) || echo.extra.contains_key(key))
     }
 }
 

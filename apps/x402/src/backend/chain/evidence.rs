@@ -52,7 +52,7 @@ impl ChainPayment {
     pub fn had_expired(&self, claim: &Claim, wall_ms: i64) -> bool {
         match self.transfer {
             Transfer::Solana(_) => wall_ms > claim.expires_ms,
-            Transfer::Evm(_) => {
+            Transfer::Evm(_) | Transfer::Permit(_) => {
                 self.transfer.check_time(wall_ms.max(claim.created_ms) as u64 / 1000, 0).is_err()
             }
         }

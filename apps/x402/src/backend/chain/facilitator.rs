@@ -86,7 +86,7 @@ impl Facilitator {
     pub async fn fee_payer(&self, network: &str) -> Result<String, Unavailable> {
         let (status, body) = self.call(Route::Supported).await.map_err(down)?;
         let supported: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let fee_payer = kind_for(&supported, network).and_then(|kind| {
+        let fee_payer = kind_for(&supported, "exact", network).and_then(|kind| {
             kind["extra"]["feePayer"].as_str()?.parse::<farebox_wire::solana::Key>().ok()
         });
         fee_payer.map(|key| key.to_string()).ok_or_else(|| {
