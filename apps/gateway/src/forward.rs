@@ -13,10 +13,11 @@ use farebox_kit::{
 use crate::{Route, confine::confine, cors::FromUpstream, relocate::relocate, target};
 
 /// What an upstream never sees: the buyer's credentials, and ways to act as a dearer method or path.
-const WITHHELD: [&str; 10] = [
+const WITHHELD: [&str; 11] = [
     "payment-signature",
     "payment-quote",
     "x-payment",
+    "sign-in-with-x",
     "host",
     "content-length",
     "x-http-method",
@@ -54,6 +55,7 @@ pub async fn forward(
     }
     *response.version_mut() = axum::http::Version::HTTP_11;
     remove_hop_headers(response.headers_mut());
+    paid.iter().for_each(|paid| paid.take_charge(response.headers_mut()));
     // The payment headers are ours to state, and by default the CORS policy too.
     identity::remove_headers(response.headers_mut(), |name| {
         name.starts_with("payment-")

@@ -30,7 +30,7 @@ use self::store::Store;
 pub mod money {
     pub use crate::{
         refund::Refund,
-        rules::{Funding, State, Transfer},
+        rules::{Funding, Maximum, State, Transfer},
         sheet::{Booked, Sheet, Unbooked},
         sql::{PartyQuery, Side},
     };

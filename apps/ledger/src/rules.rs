@@ -20,7 +20,7 @@ stored_enum! {
     pub enum Account {
         Available = "available",
         Pending = "pending",
-        /// Set aside for tokens and payouts.
+        /// Set aside for tokens, payouts and maximums.
         Reserved = "reserved",
         /// The other side of a deposit, a card payment or a payout. It has no balance row, and goes negative.
         Outside = "outside",
@@ -54,6 +54,28 @@ impl Token {
     pub fn release(&self) -> Movement {
         let reserve = self.reserve();
         Movement { cause: "release", from: reserve.to, to: reserve.from, ..reserve }
+    }
+}
+
+/// The most that a payment can cost, which is set aside until its charge is known.
+#[derive(Clone, Copy, Debug)]
+pub struct Maximum<'a> {
+    /// The `seq` of the rail's claim.
+    pub claim: i64,
+    pub org: &'a str,
+    pub amount: Usd,
+}
+
+impl Maximum<'_> {
+    pub fn reserve(self) -> Movement {
+        let [from, to] =
+            [Account::Available, Account::Reserved].map(|it| (self.org.to_owned(), it));
+        Movement { cause: "authorize", from, to, amount: self.amount, audit: None }
+    }
+
+    pub fn release(self) -> Movement {
+        let reserve = self.reserve();
+        Movement { cause: "unauthorize", from: reserve.to, to: reserve.from, ..reserve }
     }
 }
 

@@ -7,7 +7,7 @@ use farebox_wire::{SettlementId, Usd};
 
 use crate::{
     balance::{Balance, OutOfRange},
-    rules::{Account, Funding, Movement, State, Token, Transfer},
+    rules::{Account, Funding, Maximum, Movement, State, Token, Transfer},
 };
 
 /// A transfer's row.
@@ -71,6 +71,17 @@ impl Sheet {
         }
         self.states.insert(seq, state);
         Ok(Booked { seq, state })
+    }
+
+    pub fn reserve(&mut self, maximum: Maximum<'_>) -> Result<(), Unbooked> {
+        if self.available(maximum.org) < maximum.amount {
+            return Err(Unbooked::NoFunds);
+        }
+        Ok(self.book(maximum.claim, maximum.reserve())?)
+    }
+
+    pub fn release(&mut self, maximum: Maximum<'_>) -> Result<(), Unbooked> {
+        Ok(self.book(maximum.claim, maximum.release())?)
     }
 
     /// A token that covers a new transfer is spent, back into the balance.

@@ -15,7 +15,7 @@ use crate::{
     Catalogue,
     edit::ListingEdit,
     input::ListingInput,
-    listing::{Kind, Listing, Terms},
+    listing::{Kind, Listing, Scheme, Terms},
     store::{Draft, Refused, Saved},
     tools,
     view::View,
@@ -202,6 +202,7 @@ impl Catalogue {
             let mut listing = self.owned(caller, id).await?;
             check_manager(caller, &listing.terms)?;
             change(&mut listing)?;
+            check_manager(caller, &listing.terms)?;
             if !listing.deleted {
                 self.check_payees(&listing.org, &listing.terms).await?;
             }
@@ -228,12 +229,17 @@ pub fn check_service_url(
     Err(ApiError::invalid("serviceUrl: on a listing with an upstream, only the SuperAdmin sets it"))
 }
 
+/// Anyone may sell a model by `upto`. Any other way of selling one lends, which is the operator's risk.
 pub fn check_manager(caller: &Principal, terms: &Terms) -> Result<(), ApiError> {
-    match terms.metered.is_none() || caller.super_admin {
-        true => Ok(()),
-        false => Err(ApiError::forbidden(format!(
+    match (terms.kind, terms.scheme) {
+        _ if terms.metered.is_none() || caller.super_admin => Ok(()),
+        (Kind::Model, Scheme::Upto) => Ok(()),
+        (Kind::Model, Scheme::Exact) => Err(ApiError::forbidden(
+            "only the SuperAdmin manages a model that is served on credit; the `scheme` of yours is `upto`",
+        )),
+        (kind, _) => Err(ApiError::forbidden(format!(
             "only the SuperAdmin manages a listing of kind `{}`",
-            terms.kind.as_str()
+            kind.as_str()
         ))),
     }
 }
@@ -243,7 +249,7 @@ async fn create(
     caller: Principal,
     input: ListingInput,
 ) -> Result<View, ApiError> {
-    let mut terms = input.into_terms()?;
+    let mut terms = input.into_terms(&caller)?;
     check_service_url(&caller, None, &terms)?;
     app.check_new(&caller, &mut terms, None).await?;
     app.publish(caller.scope(), terms).await

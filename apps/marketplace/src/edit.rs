@@ -11,11 +11,11 @@ use utoipa::ToSchema;
 
 use crate::{
     advert,
-    listing::{Flow, Kind, SecretHeader, Terms},
+    listing::{Flow, Kind, Scheme, SecretHeader, Terms},
     meter::{LimitField, Meter},
     metered,
     paths::{self, METHODS},
-    splits,
+    scheme, splits,
 };
 
 pub const MAX_NAME_BYTES: usize = 128;
@@ -52,6 +52,10 @@ pub struct ListingEdit {
     pub rails: Option<Vec<String>>,
     /// When money moves.
     pub flow: Option<Flow>,
+    /// `exact` (the default), or `upto`: prices are then maximums, and each answer states its charge.
+    pub scheme: Option<Scheme>,
+    /// How long one payment opens the listing to its signer, up to a year; 0 for one request.
+    pub access_seconds: Option<u32>,
     /// Whether to keep it out of discovery and `tools/list`.
     pub private: Option<bool>,
     /// Where buyers reach routes behind your own `Enforce`, or the operator's proxy; empty for none.
@@ -91,6 +95,10 @@ pub struct ListingEdit {
     pub input_per_million: Option<Usd>,
     /// US dollars for a million of its output tokens.
     pub output_per_million: Option<Usd>,
+    /// US dollars for a million input tokens that the upstream reads from its cache; `inputPerMillion` by default.
+    pub cached_input_per_million: Option<Usd>,
+    /// US dollars for a million that it writes to its cache; `inputPerMillion` by default.
+    pub cache_write_per_million: Option<Usd>,
     /// A model's name on its upstream; `name` by default.
     pub upstream_model: Option<String>,
     /// The most output tokens for one call; 4,096 by default.
@@ -127,6 +135,10 @@ impl ListingEdit {
         })?;
         set(&mut terms.path_prices, self.path_prices, paths::prices)?;
         check_card_prices(terms)?;
+        set(&mut terms.scheme, self.scheme, Ok)?;
+        set(&mut terms.access_seconds, self.access_seconds, Ok)?;
+        terms.sold_passes |= terms.access_seconds > 0;
+        scheme::check(terms)?;
         set(&mut terms.private, self.private, Ok)?;
         set(
             &mut terms.service_url,
@@ -145,6 +157,8 @@ impl ListingEdit {
             weights: self.weights.map(metered::weights).transpose()?,
             input_per_million: self.input_per_million,
             output_per_million: self.output_per_million,
+            cached_input_per_million: self.cached_input_per_million,
+            cache_write_per_million: self.cache_write_per_million,
             upstream_model: self.upstream_model,
             max_output_tokens: self.max_output_tokens,
             limit_field: self.limit_field,

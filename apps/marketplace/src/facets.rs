@@ -7,10 +7,13 @@ use farebox_wire::{
     LEDGER_NETWORK, Usd,
     networks::{self, Family},
     quote_token,
-    x402::{EXACT, bazaar, identifier, offer_receipt},
+    x402::{EXACT, UPTO, bazaar, identifier, offer_receipt, sign_in_with_x},
 };
 
-use crate::{Catalogue, listing::Terms};
+use crate::{
+    Catalogue,
+    listing::{Kind, Scheme, Terms},
+};
 
 const FILL_AT_ONCE: u32 = 200;
 const FILL_EVERY: Duration = Duration::from_millis(50);
@@ -34,17 +37,24 @@ fn pay_to(address: &str) -> String {
 }
 
 fn of(terms: &Terms, address: &str) -> String {
-    if terms.price_range().1 == Usd::ZERO {
+    if terms.sample_maximum().unwrap_or(terms.price_range().1) == Usd::ZERO {
         return String::new();
     }
     let extensions = [
         (identifier::NAME, true),
         (bazaar::NAME, terms.advert().is_some()),
         (offer_receipt::NAME, terms.signed_receipts),
+        (sign_in_with_x::NAME, terms.access_seconds > 0),
         (quote_token::EXTENSION, terms.signed_quotes),
     ];
-    let mut facets =
-        vec![facet("scheme", EXACT), pay_to(address), pay_to(&networks::on_ledger(address))];
+    let mut facets = vec![
+        facet(
+            "scheme",
+            if terms.scheme == Scheme::Upto || terms.kind == Kind::Model { UPTO } else { EXACT },
+        ),
+        pay_to(address),
+        pay_to(&networks::on_ledger(address)),
+    ];
     facets.extend(
         extensions.iter().filter(|(_, has)| *has).map(|(name, _)| facet("extension", name)),
     );

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use farebox_kit::{ApiError, outbound, text};
+use farebox_kit::{ApiError, Principal, outbound, text};
 use farebox_wire::{Usd, shares::Percent};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::{
     edit::{ListingEdit, MAX_NAME_BYTES},
-    listing::{Flow, Kind, Terms, Tool},
+    listing::{Flow, Kind, Scheme, Terms, Tool},
     meter::{LimitField, Metered},
 };
 
@@ -37,7 +37,7 @@ pub struct ListingInput {
     wallet: String,
     /// The URL that Farebox forwards to. Leave it out for routes behind your own `Enforce`.
     upstream: Option<String>,
-    /// What it sells: `route` (the default), `tool`, or for the operator `bundle`, `rpc`, `model` or `topup`.
+    /// What it sells: `route` (the default), `tool` or `model`, or for the operator `bundle`, `rpc` or `topup`.
     kind: Option<Kind>,
     /// Shown to buyers; up to 500 bytes, or 8,192 for a tool.
     description: Option<String>,
@@ -49,6 +49,10 @@ pub struct ListingInput {
     rails: Option<Vec<String>>,
     /// When money moves: `upfront` (the default), or after the handler with `authorization`.
     flow: Option<Flow>,
+    /// `exact` (the default), or `upto`: prices are then maximums, and each answer states its charge.
+    scheme: Option<Scheme>,
+    /// How long one payment opens the listing to its signer, up to a year; 0 for one request.
+    access_seconds: Option<u32>,
     /// Keeps it out of discovery and `tools/list`. It is still priced.
     private: Option<bool>,
     /// Where buyers reach routes behind your own `Enforce`, or the operator's proxy.
@@ -92,6 +96,10 @@ pub struct ListingInput {
     input_per_million: Option<Usd>,
     /// US dollars for a million of its output tokens.
     output_per_million: Option<Usd>,
+    /// US dollars for a million input tokens that the upstream reads from its cache; `inputPerMillion` by default.
+    cached_input_per_million: Option<Usd>,
+    /// US dollars for a million that it writes to its cache; `inputPerMillion` by default.
+    cache_write_per_million: Option<Usd>,
     /// A model's name on its upstream; `name` by default.
     upstream_model: Option<String>,
     /// The most output tokens for one call; 4,096 by default.
@@ -103,7 +111,7 @@ pub struct ListingInput {
 }
 
 impl ListingInput {
-    pub fn into_terms(self) -> Result<Terms, ApiError> {
+    pub fn into_terms(self, caller: &Principal) -> Result<Terms, ApiError> {
         let mut terms = Terms { kind: self.kind.unwrap_or_default(), ..Terms::default() };
         let upstream = self.upstream.as_deref().map(str::trim);
         if terms.kind == Kind::Tool {
@@ -128,6 +136,7 @@ impl ListingInput {
         } else if self.price.is_none() {
             return Err(ApiError::invalid("missing field `price`"));
         }
+        let is_publishers_model = terms.kind == Kind::Model && !caller.super_admin;
         let edit = ListingEdit {
             id: String::new(),
             name: Some(self.name),
@@ -139,6 +148,8 @@ impl ListingInput {
             secret_header: self.secret_header,
             rails: self.rails,
             flow: self.flow,
+            scheme: self.scheme.or(is_publishers_model.then_some(Scheme::Upto)),
+            access_seconds: self.access_seconds,
             private: self.private,
             service_url: self.service_url,
             input_schema: self.input_schema,
@@ -157,6 +168,8 @@ impl ListingInput {
             weights: self.weights,
             input_per_million: self.input_per_million,
             output_per_million: self.output_per_million,
+            cached_input_per_million: self.cached_input_per_million,
+            cache_write_per_million: self.cache_write_per_million,
             upstream_model: self.upstream_model,
             max_output_tokens: self.max_output_tokens,
             limit_field: self.limit_field,

@@ -12,6 +12,7 @@ mod metered;
 mod paths;
 mod pattern;
 mod plan;
+mod scheme;
 mod sites;
 mod splits;
 mod sql;

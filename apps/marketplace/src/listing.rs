@@ -70,6 +70,14 @@ pub struct Terms {
     pub output_example: Option<Value>,
     #[serde(default)]
     pub tags: Vec<String>,
+    #[serde(default)]
+    pub scheme: Scheme,
+    /// How long a payment opens the listing to its signer. With 0, it buys one request.
+    #[serde(default)]
+    pub access_seconds: u32,
+    /// It has had `access_seconds`, so some buyers may still hold a pass.
+    #[serde(default)]
+    pub sold_passes: bool,
 }
 
 /// The terms that only a tool has.
@@ -133,6 +141,15 @@ pub enum Flow {
     Authorization,
 }
 
+/// Whether a price is what is charged, or the most that is.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scheme {
+    #[default]
+    Exact,
+    Upto,
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SecretHeader {
     pub name: String,
@@ -147,7 +164,9 @@ impl Listing {
             (None, None) if !self.deleted => Some(self.listed_price(request)),
             (Some(amount), Some(_)) => {
                 let mut offer = self.offer(amount);
-                offer.rails.retain(|rail| rail != STRIPE || amount.card_cents().is_some());
+                let takes_cards = !request.is_maximum && amount.card_cents().is_some();
+                offer.rails.retain(|rail| rail != STRIPE || takes_cards);
+                (offer.is_maximum, offer.serve_first) = (request.is_maximum, request.is_maximum);
                 Some(Price::Priced(offer))
             }
             _ => None,
@@ -205,7 +224,11 @@ impl Listing {
             wallet: self.terms.wallet.clone(),
             description: self.terms.description.clone(),
             rails: self.terms.rails.clone(),
-            serve_first: self.terms.flow == Flow::Authorization,
+            serve_first: self.terms.flow == Flow::Authorization
+                || self.terms.scheme == Scheme::Upto,
+            is_maximum: self.terms.scheme == Scheme::Upto,
+            access_secs: self.terms.access_seconds,
+            honours_passes: self.terms.sold_passes,
             signed_quotes: self.terms.signed_quotes,
             signed_receipts: self.terms.signed_receipts,
             advert: self.terms.advert().map(Box::new),
@@ -247,13 +270,27 @@ impl Listing {
         let Terms { name, description, private, upstream, service_url, .. } = &self.terms;
         let public = !self.deleted
             && !private
-            && self.terms.metered.is_none()
+            && (self.terms.metered.is_none() || self.terms.kind == Kind::Model)
             && (upstream.is_some() || service_url.is_some());
         let lines = [name].into_iter().chain(description).chain(&self.terms.tags);
         public.then(|| lines.map(|line| line.to_lowercase()).collect::<Vec<_>>().join("\n"))
     }
 
     pub fn entry(&self, public_url: &str) -> Entry {
+        let entry = self.plain_entry(public_url);
+        let Some(max) = self.terms.sample_maximum() else { return entry };
+        let model =
+            self.metered(public_url).map(|it| farebox_plane::Metered { upstream: None, ..it });
+        Entry {
+            offer: Some(Offer { is_maximum: true, serve_first: true, ..self.offer(max) }),
+            method_prices: [("POST".into(), max.micros())].into(),
+            max_micros: max.micros(),
+            model,
+            ..entry
+        }
+    }
+
+    fn plain_entry(&self, public_url: &str) -> Entry {
         let terms = &self.terms;
         let (prices, (min, max)) = (terms.method_prices.iter(), terms.price_range());
         let free = terms.free_paths.iter().map(|path| (path.clone(), 0));
@@ -279,6 +316,7 @@ impl Listing {
             output_example: terms.output_example.as_ref().map(Value::to_string),
             routes: Vec::new(),
             updated_ms: self.updated_ms,
+            model: None,
         }
     }
 }

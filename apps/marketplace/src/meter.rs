@@ -23,6 +23,8 @@ pub struct Meter {
     pub weights: Option<BTreeMap<String, u32>>,
     pub input_per_million: Option<Usd>,
     pub output_per_million: Option<Usd>,
+    pub cached_input_per_million: Option<Usd>,
+    pub cache_write_per_million: Option<Usd>,
     pub upstream_model: Option<String>,
     pub max_output_tokens: Option<u32>,
     pub limit_field: Option<LimitField>,

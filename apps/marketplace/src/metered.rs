@@ -7,7 +7,7 @@ use farebox_wire::{CRAWLER, LEDGER_NETWORK, Usd};
 use serde_json::Value;
 
 use crate::{
-    listing::{Flow, Kind, Listing, Terms},
+    listing::{Flow, Kind, Listing, Scheme, Terms},
     meter::{LimitField, Meter, Metered},
 };
 
@@ -18,6 +18,7 @@ const MAX_CREDITS: u32 = 1_000_000_000;
 const MAX_TOKENS: u32 = 1_000_000;
 const MAX_PER_MILLION: Usd = Usd::from_micros(1_000_000 * 1_000_000);
 const DEFAULT_OUTPUT_TOKENS: u32 = 4096;
+const SAMPLE_INPUT_TOKENS: u32 = 1000;
 
 fn invalid<T>(message: impl Into<String>) -> Result<T, ApiError> {
     Err(ApiError::invalid(message))
@@ -97,7 +98,7 @@ pub fn apply(edit: Meter, terms: &mut Terms) -> Result<(), ApiError> {
         (
             for_model,
             Kind::Model,
-            "inputPerMillion, outputPerMillion, upstreamModel, maxOutputTokens, limitField, allowFields",
+            "inputPerMillion, outputPerMillion, cachedInputPerMillion, cacheWritePerMillion, upstreamModel, maxOutputTokens, limitField, allowFields",
         ),
     ] {
         if given && terms.kind != kind {
@@ -116,6 +117,8 @@ pub fn apply(edit: Meter, terms: &mut Terms) -> Result<(), ApiError> {
         weights: edit.weights.or(meter.weights.take()),
         input_per_million: edit.input_per_million.or(meter.input_per_million),
         output_per_million: edit.output_per_million.or(meter.output_per_million),
+        cached_input_per_million: edit.cached_input_per_million.or(meter.cached_input_per_million),
+        cache_write_per_million: edit.cache_write_per_million.or(meter.cache_write_per_million),
         upstream_model: upstream_model.transpose()?.or(meter.upstream_model.take()),
         max_output_tokens: edit.max_output_tokens.or(meter.max_output_tokens),
         limit_field: edit.limit_field.or(meter.limit_field),
@@ -137,6 +140,14 @@ fn check_meter(kind: Kind, meter: &Meter) -> Result<(), ApiError> {
         Kind::Model if !priced => invalid(format!(
             "inputPerMillion, outputPerMillion: a model needs both, each at most {MAX_PER_MILLION}"
         )),
+        Kind::Model
+            if meter.cached_input_per_million.max(meter.cache_write_per_million)
+                > Some(MAX_PER_MILLION) =>
+        {
+            invalid(format!(
+                "cachedInputPerMillion, cacheWritePerMillion: each is at most {MAX_PER_MILLION}"
+            ))
+        }
         Kind::Model if !within(meter.max_output_tokens, MAX_TOKENS) => {
             invalid(format!("maxOutputTokens: must be from 1 to {MAX_TOKENS}"))
         }
@@ -179,6 +190,18 @@ fn check_terms(terms: &Terms) -> Result<(), ApiError> {
     Ok(())
 }
 
+impl Terms {
+    /// For a model: the most that a call with a short prompt costs. Discovery shows it as an example.
+    pub fn sample_maximum(&self) -> Option<Usd> {
+        let meter = &self.metered.as_ref()?.meter;
+        let cost = |tokens: u32, price: Usd| {
+            (u128::from(tokens) * u128::from(price.micros())).div_ceil(1_000_000) as u64
+        };
+        let output = cost(meter.max_output_tokens?, meter.output_per_million?);
+        Some(Usd::from_micros(cost(SAMPLE_INPUT_TOKENS, meter.input_per_million?) + output))
+    }
+}
+
 impl Listing {
     /// The listing as the metering app sees it.
     pub fn metered(&self, public_url: &str) -> Option<farebox_plane::Metered> {
@@ -196,6 +219,15 @@ impl Listing {
             weights: meter.weights.into_iter().flatten().collect(),
             input_per_million_micros: micros(meter.input_per_million),
             output_per_million_micros: micros(meter.output_per_million),
+            cached_input_per_million_micros: micros(
+                meter.cached_input_per_million.or(meter.input_per_million),
+            ),
+            cache_write_per_million_micros: micros(
+                meter.cache_write_per_million.or(meter.input_per_million),
+            ),
+            lends: self.terms.scheme == Scheme::Exact,
+            org: self.org.clone(),
+            created_ms: self.created_ms,
             upstream_model: meter.upstream_model.unwrap_or_default(),
             max_output_tokens: meter.max_output_tokens.unwrap_or_default(),
             allow_fields: meter.allow_fields.unwrap_or_default(),

@@ -84,7 +84,7 @@ async fn plan(app: Arc<Catalogue>, caller: Principal, input: PlanInput) -> Resul
     let mut unnamed: BTreeMap<_, _> = listed.into_iter().map(|it| (slug(&it), it)).collect();
     let (mut changes, mut drafts) = (Vec::<PlannedChange>::new(), Vec::new());
     for (at, wanted) in input.listings.into_iter().enumerate() {
-        let terms = wanted.into_terms().map_err(|error| about(at, error))?;
+        let terms = wanted.into_terms(&caller).map_err(|error| about(at, error))?;
         let name = terms.slug.clone().filter(|name| changes.iter().all(|it| it.slug != *name));
         let name = name.ok_or_else(|| {
             about(at, ApiError::invalid("slug: each listing needs one of its own"))
@@ -124,6 +124,8 @@ impl Catalogue {
         let address = Family::of_address(&terms.wallet).address(&terms.wallet).ok();
         self.check_new(caller, &mut terms, address.filter(|_| is_trial)).await?;
         let Some(before) = before else { return Ok(self.draft(org, terms)) };
+        check_manager(caller, &before.terms)?;
+        terms.sold_passes |= before.terms.sold_passes;
         terms
             .tool
             .iter_mut()

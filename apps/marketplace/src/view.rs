@@ -9,7 +9,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    listing::{Flow, Kind, Listing},
+    listing::{Flow, Kind, Listing, Scheme},
     meter::LimitField,
 };
 
@@ -69,6 +69,12 @@ pub struct View {
     /// When money moves.
     #[schema(value_type = String)]
     flow: Flow,
+    /// Absent if it is `exact`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    scheme: Option<Scheme>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    access_seconds: Option<u32>,
     private: bool,
     path_prices: BTreeMap<String, Usd>,
     free_paths: Vec<String>,
@@ -94,6 +100,10 @@ pub struct View {
     input_per_million: Option<Usd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     output_per_million: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cached_input_per_million: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_write_per_million: Option<Usd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream_model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -136,6 +146,8 @@ impl View {
             secret_header_name: terms.secret_header.map(|header| header.name),
             rails: terms.rails,
             flow: terms.flow,
+            scheme: Some(terms.scheme).filter(|scheme| *scheme != Scheme::Exact),
+            access_seconds: Some(terms.access_seconds).filter(|seconds| *seconds > 0),
             private: terms.private,
             path_prices: terms.path_prices,
             free_paths: terms.free_paths,
@@ -148,6 +160,8 @@ impl View {
             weights: meter.weights,
             input_per_million: meter.input_per_million,
             output_per_million: meter.output_per_million,
+            cached_input_per_million: meter.cached_input_per_million,
+            cache_write_per_million: meter.cache_write_per_million,
             upstream_model: meter.upstream_model,
             max_output_tokens: meter.max_output_tokens,
             limit_field: meter.limit_field,

@@ -30,10 +30,10 @@ pub use self::flow::{RailService, WaysToPay};
 use self::{
     backend::{ChainBackend, LedgerBackend, StripeBackend},
     dialect::{
-        Bazaar, Crawler, Dialects, EvmCharge, Intent, Key, OpenIntent, PaymentAuth, QuoteTokens,
-        SignedReceipts, X402V1,
+        Bazaar, Crawler, Dialects, EvmCharge, GasSponsoring, Intent, Key, OpenIntent, PaymentAuth,
+        QuoteTokens, SignInWithX, SignedReceipts, X402V1,
     },
-    scheme::{AutoPay, Card, CrawlerProof, Exact},
+    scheme::{AutoPay, Card, CrawlerProof, Exact, PassProof, Upto},
     store::{
         Quotes, Store,
         sql::{self, Sql},
@@ -44,11 +44,14 @@ use self::{
 pub struct X402App;
 
 impl WaysToPay {
-    /// x402's `exact` scheme on the ledger, and nothing else.
+    /// x402's two schemes on the ledger, and nothing else.
     pub fn basic(store: Arc<dyn Store>, quotes: Arc<dyn Quotes>, context: &Context) -> Self {
         Self {
             dialects: Dialects::new(QuoteTokens::new(quotes, context)),
-            schemes: vec![Arc::new(Exact { clock: context.clock.clone() })],
+            schemes: vec![
+                Arc::new(Exact { clock: context.clock.clone() }),
+                Arc::new(Upto { clock: context.clock.clone() }),
+            ],
             backends: vec![Arc::new(LedgerBackend::new(store, context))],
         }
     }
@@ -80,6 +83,12 @@ async fn register(
     let clock = &context.clock;
     ways.schemes.push(Arc::new(AutoPay { store: store.clone(), clock: clock.clone() }));
     ways.dialects.add(Key);
+
+    let sign_in = SignInWithX { tokens: tokens.clone(), clock: clock.clone() };
+    ways.schemes.push(Arc::new(PassProof));
+    ways.dialects.add(sign_in.clone());
+    ways.dialects.supplement(sign_in);
+    ways.dialects.supplement(GasSponsoring);
 
     let evm_charge = EvmCharge { tokens: tokens.clone(), clock: clock.clone() };
     let version_1 = X402V1 { tokens, config: context.config.clone() };

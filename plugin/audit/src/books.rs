@@ -42,9 +42,18 @@ const UNEXPLAINED_ENTRIES: &str = "
         UNION ALL SELECT 'reserve', seq, org, 'reserved', value, 1 FROM tokens
         UNION ALL SELECT 'release', seq, org, 'reserved', -value, 1 FROM tokens WHERE spent
         UNION ALL SELECT 'release', seq, org, 'available', value, 1 FROM tokens WHERE spent
-        UNION ALL SELECT cause, source, org, account, amount, -1 FROM entries)
+        UNION ALL SELECT cause, source, org, account, amount, -1 FROM entries WHERE cause NOT IN ('authorize', 'unauthorize'))
     SELECT format('%s %d, %d on %s of %s', cause, source, amount, account, org) FROM tally
     GROUP BY cause, source, org, account, amount HAVING sum(n) != 0";
+
+/// A maximum is set aside just once, and is given back unless its claim is still undecided.
+const UNEXPLAINED_MAXIMUMS: &str = "
+    SELECT format('claim %d, on %s of %s', source, account, org) FROM (
+        SELECT source, org, account, amount, cause FROM entries WHERE cause IN ('authorize', 'unauthorize')
+        UNION ALL SELECT seq, payer, column1, amount * column2, NULL
+            FROM settlements, (VALUES ('available', 1), ('reserved', -1))
+            WHERE upto IS NOT NULL AND backend = 'ledger' AND payment IN ('unsent', 'dispatched'))
+    GROUP BY source, org, account HAVING sum(amount) != 0 OR total(cause = 'authorize') != 1";
 
 const UNAUDITED_SETTLEMENTS: &str = "
     SELECT ref FROM (
@@ -58,6 +67,7 @@ pub fn check(ledger: &Connection, report: &mut Report) -> Result<()> {
         "this entry is missing, repeated or has no cause",
         UNEXPLAINED_ENTRIES,
     )?;
+    report.none_of(ledger, "what is set aside for it is not its maximum", UNEXPLAINED_MAXIMUMS)?;
     report.none_of(ledger, "it does not have exactly one audit record", UNAUDITED_SETTLEMENTS)?;
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM transfers AS paid WHERE funding = 'token'
         AND NOT EXISTS (SELECT 1 FROM tokens WHERE id = paid.id AND spent AND org = payer AND value >= amount)";

@@ -6,7 +6,7 @@ use axum::{
 };
 use farebox_plane::rail::{Dialect, Header, Http, SettleRequest};
 use farebox_wire::{
-    headers::{CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE, PAYMENT_QUOTE, token_in},
+    headers::{CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE, PAYMENT_QUOTE, SIGN_IN_WITH_X, token_in},
     problem::{PROBLEM_JSON, Problem},
     x402::{self, Reason},
 };
@@ -78,6 +78,7 @@ pub fn find(head: &Parts, token_header: &str) -> Result<Option<Found>, Unreadabl
         name == "authorization"
             || name.starts_with("payment-")
             || name.ends_with("-payment")
+            || name == SIGN_IN_WITH_X
             || PRICES.contains(&name)
             || name.eq_ignore_ascii_case(token_header)
     };
@@ -132,10 +133,12 @@ pub fn paying_parts(head: &Parts, token_header: &str) -> Result<SettleRequest, U
     })
 }
 
-/// A credential in a dialect that only the rail may know.
+/// A credential in a dialect that only the rail may know, or else the proof of a pass.
 fn unnamed(headers: &HeaderMap) -> Option<Found> {
     let is_credential = |name: &str| name.ends_with("-payment") && name != ACCEPT_PAYMENT;
-    let (name, value) = headers.iter().find(|(name, _)| is_credential(name.as_str()))?;
+    let payment = headers.iter().find(|(name, _)| is_credential(name.as_str()));
+    let (name, value) =
+        payment.or_else(|| headers.iter().find(|(name, _)| *name == SIGN_IN_WITH_X))?;
     let (header, text) = (name.to_string(), text(value.as_bytes()));
     Some(Found { dialect: Dialect::default(), header, text })
 }

@@ -19,7 +19,7 @@ use tokio::{sync::oneshot, time::Instant};
 use crate::{
     Admission, ApiError, Lease,
     body::SMALL_BODY_BYTES,
-    error, headers,
+    charge, error, headers,
     memory::counted,
     probe::{self, Ending},
     quota::Share,
@@ -46,10 +46,19 @@ enum Content {
     Stream(Body, Option<Share>),
 }
 
+impl Content {
+    /// Whether nothing says how long it is, so that more can be learnt at its end.
+    fn is_stream(&self, head: &Parts) -> bool {
+        matches!(self, Self::Stream(body, _) if body.size_hint().exact().is_none())
+            && !(head.status.is_informational()
+                || head.headers.contains_key(header::CONTENT_LENGTH))
+    }
+}
+
 /// `asked` describes the request, in case its answer is a redirect. With `keep`, the answer is kept
 /// if its copy fits in that share of memory.
 pub async fn once(
-    lease: Lease,
+    mut lease: Lease,
     asked: Redirect,
     keep: Option<Share>,
     handler: BoxFuture<'_, Response>,
@@ -59,22 +68,28 @@ pub async fn once(
         return lease.failed().await;
     }
     let is_kept = keep.is_some();
-    let served = lease.run(async { sort(handler.await, keep).await }).await;
+    let handler = async { sort(handler.await, keep).await };
+    let served = match lease.charge {
+        Some(_) => Box::pin(lease.run_renewing(handler)).await,
+        None => lease.run(handler).await,
+    };
     let Served { mut head, body } = match served.unwrap_or_else(|error| Err(error.into_response()))
     {
         Ok(served) => served,
         Err(failure) => return drop(buyer.send(fail(lease, failure).await)),
     };
-    let mut lease = match lease.collect().await {
-        Ok(Admission::Paid(lease)) => lease,
-        withheld => return drop(buyer.send(headers::turned_away(withheld))),
+    charge::take(&mut head.headers, lease.charge.as_ref());
+    let (redirect, charge) = (redirect(asked, &head), lease.charge.clone());
+    let is_unstated = charge.as_ref().is_some_and(|it| it.stated().is_none());
+    let at_the_end =
+        charge.filter(|it| !it.is_final() && redirect.is_none() && body.is_stream(&head));
+    let lease = match at_the_end {
+        Some(_) => lease,
+        None => match pay_for(lease, redirect, is_unstated).await {
+            Ok(lease) => lease,
+            Err(withheld) => return drop(buyer.send(*withheld)),
+        },
     };
-    if let Some(redirect) = redirect(asked, &head)
-        && !Box::pin(lease.announce(redirect)).await
-    {
-        let failure = ApiError::unavailable("the payment cannot follow a redirect now; try again");
-        return drop(buyer.send(fail(lease, failure.into_response()).await));
-    }
     let kept = is_kept.then(|| answer(&head));
     let receipt = lease.receipt();
     headers::mark_paid(
@@ -87,6 +102,10 @@ pub async fn once(
         headers::mark_charged(&mut head.headers, &receipt.payment_response);
     }
     match (body, kept) {
+        (Content::Stream(body, memory), kept) if let Some(charge) = at_the_end => {
+            let response = Response::from_parts(head, body);
+            Box::pin(charge::at_the_end(lease, charge, response, kept.zip(memory), buyer)).await
+        }
         // Recorded before it is sent: if it is lost, the idempotency key fetches it again.
         (Content::Whole(body), kept) => {
             lease.delivered(kept.map(|kept| Answer { body: body.to_vec(), ..kept })).await;
@@ -102,6 +121,35 @@ pub async fn once(
             lease.see_out(|duty| drop(buyer.send(duty.attach(response)))).await
         }
     }
+}
+
+/// Takes the money if it has not moved, and tells the rail of a redirect. The error is the answer to
+/// send in the handler's place.
+async fn pay_for(
+    mut lease: Lease,
+    mut redirect: Option<Redirect>,
+    is_unstated: bool,
+) -> Result<Lease, Box<Response>> {
+    // A maximum goes on to the target uncharged, since the work is done and priced there.
+    if let Some(redirect) = redirect.take_if(|it| is_unstated && it.repeats()) {
+        lease = Box::pin(announce(lease, redirect)).await?;
+        if lease.is_redirected() {
+            return Ok(lease);
+        }
+    }
+    match (lease.collect().await, redirect) {
+        (Ok(Admission::Paid(lease)), Some(redirect)) => Box::pin(announce(lease, redirect)).await,
+        (Ok(Admission::Paid(lease)), None) => Ok(lease),
+        (withheld, _) => Err(headers::turned_away(withheld).into()),
+    }
+}
+
+async fn announce(mut lease: Lease, redirect: Redirect) -> Result<Lease, Box<Response>> {
+    if lease.announce(redirect).await {
+        return Ok(lease);
+    }
+    let failure = ApiError::unavailable("the payment cannot follow a redirect now; try again");
+    Err(fail(lease, failure.into_response()).await.into())
 }
 
 fn redirect(asked: Redirect, answer: &Parts) -> Option<Redirect> {
@@ -131,7 +179,7 @@ async fn sort(response: Response, keep: Option<Share>) -> Result<Served, Respons
 }
 
 /// Grows `memory` to what keeping an answer of `bytes` takes, if the limits allow that.
-fn has_room(memory: &mut Share, bytes: usize) -> bool {
+pub fn has_room(memory: &mut Share, bytes: usize) -> bool {
     let needed = COPIES_WHILE_KEEPING * bytes.saturating_sub(SMALL_BODY_BYTES);
     bytes <= MAX_ANSWER_BYTES && memory.grow(needed.saturating_sub(memory.amount())).is_ok()
 }
@@ -141,6 +189,7 @@ async fn fail(lease: Lease, mut failure: Response) -> Response {
     let voided = lease.report(false, None).await.is_some_and(|reply| reply.voided);
     let receipt = lease.receipt();
     let charge = Some(receipt.payment_response.as_str()).filter(|json| !voided && !json.is_empty());
+    charge::take(failure.headers_mut(), None);
     headers::mark_undelivered(failure.headers_mut(), &receipt.settlement_id, charge);
     failure
 }

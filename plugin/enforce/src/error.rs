@@ -133,6 +133,10 @@ pub fn failed() -> ApiError {
     ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", "the upstream gave no usable answer")
 }
 
+pub(crate) fn panicked() -> ApiError {
+    ApiError::new(StatusCode::BAD_GATEWAY, "upstream_failed", "the handler panicked")
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         self.respond_with(serde_json::to_vec(&self.body).unwrap_or_default().into())

@@ -14,6 +14,10 @@ pub const PAYER: HeaderName = HeaderName::from_static("x-farebox-payer");
 pub const FROM: HeaderName = HeaderName::from_static("x-farebox-from");
 /// The settlement id, for the upstream and for the buyer.
 pub const SETTLEMENT: HeaderName = HeaderName::from_static("x-farebox-settlement");
+/// The most that may be charged, as an upstream sees it, in US dollars.
+pub const MAXIMUM: HeaderName = HeaderName::from_static("x-farebox-maximum");
+/// What an upstream charges of that, in a header or a trailer.
+pub const CHARGE: HeaderName = HeaderName::from_static("x-farebox-charge");
 
 /// The buyer's network address, from the edge to an app.
 pub const CLIENT: HeaderName = HeaderName::from_static("x-farebox-client");
@@ -31,6 +35,9 @@ pub const HEALTH_PAGE: &str = "/console/admin";
 pub const HOST: HeaderName = HeaderName::from_static("x-farebox-host");
 /// From the edge to the gateway: the token in `Authorization: Bearer` is none of ours.
 pub const FOREIGN_TOKEN: HeaderName = HeaderName::from_static("x-farebox-foreign-token");
+/// From the edge to the metering app, below [`MODELS_PATH`]: the caller's key or token is bad.
+pub const BAD_KEY: HeaderName = HeaderName::from_static("x-farebox-bad-key");
+pub const MODELS_PATH: &str = "/ai/";
 /// From the edge to the gateway: the request came with [`KEY`].
 pub const HAD_KEY: HeaderName = HeaderName::from_static("x-farebox-had-key");
 /// Between the edge and the gateway: the body is one direction of a WebSocket.

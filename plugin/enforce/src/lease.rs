@@ -2,7 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, time::Duration};
 
-use axum::http::StatusCode;
+use axum::http::HeaderMap;
 use farebox_plane::{
     Unavailable,
     rail::{
@@ -13,7 +13,11 @@ use farebox_wire::Usd;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::{Admission, ApiError, Settle, error};
+use crate::{
+    Admission, ApiError, Settle,
+    charge::{self, Charge},
+    error,
+};
 
 /// A report that the rail missed is sent again this often, for a day.
 pub(crate) const RETRY_EVERY: Duration = Duration::from_millis(500);
@@ -29,8 +33,30 @@ pub struct Paid {
     pub payer: Option<String>,
     /// The address that signed.
     pub from: String,
-    /// What was paid.
+    /// What was paid or, if it [is a maximum](Self::is_maximum), the most that can be.
     pub amount: Usd,
+    charge: Option<Charge>,
+}
+
+impl Paid {
+    /// Whether the handler is to say what it charges, as it is on a listing whose scheme is `upto`.
+    pub fn is_maximum(&self) -> bool {
+        self.charge.is_some()
+    }
+
+    /// States what to take of a maximum, and does nothing to any other payment. Zero is free.
+    ///
+    /// The last one counts. An answer of known length is charged before it is sent. A stream is
+    /// charged when it ends, so it can state its total as it goes.
+    pub fn charge(&self, amount: Usd) {
+        self.charge.iter().for_each(|charge| charge.state(amount.to_string(), false));
+    }
+
+    /// States the charge that an upstream's headers hold, and removes it from them.
+    #[doc(hidden)]
+    pub fn take_charge(&self, headers: &mut HeaderMap) {
+        charge::take(headers, self.charge.as_ref());
+    }
 }
 
 /// One attempt to deliver. If it is dropped it lapses, and the payment can be redeemed.
@@ -43,6 +69,8 @@ pub struct Lease {
     pub(crate) ends: Instant,
     /// Set if the answer is a redirect that the payment may follow.
     pub(crate) redirect: Option<Box<Redirect>>,
+    /// Set while it is for a maximum that has not been collected.
+    pub(crate) charge: Option<Charge>,
 }
 
 impl Lease {
@@ -53,7 +81,10 @@ impl Lease {
         call: Option<Box<(Caller, SettleRequest)>>,
     ) -> Self {
         let (ends, call) = (ends(asked, receipt.lease_ms), call.filter(|_| receipt.collect));
-        Self { settle: settle.clone(), call, receipt: receipt.into(), ends, redirect: None }
+        let within =
+            Some(Duration::from_millis(receipt.charge_within_ms)).filter(|it| !it.is_zero());
+        let charge = within.map(|within| Charge::new(asked + within));
+        Self { settle: settle.clone(), call, receipt: receipt.into(), ends, redirect: None, charge }
     }
 
     /// What the rail said when it granted the lease.
@@ -69,6 +100,7 @@ impl Lease {
             payer: self.receipt.payer.clone(),
             from: self.receipt.from.clone(),
             amount: Usd::from_micros(self.receipt.amount_micros),
+            charge: self.charge.clone(),
         }
     }
 
@@ -82,22 +114,22 @@ impl Lease {
         match timeout_at(limit, AssertUnwindSafe(handler).catch_unwind()).await {
             // A process that was frozen finds its handler finished before it looks at the clock.
             Ok(Ok(output)) if in_time() => Ok(output),
-            Ok(Err(_)) => Err(ApiError::new(
-                StatusCode::BAD_GATEWAY,
-                "upstream_failed",
-                "the handler panicked",
-            )),
+            Ok(Err(_)) => Err(error::panicked()),
             _ => Err(error::timed_out()),
         }
     }
 
     /// Takes the money, if the listing serves first. Unless this gives [`Admission::Paid`], the
-    /// handler's answer must be withheld.
+    /// handler's answer must be withheld. Of a maximum it takes what [`Paid::charge`] has stated.
     pub async fn collect(mut self) -> Result<Admission, Unavailable> {
         let Some(call) = self.call.take() else { return Ok(Admission::Paid(self)) };
         let (caller, request) = *call;
-        Box::pin(self.settle.ask(caller, SettleRequest { stage: Stage::Collect.into(), ..request }))
-            .await
+        let (stage, charge) = (Stage::Collect.into(), self.stated_charge());
+        Box::pin(self.settle.ask(caller, SettleRequest { stage, charge, ..request })).await
+    }
+
+    pub(crate) fn stated_charge(&self) -> Option<String> {
+        self.charge.as_ref()?.stated()
     }
 
     /// Reports that the buyer was served. It may be repeated, to add the `answer` to keep.
@@ -140,6 +172,7 @@ impl Lease {
             delivered,
             recorded: delivered && self.receipt.record.is_some(),
             redirect: self.redirect.as_deref().cloned(),
+            charge: self.stated_charge(),
             ..CompleteRequest::default()
         }
     }

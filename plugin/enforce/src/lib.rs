@@ -21,7 +21,8 @@
 //! # }
 //! ```
 //!
-//! - [`Enforce`] prices a group of routes. Its handlers can read [`Paid`].
+//! - [`Enforce`] prices a group of routes. Its handlers can read [`Paid`], and charge less than
+//!   a maximum with [`Paid::charge`].
 //! - [`Settle`] does the same inside a handler, when the body names what is bought.
 //! - [`Settle::admit`] and [`Lease`] are for a transport other than HTTP.
 //!
@@ -29,6 +30,7 @@
 #![warn(missing_docs)]
 
 mod body;
+mod charge;
 mod client;
 pub mod cors;
 mod credentials;

@@ -27,6 +27,8 @@ pub struct Purchase {
     body: Bytes,
     /// In place of `body`, one that is kept outside memory. The lock only makes it `Sync`.
     streamed: Option<Box<(Mutex<Body>, Digests)>>,
+    /// The most that it can cost, if the metering app has worked that out.
+    pub(crate) max_micros: Option<u64>,
 }
 
 impl Purchase {
@@ -43,13 +45,24 @@ impl Purchase {
     /// A request that has no body.
     #[doc(hidden)]
     pub fn empty(head: Box<Parts>) -> Self {
-        Self { head, body: Bytes::new(), streamed: None }
+        Self { head, body: Bytes::new(), streamed: None, max_micros: None }
     }
 
     /// A request whose `body` has been read to somewhere else, with the `digests` of all of it.
     #[doc(hidden)]
     pub fn streamed(head: Box<Parts>, body: Body, digests: Digests) -> Self {
-        Self { head, body: Bytes::new(), streamed: Some(Box::new((body.into(), digests))) }
+        Self {
+            head,
+            body: Bytes::new(),
+            streamed: Some(Box::new((body.into(), digests))),
+            max_micros: None,
+        }
+    }
+
+    /// The same request, to be paid for by a maximum that is not its listing's price.
+    #[doc(hidden)]
+    pub fn costing_at_most(self, max: crate::Usd) -> Self {
+        Self { max_micros: Some(max.micros()), ..self }
     }
 
     pub(crate) fn digests(&self) -> Digests {
@@ -109,7 +122,7 @@ impl Settle {
     pub async fn hold(&self, head: Box<Parts>, mut upload: Upload) -> Result<Purchase, ApiError> {
         let share =
             if upload.is_large().await? { self.memory_for(&head) } else { Share::default() };
-        Ok(Purchase { head, body: upload.hold(share).await?, streamed: None })
+        Ok(Purchase { head, body: upload.hold(share).await?, streamed: None, max_micros: None })
     }
 
     /// The error is the answer to an unpaid request that is not free, and that its key will not pay.

@@ -13,7 +13,7 @@ use farebox_plane::{
 };
 use tokio::sync::oneshot;
 
-use crate::{Admission, Purchase, Settle, credentials, deliver, error, headers};
+use crate::{Admission, Purchase, Settle, charge, credentials, deliver, error, headers};
 
 /// What is known of a request before anything is charged.
 pub enum Opening {
@@ -48,7 +48,7 @@ impl Settle {
     {
         match self.open(listing, purchase).await {
             Opening::Answered(answer) => answer,
-            Opening::Free(request) => Box::pin(handler(*request)).await.into_response(),
+            Opening::Free(request) => uncharged(Box::pin(handler(*request)).await),
             Opening::Paying(sale) => self.sell(sale, handler).await,
         }
     }
@@ -60,7 +60,10 @@ impl Settle {
             Ok(described) => described,
             Err(error) => return Opening::Answered(error.into_response()),
         };
-        let found = match self.find_payment(caller, request).await {
+        let found = match self
+            .find_payment(caller, SettleRequest { max_micros: purchase.max_micros, ..request })
+            .await
+        {
             Ok(ControlFlow::Continue(call)) => Some(call),
             Ok(ControlFlow::Break(Admission::Free)) => None,
             Ok(ControlFlow::Break(other)) => {
@@ -111,9 +114,7 @@ impl Settle {
                 let handler = Box::pin(trace::step("handler", handler));
                 return Box::pin(deliver::once(lease, asked, keep, handler, buyer)).await;
             }
-            Ok(Admission::Free) => {
-                Box::pin(handler(purchase.into_request(None))).await.into_response()
-            }
+            Ok(Admission::Free) => uncharged(Box::pin(handler(purchase.into_request(None))).await),
             Ok(Admission::Replay(kept)) => {
                 headers::replay(kept, self.memory_for(purchase.head())).into_response()
             }
@@ -121,4 +122,11 @@ impl Settle {
         };
         let _ = buyer.send(response);
     }
+}
+
+/// The answer to a request that is free, without any charge that its handler has stated.
+fn uncharged(answer: impl IntoResponse) -> Response {
+    let mut answer = answer.into_response();
+    charge::take(answer.headers_mut(), None);
+    answer
 }

@@ -135,7 +135,7 @@ pub fn rail_routes(rail: Arc<dyn Rail>, callers: Callers) -> Router {
         let (metadata, _, mut request) = request.into_parts();
         if callers == Callers::Outside {
             request.host_run.clear();
-            request.bill = None;
+            (request.bill, request.max_micros) = (None, None);
         }
         Ok(SettleReply { outcome: Some(rail.settle(caller(&metadata, callers), request).await?) })
     });

@@ -12,6 +12,7 @@ use farebox_wire::{
     B256, LEDGER_NETWORK, SettlementId,
     eip3009::SignedTransfer,
     evm::Signer,
+    permit2::SignedPermit,
     x402::{self, PaymentPayload, PaymentRequired},
 };
 use tokio::task::JoinSet;
@@ -20,7 +21,7 @@ use crate::{
     chain::CHAIN,
     chaos::Chaos,
     handler::{MOVED, handle},
-    links::SERVES_FIRST,
+    links::{SERVES_FIRST, UP_TO},
     meters,
     world::World,
 };
@@ -48,7 +49,11 @@ pub async fn shop(world: &Arc<World>) {
         }
         for number in 0..chaos.pick(1..7) {
             let network = if chaos.chance(0.25) { CHAIN } else { LEDGER_NETWORK };
-            let listing = [network, if chaos.chance(0.3) { SERVES_FIRST } else { "" }].concat();
+            let listing = match chaos.pick(0..10) {
+                0..=2 => [network, SERVES_FIRST, UP_TO].concat(),
+                3 | 4 => [network, SERVES_FIRST].concat(),
+                _ => network.to_owned(),
+            };
             let idempotency_key = chaos.chance(0.3).then(|| format!("order-number-{number:04}"));
             let hops = if chaos.chance(0.25) { chaos.pick(1..5) } else { 0 };
             let path = format!("{}/{}", MOVED.repeat(hops as usize), chaos.pick(0..2));
@@ -74,9 +79,16 @@ pub fn sign(chaos: &Chaos, signer: &Signer, headers: &HeaderMap) -> Option<(Sett
     let challenge = x402::decode_header(headers.get(x402::PAYMENT_REQUIRED)?.as_bytes()).unwrap();
     let challenge: PaymentRequired = serde_json::from_slice(&challenge).unwrap();
     let (terms, now_secs) = (&challenge.accepts[0], chaos.wall_ms() as u64 / 1000);
-    let transfer = SignedTransfer::sign(signer, terms, B256::new(chaos.bytes()), now_secs)?;
-    let payment = PaymentPayload::answering(&challenge, terms, transfer.to_payload());
-    Some((transfer.settlement_id(), x402::encode_header(&serde_json::to_string(&payment).unwrap())))
+    let nonce = B256::new(chaos.bytes());
+    let payload = match terms.scheme.as_str() {
+        x402::UPTO => SignedPermit::sign(signer, terms, nonce, now_secs)?.to_payload(),
+        _ => SignedTransfer::sign(signer, terms, nonce, now_secs)?.to_payload(),
+    };
+    let payment = PaymentPayload::answering(&challenge, terms, payload);
+    Some((
+        SettlementId::of(signer.address(), nonce),
+        x402::encode_header(&serde_json::to_string(&payment).unwrap()),
+    ))
 }
 
 impl Order {

@@ -1,18 +1,21 @@
 //! A chain, someone else's facilitator in front of it, and the operator who settles doubts. The
 //! rail has no node here, so it knows only what the facilitator says.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use farebox_plane::{Empty, Facilitator, FacilitatorCall, FacilitatorReply, Unavailable};
-use farebox_wire::{SettlementId, eip3009::SignedTransfer};
+use farebox_wire::{SettlementId, transfer::Transfer, x402::FacilitatorRequest};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
     links::{Link, PEER_DEADLINE},
     office,
-    world::{OPERATOR, World},
+    world::{OPERATOR, PAYEE, World},
 };
 
 pub const CHAIN: &str = "eip155:1";
@@ -20,6 +23,8 @@ pub const CHAIN: &str = "eip155:1";
 #[derive(Default)]
 pub struct Chain {
     pub landed: Mutex<BTreeSet<SettlementId>>,
+    /// The amount that `/settle` was asked for.
+    pub asked_for: Mutex<BTreeMap<SettlementId, u64>>,
     /// Broadcast, and still to land.
     pending: Mutex<BTreeSet<SettlementId>>,
     /// What the next `/settle` does, in place of chance.
@@ -50,7 +55,7 @@ fn transaction(id: SettlementId) -> String {
     id.to_string().replace("x402_", "0x")
 }
 
-fn settle(world: Arc<World>, transfer: &SignedTransfer) -> Reply {
+fn settle(world: Arc<World>, transfer: &Transfer) -> Reply {
     let (chaos, chain, id) = (&world.chaos, &world.chain, transfer.settlement_id());
     let hash = transaction(id);
     let body = json!({"success": true, "transaction": hash, "network": CHAIN});
@@ -66,7 +71,7 @@ fn settle(world: Arc<World>, transfer: &SignedTransfer) -> Reply {
         None if chain.pending.lock().contains(&id) => {
             Reply::failure(200, "duplicate_settlement", "", false)
         }
-        None if transfer.authorization.validBefore.to::<i64>() * 1000 <= chaos.wall_ms() => {
+        None if transfer.expires_ms(0) <= chaos.wall_ms() => {
             Reply::failure(400, "invalid_exact_evm_payload_authorization_valid_before", "", false)
         }
         None if is_short(id) => Reply::failure(400, "insufficient_funds", "", false),
@@ -95,7 +100,9 @@ fn settle(world: Arc<World>, transfer: &SignedTransfer) -> Reply {
 #[async_trait]
 impl Facilitator for Link {
     async fn supported(&self, _: Empty) -> Result<FacilitatorReply, Unavailable> {
-        self.reply(FacilitatorReply::default()).await
+        let kind = json!({"x402Version": 2, "scheme": "upto", "network": CHAIN, "extra": {"facilitatorAddress": PAYEE}});
+        self.reply(FacilitatorReply { status: 200, json: json!({"kinds": [kind]}).to_string() })
+            .await
     }
 
     async fn verify(&self, _: FacilitatorCall) -> Result<FacilitatorReply, Unavailable> {
@@ -104,8 +111,14 @@ impl Facilitator for Link {
     }
 
     async fn settle(&self, call: FacilitatorCall) -> Result<FacilitatorReply, Unavailable> {
-        let (world, request) = (self.world.clone(), call.json.parse::<Value>().unwrap());
-        let transfer = SignedTransfer::from_payload(&request["paymentPayload"]["payload"]).unwrap();
+        let (world, request) =
+            (self.world.clone(), FacilitatorRequest::from_json(call.json.as_bytes()).unwrap());
+        let transfer = Transfer::read(&request.payment_payload).unwrap().unwrap();
+        let (id, micros) =
+            (transfer.settlement_id(), request.payment_requirements.amount.parse().unwrap());
+        if world.chain.asked_for.lock().insert(id, micros).is_some_and(|before| before != micros) {
+            world.violation(id, "the facilitator was asked for two amounts");
+        }
         let work = async move {
             let Reply { status, body, .. } = settle(world, &transfer);
             Ok(FacilitatorReply { status, json: body.to_string() })

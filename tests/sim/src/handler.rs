@@ -6,11 +6,11 @@ use axum::{
     body::Body,
     extract::Request,
     http::StatusCode,
-    response::{IntoResponse, Redirect, Response},
+    response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use farebox_audit::Served;
 use farebox_kit::Paid;
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, Usd};
 use futures_util::{StreamExt, stream};
 
 use crate::{chaos::Life, world::World};
@@ -35,24 +35,40 @@ pub async fn handle(world: Arc<World>, life: Life, request: Request) -> Response
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
     }
     if let Some(target) = request.uri().path().strip_prefix(MOVED) {
+        // One that follows a POST may have done the work, and is then charged the maximum.
+        if paid.is_maximum() && request.method() == "POST" {
+            world.witness.stated(id, paid.amount);
+        }
         world.witness.served(id, Served::Redirect, on_credit, &life);
         let redirect = if chaos.chance(0.3) { Redirect::to } else { Redirect::temporary };
         return redirect(target).into_response();
     }
-    let run = world.witness.served(id, Served::Goods, on_credit, &life);
-    if chaos.chance(0.6) {
-        return "goods".into_response();
+    let (paid, streams) = (paid.clone(), chaos.chance(0.4));
+    // Nothing, too little, too much, or some part of the maximum.
+    let charge = [None, Some(0), Some(7), Some(50_000), Some(chaos.pick(1_000..10_000))];
+    let charge = charge[chaos.pick(0..8).min(4) as usize].map(Usd::from_micros);
+    let in_header = charge.filter(|_| chaos.chance(0.4));
+    let headers = AppendHeaders(in_header.map(|it| ("x-farebox-charge", it.to_string())));
+    if paid.is_maximum() {
+        world.witness.stated(id, charge.unwrap_or(paid.amount));
+    }
+    let is_held = on_credit && !(paid.is_maximum() && streams && in_header.is_none());
+    let run = world.witness.served(id, Served::Goods, is_held, &life);
+    if !streams {
+        charge.into_iter().for_each(|charge| paid.charge(charge));
+        return (headers, "goods").into_response();
     }
     let end = stream::once(async move {
         // Now and then it is silent for longer than a lease.
         chaos.pause(0..if chaos.chance(0.1) { 130_000 } else { 50 }).await;
         life.point().await;
         if chaos.chance(0.6) {
+            charge.into_iter().for_each(|charge| paid.charge(charge));
             return Ok("ds");
         }
         chaos.count("broken bodies");
         world.witness.broke(run);
         Err("reset")
     });
-    Body::from_stream(stream::iter([Ok("goo")]).chain(end)).into_response()
+    (headers, Body::from_stream(stream::iter([Ok("goo")]).chain(end))).into_response()
 }

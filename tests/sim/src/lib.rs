@@ -115,6 +115,10 @@ fn no_seed_breaks_a_rule_of_money() {
             "refusals that land later",
             "credits bought",
             "debts paid",
+            "partial captures",
+            "partial captures on the chain",
+            "maximums given back",
+            "maximums carried on",
         ] {
             assert!(
                 totals.get(reached).is_some_and(|count| *count > 0),

@@ -31,6 +31,7 @@ use crate::{
 };
 
 pub const SERVES_FIRST: &str = " on credit";
+pub const UP_TO: &str = " up to";
 pub const PEER_DEADLINE: Duration = Duration::from_secs(2);
 const RAIL_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -109,6 +110,7 @@ store_through_faults! {
         has_funds(org: &str, amount: Usd, afresh: bool) -> bool;
         get(id: SettlementId) -> Option<Claim>;
         key_holder(signer: &str, key: [u8; 32]) -> Option<Claim>;
+        last_pass(signer: &str, listing: &str) -> Option<Claim>;
         bill_holder(record: &str) -> Option<Claim>;
         able_to_cover(need: CoverSearch) -> Vec<Claim>;
         open(after: Option<Claim>, limit: u32) -> Vec<Claim>;
@@ -160,8 +162,9 @@ impl Marketplace for Link {
                 })
                 .collect(),
             org: SELLER.into(),
-            serve_first: request.listing.ends_with(SERVES_FIRST),
-            rails: vec![request.listing.replace(SERVES_FIRST, "")],
+            serve_first: request.listing.contains(SERVES_FIRST),
+            is_maximum: request.listing.ends_with(UP_TO),
+            rails: vec![request.listing.replace(SERVES_FIRST, "").replace(UP_TO, "")],
             ..Offer::default()
         };
         self.reply(PriceReply { price: Some(Price::Priced(offer)) }).await

@@ -32,6 +32,7 @@ pub fn listing(key: &str) -> Metered {
         input_per_million_micros: 1_000_000,
         output_per_million_micros: 2_000_000,
         max_output_tokens: 100,
+        lends: true,
         limit_field: "max_tokens".into(),
         ..Metered::default()
     }

@@ -137,7 +137,7 @@ pub async fn check(world: &World) {
         );
     }
     require(rail("refunds WHERE state = 'pending'") == 0, "a refund never ended");
-    let charged = "(SELECT total(amount) FROM settlements WHERE payer = org AND payment IN ('cleared', 'owed'))";
+    let charged = "(SELECT total(captured) FROM settlements WHERE payer = org AND payment IN ('cleared', 'owed'))";
     require(
         rail(&format!("budgets WHERE day_spent > per_day OR day_spent != {charged}")) == 0,
         "a budget was passed, or miscounts",
@@ -146,7 +146,7 @@ pub async fn check(world: &World) {
     let (days, _) = world.store.sums(SELLER.into(), Role::Payee, 0..i64::MAX, 0).await.unwrap();
     let sums = days.first().map(|(_, sums)| *sums).unwrap_or_default();
     let true_sums = format!(
-        "(SELECT count(*) AS n, total(amount) AS gross, total(refunded) AS back FROM settlements WHERE payment IN ('cleared', 'owed'))
+        "(SELECT count(*) AS n, total(captured) AS gross, total(refunded) AS back FROM settlements WHERE payment IN ('cleared', 'owed'))
         WHERE n = {} AND gross = {} AND back = {}",
         sums.payments, sums.gross.micros(), sums.refunded.micros()
     );

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use farebox_audit::{Delivery, Served};
 use farebox_plane::rail::Receipt;
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, Usd};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +27,8 @@ pub struct Witness {
     payments: Mutex<BTreeMap<String, SettlementId>>,
     /// The payments whose last lease came with no money moved.
     on_credit: Mutex<BTreeSet<SettlementId>>,
+    /// What handlers have meant to charge of each maximum.
+    charges: Mutex<BTreeSet<(SettlementId, Usd)>>,
 }
 
 impl Witness {
@@ -51,6 +53,14 @@ impl Witness {
         let mut runs = self.runs.lock();
         runs.push(Run { id, served, by: by.death.clone(), held, acknowledged: false });
         runs.len() - 1
+    }
+
+    pub fn stated(&self, id: SettlementId, charge: Usd) {
+        self.charges.lock().insert((id, charge));
+    }
+
+    pub fn charges(&self, id: SettlementId) -> Vec<u64> {
+        self.charges.lock().iter().filter(|(of, _)| *of == id).map(|(_, it)| it.micros()).collect()
     }
 
     pub fn broke(&self, number: usize) {

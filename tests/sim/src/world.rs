@@ -237,7 +237,8 @@ impl World {
 
     /// Whether the payer is out of pocket, going by the backends and not by the rail.
     pub fn is_charged(&self, id: SettlementId) -> bool {
-        let sql = "SELECT 1 FROM transfers WHERE id = $1 AND state IN ('pending', 'posted')";
+        let sql = "SELECT 1 FROM transfers WHERE id = $1 AND state IN ('pending', 'posted')
+            UNION ALL SELECT 1 FROM settlements WHERE id = $1 AND captured = 0 AND payment IN ('settled', 'cleared')";
         self.chain.landed.lock().contains(&id)
             || self
                 .store
@@ -247,13 +248,37 @@ impl World {
                 .is_some()
     }
 
+    /// Each maximum was charged what a handler stated, within its bounds, and the chain was asked for that.
+    fn check_charges(&self) {
+        let sql = "SELECT id, amount, captured, backend = 'ledger' FROM settlements WHERE upto IS NOT NULL AND captured IS NOT NULL";
+        let read = |db: Conn<'_>| {
+            db.all(sql, [], |row| {
+                Ok((SettlementId(row.get(0)?), row.get(1)?, row.get(2)?, row.get(3)?))
+            })
+        };
+        let charged: Vec<(_, u64, u64, bool)> = self.store.db.read_here(read).unwrap();
+        for (id, max, captured, on_ledger) in charged {
+            let bounded = |micros: u64| {
+                if on_ledger || micros == 0 { micros.min(max) } else { micros.clamp(1_000, max) }
+            };
+            if !self.witness.charges(id).into_iter().any(|stated| bounded(stated) == captured) {
+                self.violation(id, &format!("no handler charged the {captured} that it captured"));
+            }
+            if !on_ledger && self.chain.asked_for.lock().get(&id).copied().unwrap_or(0) != captured
+            {
+                self.violation(id, "the chain was asked for another amount");
+            }
+        }
+    }
+
     fn verdict(&self) -> Run {
+        self.check_charges();
         let deliveries = self.witness.deliveries();
         let audited = self.store.db.read_here(|claims| {
             let audit = |meters: Conn<'_>| Ok(farebox_audit::audit(sqlite(claims), Some(sqlite(meters)))?);
             let mut report = self.meters.read_here(audit).unwrap();
             let unrecorded = farebox_audit::check_deliveries(sqlite(claims), &deliveries, &mut report)?;
-            let sql = "SELECT id FROM settlements WHERE backend != 'ledger' AND payment IN ('cleared', 'owed')";
+            let sql = "SELECT id FROM settlements WHERE backend != 'ledger' AND payment IN ('cleared', 'owed') AND captured > 0";
             Ok((report, unrecorded, claims.all(sql, [], |row| row.get(0).map(SettlementId))?))
         });
         let (mut report, unrecorded, booked_on_chain) = audited.unwrap();
@@ -279,6 +304,16 @@ impl World {
         counts.insert("unrecorded deliveries", unrecorded);
         for (name, rows) in [
             ("redirects followed", "settlements WHERE follows > 0"),
+            ("partial captures", "settlements WHERE captured BETWEEN 1 AND amount - 1"),
+            (
+                "partial captures on the chain",
+                "settlements WHERE captured BETWEEN 1 AND amount - 1 AND backend != 'ledger'",
+            ),
+            (
+                "maximums given back",
+                "settlements WHERE upto IS NOT NULL AND payment = 'refused' AND attempts > 0",
+            ),
+            ("maximums carried on", "settlements WHERE upto IS NOT NULL AND follows > 0"),
             ("redeemed for another request", "settlements WHERE handler_id IS NOT NULL"),
             ("debts paid", "settlements WHERE bill ->> 'buys' = 'debt' AND payment = 'cleared'"),
             (

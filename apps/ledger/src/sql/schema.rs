@@ -35,6 +35,7 @@ pub const SCHEMA: Schema = Schema {
             migration!("0005_indexes.sql"),
             migration!("0006_restores.sql"),
             migration!("0007_keys_and_proofs.sql"),
+            migration!("0008_maximums_and_passes.sql"),
         ],
     )
 };

@@ -84,15 +84,15 @@ impl Sheet {
         Ok(sheet)
     }
 
-    /// A sheet with all that [`Sheet::bring`] needs for `transfers`.
-    pub fn of_transfers(db: Conn<'_>, transfers: &[&Transfer]) -> SqlResult<Self> {
+    /// A sheet with all that [`Sheet::bring`] needs for `transfers`, and the balances of `others`.
+    pub fn of_transfers(db: Conn<'_>, transfers: &[&Transfer], others: &[&str]) -> SqlResult<Self> {
         let by_token = transfers.iter().filter(|transfer| transfer.funding == Funding::Token);
         let tokens = db.ask(TOKEN, by_token.map(|transfer| params![&transfer.id]), token)?;
         let seqs = db.ask_seqs("transfers", transfers.len())?;
         let orgs = transfers.iter().flat_map(|transfer| {
             transfer.parts().map(|(org, _)| org.as_str()).chain([transfer.payer.as_str()])
         });
-        let sheet = Self::of_orgs(db, orgs)?;
+        let sheet = Self::of_orgs(db, orgs.chain(others.iter().copied()))?;
         let tokens = tokens.rows()?.into_iter().collect();
         Ok(Self { tokens, free_seqs: seqs.rows()?.into_iter(), ..sheet })
     }
@@ -184,7 +184,7 @@ mod tests {
     /// Takes some of a replica's transfers a step further, as the sheet that it has just read allows.
     fn work(db: &Db, rng: &mut StdRng, replica: u8, booked: &mut [Option<Booked>]) -> Sheet {
         let transfers: Vec<_> = (replica..30).step_by(2).map(numbered).collect();
-        let of_all = |db: Conn<'_>| Sheet::of_transfers(db, &Vec::from_iter(&transfers));
+        let of_all = |db: Conn<'_>| Sheet::of_transfers(db, &Vec::from_iter(&transfers), &[]);
         let mut sheet = db.read_here(of_all).unwrap();
         sheet.free_seqs =
             (0..8).map(|_| rng.random_range(1..i64::MAX)).collect::<Vec<_>>().into_iter();

@@ -30,6 +30,7 @@ pub const SCHEMA: Schema = Schema::new(
         migration!("0004_search.sql"),
         migration!("0005_slugs.sql"),
         migration!("0006_servers.sql"),
+        migration!("0007_models.sql"),
     ],
 )
 .with_memos();
@@ -91,7 +92,9 @@ fn matching(db: &Db, search: &SearchRequest) -> String {
         Some(at) => format!("listings WHERE id = ${at} AND"),
         None => format!("{} WHERE", db.table_by("listings", "catalogue")),
     };
-    format!("FROM {listings} words IS NOT NULL AND kind = coalesce($1, kind){tests}")
+    format!(
+        "FROM {listings} words IS NOT NULL AND (kind = coalesce($1, kind) OR kind = 'model' AND $1 = 'route'){tests}"
+    )
 }
 
 fn search(db: Conn<'_>, matching: &str, search: &SearchRequest) -> SqlResult<(Vec<Listing>, u32)> {
@@ -152,7 +155,8 @@ impl Store for Sql {
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError> {
         let listings = self.db.table_by("listings", "metered");
         let sql = format!(
-            "SELECT * FROM {listings} WHERE kind != 'route' AND kind != 'tool' AND NOT deleted ORDER BY seq LIMIT $1"
+            "SELECT * FROM {listings} WHERE kind != 'route' AND kind != 'tool' AND NOT deleted
+            ORDER BY kind = 'model', seq LIMIT $1"
         );
         self.db.scan(move |db| db.all(&sql, params![limit], listing)).await
     }

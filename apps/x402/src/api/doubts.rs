@@ -72,6 +72,7 @@ struct Doubt {
 
 impl From<Claim> for Doubt {
     fn from(claim: Claim) -> Self {
+        let amount = claim.charge();
         let (progress, claim) = (claim.progress, Arc::unwrap_or_clone(claim.frozen));
         let delivered = progress.delivery == DeliveryState::Delivered;
         Self {
@@ -83,7 +84,7 @@ impl From<Claim> for Doubt {
                 other => other.as_str(),
             },
             delivered,
-            amount: claim.amount,
+            amount,
             network: claim.network,
             from: claim.signer,
             payee: claim.payee,

@@ -95,7 +95,7 @@ async fn csv_page(
 fn row(claim: &Claim, name: Option<String>, is_payee: bool) -> [String; 18] {
     let shared = |fee: bool| {
         let micros =
-            claim.shares.iter().filter(|share| share.fee == fee).map(|share| share.micros).sum();
+            claim.shares().iter().filter(|share| share.fee == fee).map(|share| share.micros).sum();
         if is_payee { Usd::from_micros(micros).to_string() } else { String::new() }
     };
     [

@@ -71,16 +71,17 @@ fn events(claim: &Claim, refunds: &[Refund]) -> Vec<TimelineEvent> {
     let mut add = |event, at_ms: Option<i64>, detail: String| {
         events.push(TimelineEvent { event, detail, at: at_ms.map(rfc3339) })
     };
+    let up_to = if claim.upto.is_some() { "up to " } else { "" };
     add(
         "claimed",
         Some(claim.created_ms),
-        format!("A payment of {} USD was verified and stored.", claim.amount),
+        format!("A payment of {up_to}{} USD was verified and stored.", claim.amount),
     );
     if progress.settled_ms.is_some() {
         add(
             "settled",
             progress.settled_ms,
-            format!("The payer was charged, on the {} rail.", claim.backend),
+            format!("The payer was charged {} USD, on the {} rail.", claim.charge(), claim.backend),
         );
     }
     let attempt = format!("Attempt {}", progress.attempts);

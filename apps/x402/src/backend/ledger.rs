@@ -8,9 +8,11 @@ use async_trait::async_trait;
 use farebox_kit::{ApiError, Clock, Context};
 use farebox_plane::{AssetReply, Empty, FindLinkRequest, Ledger, Unavailable, Wallet, Wallets};
 use farebox_wire::{
-    AUTO_PAY, CRAWLER, LEDGER_NETWORK, networks,
+    AUTO_PAY, Address, CRAWLER, LEDGER_NETWORK, networks,
+    permit2::FACILITATOR_ADDRESS,
     x402::{self, Reason},
 };
+use sha2::{Digest, Sha256};
 
 use super::{Abilities, Backend, MoneyOutcome};
 use crate::{
@@ -72,21 +74,32 @@ impl Backend for LedgerBackend {
 
     fn abilities(&self) -> Abilities {
         Abilities {
-            schemes: &[x402::EXACT, CRAWLER, AUTO_PAY],
+            schemes: &[x402::EXACT, x402::UPTO, CRAWLER, AUTO_PAY],
             can_void: true,
             can_split: true,
             is_local: true,
-            inquiries_per_second: None,
+            ..Abilities::default()
         }
     }
 
-    async fn destination(&self, payee: &Wallet) -> Result<Option<Destination>, Unavailable> {
+    async fn destination(
+        &self,
+        payee: &Wallet,
+        is_maximum: bool,
+    ) -> Result<Option<Destination>, Unavailable> {
         let pay_to = networks::on_ledger(&payee.address);
         // Asked each time, so that nobody signs for a ledger that is down.
         let AssetReply { address: asset, restored_ms } = self.ledger.asset(Empty {}).await?;
         // A restore forgets which payments are spent, so each one starts a new signing domain.
         let version = restored_ms.max(1).to_string();
-        let extra = vec![("name", "Farebox USD".into()), ("version", version)];
+        let extra = match is_maximum {
+            // Permit2's domain has no version, so the facilitator that is signed over stands for it.
+            true => {
+                let named = Address::from_slice(&Sha256::digest(asset.clone() + &version)[..20]);
+                vec![(FACILITATOR_ADDRESS, named.to_string())]
+            }
+            false => vec![("name", "Farebox USD".into()), ("version", version)],
+        };
         Ok(Some(Destination { asset, pay_to, extra }))
     }
 

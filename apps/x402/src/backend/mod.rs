@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use farebox_kit::ApiError;
 use farebox_plane::{Unavailable, Wallet};
+use farebox_wire::Usd;
 
 use self::pace::Pace;
 pub use self::{chain::ChainBackend, ledger::LedgerBackend, stripe::StripeBackend};
@@ -30,6 +31,8 @@ pub struct Abilities {
     /// Its money is in the rail's own store, and moves in the write that says so. So it is quick,
     /// it leaves no doubt, and callers with an API key are offered it first.
     pub is_local: bool,
+    /// A smaller charge on a maximum, other than none, is raised to this.
+    pub min_charge: Usd,
     /// How many unfinished payments a second it may be asked about. None for no limit.
     pub inquiries_per_second: Option<u32>,
 }
@@ -67,7 +70,11 @@ pub trait Backend: Send + Sync {
     fn abilities(&self) -> Abilities;
 
     /// Where `payee` is paid on this network, for schemes that state terms. None if it cannot be.
-    async fn destination(&self, _payee: &Wallet) -> Result<Option<Destination>, Unavailable> {
+    async fn destination(
+        &self,
+        _payee: &Wallet,
+        _is_maximum: bool,
+    ) -> Result<Option<Destination>, Unavailable> {
         Ok(None)
     }
 

@@ -1,4 +1,4 @@
-//! The rule of a budget. A payment counts from its claim, and stops counting if it ends up costing nothing.
+//! The rule of a budget. A payment counts in full from its claim, and in the end for what it has cost.
 
 use farebox_kit::clock::{DAY_MS, day_of, month_of, rfc3339};
 use farebox_wire::Usd;
@@ -51,6 +51,11 @@ pub fn is_by_key(claim: &Claim) -> bool {
 /// Whether a claim has ended at no cost to its payer.
 pub fn is_free(payment: PaymentState) -> bool {
     matches!(payment, PaymentState::Refused | PaymentState::Voided)
+}
+
+/// How much of a claim counts against its budgets, in a state in which it has `captured` that much.
+pub fn counted(claim: &Claim, payment: PaymentState, captured: Option<Usd>) -> Usd {
+    if is_free(payment) { Usd::ZERO } else { captured.unwrap_or(claim.amount) }
 }
 
 impl Budget {

@@ -24,7 +24,7 @@ use super::error::FlowError;
 pub enum Carrier {
     /// In a place that the plane has a name for.
     Named(Dialect),
-    /// In this header, whose name ends in `-payment`.
+    /// In this header, which the plane passes on by its name.
     Header(String),
     /// In `Authorization: Payment`, for this method.
     Method(String),
@@ -61,7 +61,7 @@ impl Credential {
     }
 }
 
-/// An x402 payment, with the transfer that it holds if its scheme is `exact`.
+/// An x402 payment, with the transfer that it holds if its scheme is one that signs a transfer.
 pub struct Envelope {
     payment: PaymentPayload,
     /// Read once, because normalising a signature can cost a recovery.
@@ -119,6 +119,8 @@ pub struct Authorization {
     pub signer: String,
     pub nonce: String,
     pub max_amount: Usd,
+    /// The seller may charge less than `max_amount`.
+    pub is_maximum: bool,
     pub expires_ms: i64,
     /// The org that the payment belongs to. The backend finds it if the scheme does not.
     pub payer: Option<String>,

@@ -14,14 +14,18 @@ pub mod redirect;
 pub mod refund;
 pub mod request;
 pub mod state;
+pub mod upto;
 
-use std::{ops::Deref, sync::Arc};
+use std::{borrow::Cow, ops::Deref, sync::Arc};
 
 use farebox_wire::{
     LEDGER_NETWORK, STRIPE, SettlementId, Usd, shares::Share, x402::SettleResponse,
 };
 
-use self::state::Progress;
+use self::{
+    state::{PaymentState, Progress},
+    upto::Upto,
+};
 
 /// A stored payment. It holds all that is needed to finish it, with no second look at its listing.
 /// It dereferences to its [`Frozen`] part, which its clones share.
@@ -73,8 +77,12 @@ pub struct Frozen {
     pub quote: Option<[u8; 32]>,
     /// What the metering app records for it, which is then its delivery.
     pub bill: Option<String>,
-    /// The fee and the splits.
+    /// The fee and the splits, unless `upto` has them.
     pub shares: Vec<Share>,
+    /// Set if the seller states the charge, so that it can be less than `amount`.
+    pub upto: Option<Upto>,
+    /// Set if it buys a pass, or is served from one.
+    pub pass: Option<Pass>,
     /// Its listing asked for signed receipts.
     pub signs_receipt: bool,
     pub created_ms: i64,
@@ -85,10 +93,45 @@ pub struct Frozen {
     pub evidence: Option<String>,
 }
 
+/// A listing that is open to a signer for a time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Pass {
+    /// From the claim's settlement or, if it is served from an earlier one's pass, from its creation.
+    pub life_ms: i64,
+    /// Set if this claim buys it: one more than that of the signer's last pass to the listing.
+    pub turn: Option<u32>,
+}
+
 impl Claim {
-    /// What the payer was charged or, until the money moves, the most that they can be.
+    /// What the payer was charged, or is to be. Until a seller has said, it is the maximum.
     pub fn charge(&self) -> Usd {
-        self.progress.captured.unwrap_or(self.amount)
+        self.progress.captured.or(self.progress.due).unwrap_or(self.amount)
+    }
+
+    /// The fee and the splits of its charge.
+    pub fn shares(&self) -> Cow<'_, [Share]> {
+        match &self.upto {
+            Some(upto) => upto.shares(self.charge()).into(),
+            None => self.frozen.shares.as_slice().into(),
+        }
+    }
+
+    /// Whether it is for a maximum, and its seller has yet to state the charge.
+    pub fn awaits_charge(&self) -> bool {
+        let progress = &self.progress;
+        self.upto.is_some() && progress.due.is_none() && progress.payment == PaymentState::Unsent
+    }
+
+    /// Whether the ledger has its maximum set aside while its payment is in this state.
+    pub(crate) fn is_reserved_while(&self, payment: PaymentState) -> bool {
+        let is_undecided = matches!(payment, PaymentState::Unsent | PaymentState::Dispatched);
+        is_undecided && self.upto.is_some() && self.network == LEDGER_NETWORK
+    }
+
+    /// When its pass ends, if it has one that is paid for.
+    pub fn pass_ends_ms(&self) -> Option<i64> {
+        let since_ms = self.covered_by.map(|_| self.created_ms).or(self.progress.settled_ms);
+        Some(since_ms? + self.pass?.life_ms)
     }
 
     /// Whether its money passes through the ledger, which holds it until it is delivered.
@@ -111,7 +154,8 @@ impl Claim {
         if self.progress.response.is_some() || self.progress.settled_ms.is_none() {
             return self.progress.response.clone().unwrap_or_default();
         }
-        let transaction = self.transaction();
+        let transaction =
+            if self.charge() == Usd::ZERO { String::new() } else { self.transaction() };
         let amount = Some(self.charge().micros().to_string());
         self.response(SettleResponse {
             success: true,

@@ -17,6 +17,12 @@ use super::error::FlowError;
 /// A listing's price for one request, with its payee and its terms.
 pub struct Quote {
     pub amount: Usd,
+    /// The seller states the charge after serving, and `amount` is the most that it can be.
+    pub is_maximum: bool,
+    /// How long a payment opens the listing to its signer, if it does.
+    pub access_ms: Option<i64>,
+    /// Its passes count, even if it sells no more of them.
+    pub honours_passes: bool,
     pub payee: Wallet,
     pub serve_first: bool,
     pub resource: Resource,

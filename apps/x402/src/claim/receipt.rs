@@ -64,6 +64,12 @@ pub struct ReceiptView {
     payee: String,
     payee_org: String,
     amount: Usd,
+    /// The most that the payer authorised, if the seller then stated `amount`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_amount: Option<Usd>,
+    /// When the pass that it bought ends, unless it is refunded first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pass_until: Option<String>,
     nonce: String,
     network: String,
     settled_via: String,
@@ -103,7 +109,7 @@ pub fn status(claim: &Claim) -> &'static str {
     match (progress.payment, progress.delivery) {
         (PaymentState::Voided, DeliveryState::Failed) => "voided",
         (PaymentState::Voided, _) => "refunded",
-        _ if progress.refunded == claim.charge() => "refunded",
+        _ if progress.refunded == claim.charge() && claim.charge() > Usd::ZERO => "refunded",
         _ if progress.refunded > Usd::ZERO => "partly_refunded",
         (PaymentState::Owed, _) => "owed",
         _ if progress.settled_ms.is_none() => "unpaid",
@@ -113,13 +119,14 @@ pub fn status(claim: &Claim) -> &'static str {
 
 impl ReceiptView {
     pub fn in_full(claim: Claim, refunds: Vec<Refund>, with_shares: bool) -> Self {
-        let shares = claim.shares.iter().map(|share| Share {
+        let share = |share: &farebox_wire::shares::Share| Share {
             kind: if share.fee { "fee" } else { "split" },
             org: share.org.clone(),
             amount: Usd::from_micros(share.micros),
-        });
+        };
+        let shares: Vec<_> = claim.shares().iter().map(share).collect();
         Self {
-            shares: (with_shares && !claim.shares.is_empty()).then(|| shares.collect()),
+            shares: Some(shares).filter(|shares| with_shares && !shares.is_empty()),
             refunds: (!refunds.is_empty()).then(|| refunds.into_iter().map(Into::into).collect()),
             ..claim.into()
         }
@@ -129,6 +136,8 @@ impl ReceiptView {
 impl From<Claim> for ReceiptView {
     fn from(claim: Claim) -> Self {
         let (status, amount) = (status(&claim), claim.charge());
+        let (max_amount, pass_until) =
+            (claim.upto.as_ref().map(|_| claim.amount), claim.pass_ends_ms().map(rfc3339));
         let (progress, claim) = (claim.progress, Arc::unwrap_or_clone(claim.frozen));
         Self {
             id: claim.id.to_string(),
@@ -139,6 +148,8 @@ impl From<Claim> for ReceiptView {
             payee: claim.payee,
             payee_org: claim.payee_org,
             amount,
+            max_amount,
+            pass_until,
             nonce: claim.nonce,
             network: claim.network,
             settled_via: claim.backend,

@@ -46,6 +46,10 @@ pub struct PaymentRequest {
     pub carrier: Carrier,
     pub http: Option<Http>,
     pub bill: Option<Bill>,
+    /// The most that it can cost, if its caller has worked that out.
+    pub max_micros: Option<u64>,
+    /// What the seller charges of a maximum, as they wrote it.
+    pub charge: Option<String>,
     /// The caller, who will serve it.
     pub holder: LeaseHolder,
     pub stage: Stage,
@@ -102,6 +106,8 @@ impl PaymentRequest {
             carrier,
             http: call.http,
             bill: call.bill,
+            max_micros: call.max_micros,
+            charge: call.charge,
             arrived_ms,
             caller_gone: None,
             payment: None,

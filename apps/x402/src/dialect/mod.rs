@@ -12,7 +12,9 @@ mod negotiate;
 mod page;
 mod payment_auth;
 mod quote_tokens;
+mod sign_in_with_x;
 mod signed_receipts;
+mod sponsoring;
 mod x402;
 mod x402_v1;
 
@@ -32,7 +34,9 @@ pub use self::{
     keys::Keyring,
     payment_auth::PaymentAuth,
     quote_tokens::QuoteTokens,
+    sign_in_with_x::SignInWithX,
     signed_receipts::SignedReceipts,
+    sponsoring::GasSponsoring,
     x402::X402,
     x402_v1::X402V1,
 };

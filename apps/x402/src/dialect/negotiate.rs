@@ -52,7 +52,11 @@ impl Dialects {
             Some(invalid) => (invalid.reason.clone(), invalid.message.into()),
             None => (
                 "payment_required".into(),
-                format!("this costs {} USD; the terms are in the headers", quote.amount),
+                format!(
+                    "this costs {}{} USD; the terms are in the headers",
+                    if quote.is_maximum { "up to " } else { "" },
+                    quote.amount
+                ),
             ),
         };
         let mut rendering = self.render(&mut draft, &selection);

@@ -35,7 +35,9 @@ impl Flow {
         let mut able = self.store.able_to_cover(search).await?;
         able.retain(|earlier| {
             let is_for_this = payment.follows(earlier) || payment.is_for(earlier.fingerprint);
-            same_payer(earlier, new) && (is_for_this || !self.is_reserved(earlier))
+            // What one request was charged says nothing of what another costs.
+            let suits_any = earlier.upto.is_none() && !self.is_reserved(earlier);
+            same_payer(earlier, new) && (is_for_this || suits_any)
         });
         // Payments that arrive together start at different claims, so that few of them race.
         let start = usize::from(new.id.0[0]) % able.len().max(1);
@@ -105,7 +107,12 @@ impl Flow {
             return Err(FlowError::Raced);
         }
         let earlier = self.resolve(earlier).await?;
-        let frozen = Frozen { covered_by: Some(earlier.id), evidence: None, ..Frozen::clone(new) };
+        let frozen = Frozen {
+            covered_by: Some(earlier.id),
+            evidence: None,
+            pass: None,
+            ..Frozen::clone(new)
+        };
         let spent = Claim { frozen: frozen.into(), progress: Progress::covered(self.now()) };
         let spend = Change { insert: Some(spent), ..Change::default() };
         if payment.follows(&earlier) {

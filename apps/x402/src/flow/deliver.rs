@@ -1,9 +1,11 @@
 //! Grants a lease to serve, and takes the report of how it ended.
 
+use std::sync::Arc;
+
 use farebox_kit::clock::DAY_MS;
 use farebox_plane::{
     Unavailable,
-    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Stage},
+    rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Redirect, Stage},
 };
 use prost::Message;
 
@@ -39,17 +41,24 @@ impl Flow {
             attempt: claim.progress.attempts,
             record: claim.bill.clone(),
             network: claim.network.clone(),
-            timeout_ms: self.context.config.x402.handler_timeout_ms.0,
+            timeout_ms: match request.max_micros {
+                Some(_) => self.context.config.metering.call_timeout_ms.0,
+                None => self.context.config.x402.handler_timeout_ms.0,
+            },
             keep_answer: request.holder.key.is_some() && self.kept.has_room_for(claim),
             collect: claim.progress.settled_ms.is_none() && request.stage != Stage::Collect,
             lease_ms: (claim.progress.lease_until_ms - request.arrived_ms).max(0) as u64,
+            charge_within_ms: self.charge_within_ms(claim),
         };
-        Outcome::Receipt(receipt)
+        Outcome::Receipt(match claim.pass_ends_ms() {
+            Some(ends_ms) => self.under_pass(claim, ends_ms, receipt),
+            None => receipt,
+        })
     }
 
     /// Records a report. Once that is durable the call succeeds, even if the backend is down.
     pub async fn complete(
-        &self,
+        self: &Arc<Self>,
         payee: Option<&str>,
         report: CompleteRequest,
     ) -> Result<CompleteReply, Unavailable> {
@@ -67,6 +76,14 @@ impl Flow {
             if report.renew {
                 let lease_ms = self.context.config.x402.lease_ms.0;
                 return Ok(CompleteReply { lease_ms, ..CompleteReply::default() });
+            }
+            if claim.upto.is_some()
+                && claim.progress.payment == PaymentState::Unsent
+                && claim.progress.delivery == DeliveryState::Delivered
+            {
+                // The reporter need not wait for a chain. If this fails, reconcile tries again.
+                let (flow, debt) = (self.clone(), claim.clone());
+                self.context.tasks.spawn(async move { flow.collect_debt(debt).await });
             }
             let closed = self.close(claim).await;
             let voided = closed.is_ok_and(|claim| claim.progress.payment == PaymentState::Voided);
@@ -100,6 +117,9 @@ impl Flow {
         if let Some(unheard) = unheard {
             return Box::pin(self.release(self.paying_claim(claim).await?, unheard.call_id)).await;
         }
+        if claim.pass.is_some() {
+            return Box::pin(self.report_on_pass(claim, report)).await.map(Some);
+        }
         let (now, attempt) = (self.now(), report.attempt);
         if report.renew {
             return self.renew(claim, report).await;
@@ -127,7 +147,15 @@ impl Flow {
         let keep = answer.map(|answer| (id, answer.clone(), now.wall_ms + KEEP_ANSWER_MS));
         let keep = Change { keep, ..Change::default() };
         if claim.progress.after(event.clone(), now).is_some() {
-            let claim = self.advance_with(claim, event, keep).await?;
+            let is_delivery = matches!(event, Event::Deliver { .. });
+            let charged =
+                is_delivery.then(|| self.charged(&claim, attempt, report.charge.as_deref()));
+            let claim = match charged.flatten() {
+                Some(charged) => {
+                    Box::pin(self.deliver_charged(claim.progress.version, charged, keep)).await?
+                }
+                None => self.advance_with(claim, event, keep).await?,
+            };
             measure::delivery(report.delivered || report.recorded);
             return Ok(Some(claim));
         }
@@ -148,20 +176,20 @@ impl Flow {
         report: &CompleteRequest,
     ) -> Result<Option<Claim>, FlowError> {
         let attempt = report.attempt;
-        let event =
-            match report.redirect.as_ref().and_then(|it| Some((next_request(it)?, it.repeats()))) {
-                // A key would pay again for the next hop, and so for each turn of a loop.
-                Some(_) if is_by_key(&claim) && claim.progress.served.hops >= MAX_HOPS => {
-                    return Ok(None);
-                }
-                Some((NextRequest { method, url, digest, or_get }, repeats)) => {
-                    let target = as_target(&claim.listing, method, &url, digest);
-                    let get_target =
-                        or_get.then(|| as_target(&claim.listing, "GET", &url, &*EMPTY_DIGEST));
-                    Event::Point { attempt, target, get_target, repeats }
-                }
-                None => Event::Extend { attempt },
-            };
+        let redirect = report.redirect.as_ref();
+        let event = match redirect.and_then(|it| Some((targets(&claim, it)?, it.repeats()))) {
+            // A key would pay again for the next hop, and so for each turn of a loop.
+            Some(_) if is_by_key(&claim) && claim.progress.served.hops >= MAX_HOPS => {
+                return Ok(None);
+            }
+            Some(((target, get_target), _)) if claim.awaits_charge() => {
+                Event::Carry { attempt, target, get_target }
+            }
+            Some(((target, get_target), repeats)) => {
+                Event::Point { attempt, target, get_target, repeats }
+            }
+            None => Event::Extend { attempt },
+        };
         if claim.bill.is_some() || claim.progress.after(event.clone(), self.now()).is_none() {
             return Ok(None);
         }
@@ -198,4 +226,12 @@ impl Flow {
     fn failure(&self, claim: &Claim, attempt: u32) -> Event {
         Event::Fail { attempt, voidable: self.can_void(claim) && claim.bill.is_none() }
     }
+}
+
+/// The fingerprint of the request that a redirect leads to, and that of a GET if some clients would
+/// send that instead. None if it leads away.
+pub fn targets(claim: &Claim, redirect: &Redirect) -> Option<([u8; 32], Option<[u8; 32]>)> {
+    let NextRequest { method, url, digest, or_get } = next_request(redirect)?;
+    let get_target = or_get.then(|| as_target(&claim.listing, "GET", &url, &*EMPTY_DIGEST));
+    Some((as_target(&claim.listing, method, &url, digest), get_target))
 }

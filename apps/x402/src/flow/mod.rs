@@ -7,8 +7,10 @@ mod cover;
 mod deliver;
 mod kept;
 mod limits;
+mod maximum;
 mod measure;
 mod money;
+mod passes;
 mod price;
 mod reconcile;
 mod refund;
@@ -23,7 +25,7 @@ mod ways;
 use std::sync::Arc;
 
 use farebox_kit::Context;
-use farebox_wire::{SettlementId, x402::Reason};
+use farebox_wire::{SettlementId, Usd, x402::Reason};
 
 use self::{kept::KeptAnswers, limits::Limits, terms::RenderedTerms};
 pub use self::{service::RailService, ways::WaysToPay};
@@ -89,12 +91,25 @@ impl Flow {
         event: Event,
         also: Change,
     ) -> Result<Claim, FlowError> {
+        self.advance_from(before.progress.version, before, event, also).await
+    }
+
+    /// The same, for a claim that has had other events since its `stored` version.
+    async fn advance_from(
+        &self,
+        stored: u32,
+        before: Claim,
+        event: Event,
+        also: Change,
+    ) -> Result<Claim, FlowError> {
         let claim = self.after(&before, event)?;
-        let update = Some((before.progress.version, claim.clone()));
+        let update = Some((stored, claim.clone()));
         match self.store.write(Change { update, ..also }).await? {
             Written::Done => Ok(claim),
             Written::Lost => Err(FlowError::Raced),
-            Written::NoFunds => Box::pin(self.advance(before, no_funds())).await,
+            Written::NoFunds => {
+                Box::pin(self.advance_from(stored, before, no_funds(), Change::default())).await
+            }
         }
     }
 
@@ -109,14 +124,22 @@ impl Flow {
     /// The claim after `event`. It closes at once, unless a backend has to give its money back first.
     fn after(&self, claim: &Claim, event: Event) -> Result<Claim, FlowError> {
         let now = self.now();
-        let progress = claim.progress.after(event, now).ok_or(FlowError::Raced)?;
-        let can_close = progress.payment != PaymentState::Voiding || self.is_local(claim);
+        let mut progress = claim.progress.after(event, now).ok_or(FlowError::Raced)?;
+        if claim.pass.is_some() {
+            progress = self.with_pass_recorded(claim, progress);
+        }
+        let can_close = progress.payment != PaymentState::Voiding || self.needs_no_backend(claim);
         let closed = can_close.then(|| progress.after(Event::Close, now)).flatten();
         Ok(Claim { frozen: claim.frozen.clone(), progress: closed.unwrap_or(progress) })
     }
 
     pub fn is_local(&self, claim: &Claim) -> bool {
         self.ways.backend(&claim.network).is_ok_and(|backend| backend.abilities().is_local)
+    }
+
+    /// Whether the store's own write moves a claim's money, or there is none to move.
+    fn needs_no_backend(&self, claim: &Claim) -> bool {
+        claim.charge() == Usd::ZERO || self.is_local(claim)
     }
 
     pub fn now(&self) -> Moment<'_> {

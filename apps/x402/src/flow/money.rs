@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use farebox_plane::{Unavailable, trace};
+use farebox_wire::Usd;
 
 use super::Flow;
 use crate::{
@@ -90,7 +91,7 @@ impl Flow {
     ) -> Result<Claim, FlowError> {
         let event = match outcome {
             MoneyOutcome::Settled { tx_hash, response } => {
-                Event::Settle { captured: claim.amount, tx_hash, response, holder }
+                Event::Settle { captured: claim.charge(), tx_hash, response, holder }
             }
             MoneyOutcome::Refused { reason } => Event::Refuse(reason),
             MoneyOutcome::NotSent => Event::NotSent,
@@ -105,7 +106,7 @@ impl Flow {
     pub async fn close(&self, claim: Claim) -> Result<Claim, FlowError> {
         match (claim.progress.payment, claim.progress.delivery) {
             (PaymentState::Settled, DeliveryState::Delivered) => {}
-            (PaymentState::Voiding, _) if self.is_local(&claim) => {}
+            (PaymentState::Voiding, _) if self.needs_no_backend(&claim) => {}
             (PaymentState::Voiding, _) => self.ways.backend(&claim.network)?.void(&claim).await?,
             _ => return Ok(claim),
         }
@@ -115,9 +116,9 @@ impl Flow {
     /// Claims whose backend has left the config end without it, unless the ledger holds their money.
     /// Those wait until it is set up again.
     pub fn can_void(&self, claim: &Claim) -> bool {
-        self.ways
-            .backend(&claim.network)
-            .map_or(claim.is_on_ledger(), |backend| backend.abilities().can_void)
+        let backend = self.ways.backend(&claim.network);
+        claim.charge() == Usd::ZERO
+            || backend.map_or(claim.is_on_ledger(), |backend| backend.abilities().can_void)
     }
 
     /// Stops waiting for a buyer to redeem: refunds the payment, or flags it as owed.
@@ -128,7 +129,7 @@ impl Flow {
 }
 
 /// The claim, if its money has moved and it is the caller's to serve.
-fn may_serve(claim: Claim) -> Result<Claim, FlowError> {
+pub fn may_serve(claim: Claim) -> Result<Claim, FlowError> {
     match claim.progress.payment {
         PaymentState::Settled if claim.progress.delivery != DeliveryState::Waiting => Ok(claim),
         PaymentState::Cleared => Ok(claim),

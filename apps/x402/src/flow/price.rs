@@ -13,8 +13,9 @@ use crate::claim::{
 impl Flow {
     /// The terms for a request, or none if its listing says that it is free.
     pub async fn quote(&self, request: &PaymentRequest) -> Result<Option<Quote>, FlowError> {
-        let (peers, billed_micros) =
-            (&self.context.peers, request.bill.as_ref().map(|bill| bill.amount_micros));
+        let peers = &self.context.peers;
+        let billed_micros =
+            request.bill.as_ref().map(|bill| bill.amount_micros).or(request.max_micros);
         if billed_micros == Some(0) {
             return Ok(None);
         }
@@ -26,6 +27,7 @@ impl Flow {
             path,
             has_input,
             billed_micros,
+            is_maximum: request.max_micros.is_some(),
         };
         let offer = match peers.marketplace.price(asked).await?.price {
             Some(Price::Priced(offer)) => offer,
@@ -37,6 +39,9 @@ impl Flow {
         let why_none = accepts.as_ref().err().cloned();
         let quote = Quote {
             amount: Usd::from_micros(offer.amount_micros),
+            is_maximum: offer.is_maximum,
+            access_ms: Some(i64::from(offer.access_secs) * 1000).filter(|ms| *ms > 0),
+            honours_passes: offer.honours_passes,
             payee,
             serve_first: offer.serve_first,
             resource: Resource {

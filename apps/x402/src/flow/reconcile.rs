@@ -41,7 +41,12 @@ impl Flow {
             let since_ms = progress.settled_ms.unwrap_or(claim.created_ms);
             let claim = self.retime(claim, since_ms).await?;
             if is_leased {
-                self.advance(claim, if survives { Event::Renew } else { Event::Lapse }).await?;
+                let claim =
+                    self.advance(claim, if survives { Event::Renew } else { Event::Lapse }).await?;
+                // Nobody is left to state its charge, so its maximum need not stay set aside.
+                if !survives && claim.awaits_charge() {
+                    self.advance(claim, Event::Abandon).await?;
+                }
             }
             Ok(())
         })
@@ -112,8 +117,8 @@ impl Flow {
             ClaimStatus::Unsent if claim.progress.delivery == DeliveryState::Leased => {
                 self.advance(claim, Event::Lapse).await?
             }
-            ClaimStatus::Unsent if overdue => self.advance(claim, Event::Abandon).await?,
             _ if claim.progress.awaits_report_ms(now_ms).is_some() => return Ok(()),
+            ClaimStatus::Unsent if overdue => self.advance(claim, Event::Abandon).await?,
             ClaimStatus::Redeemable | ClaimStatus::Exhausted
                 if claim.progress.delivery == DeliveryState::Leased =>
             {

@@ -45,12 +45,22 @@ impl Flow {
         let same_buyer = claim.api_key_id.as_deref() == request.api_key_id()
             && (same_key || claim.idempotency_key.is_none());
 
+        if same_buyer && let Some(outcome) = self.resume_pass(request, payment, &claim).await? {
+            return Ok(outcome);
+        }
         let (shown, is_own_request) = (claim.id, payment.is_for(claim.fingerprint));
         let paying = self.paying_claim(claim).await?;
-        if same_buyer && payment.follows(&paying) {
+        if same_buyer && paying.pass.is_none() && payment.follows(&paying) {
             return self.follow_with_same_payment(request, payment, paying).await;
         }
         let paying = self.resolve(self.await_lease(paying).await?).await?;
+        // A doubt about a pass may have ended just now.
+        if same_buyer
+            && paying.id == shown
+            && let Some(outcome) = self.resume_pass(request, payment, &paying).await?
+        {
+            return Ok(outcome);
+        }
         let served = paying.progress.served;
         let same_request = is_own_request
             || served.hops > 0 && served.request.is_some_and(|last| payment.is_for(last));
@@ -65,6 +75,10 @@ impl Flow {
             _ if keyed && !same_request => Err(FlowError::key_reused()),
             _ if !(same_request && same_buyer) => Err(FlowError::spent(paying.id)),
             ClaimStatus::InFlight => Err(FlowError::in_flight().naming(paying.id)),
+            // Its charge is not known before it is served, so it cannot be settled first.
+            ClaimStatus::Unsent if paying.upto.is_some() => {
+                self.advance(paying, Event::Abandon).await.and(Err(FlowError::Raced))
+            }
             ClaimStatus::Unsent => {
                 let claim =
                     self.advance(paying, Event::Dispatch { call: request.holder.call }).await?;
@@ -196,13 +210,14 @@ impl Flow {
         }
     }
 
-    /// Marks a paid claim whose lease has run out. That write shows that the store would take the
+    /// Marks a claim whose lease has run out. That write shows that the store would take the
     /// lease's report too, so the wait for a late one starts from it.
     async fn lapse_if_over(&self, claim: Claim) -> Result<Claim, FlowError> {
         match (self.status(&claim), claim.progress.delivery) {
-            (ClaimStatus::Redeemable | ClaimStatus::Exhausted, DeliveryState::Leased) => {
-                self.advance(claim, Event::Lapse).await
-            }
+            (
+                ClaimStatus::Redeemable | ClaimStatus::Exhausted | ClaimStatus::Unsent,
+                DeliveryState::Leased,
+            ) => self.advance(claim, Event::Lapse).await,
             _ => Ok(claim),
         }
     }

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Each bracket is one transaction. A listing that serves first takes its lease at the claim, and moves
-//! the money in `serve_first.rs`.
+//! the money in `serve_first.rs`. So does a payment for a maximum, whose charge is in `maximum.rs`.
 
 use std::time::Instant;
 
@@ -56,6 +56,12 @@ impl Flow {
         quote: Quote,
     ) -> Result<Outcome, FlowError> {
         let mut verified = self.verify(request, payment, &quote).await?;
+        if (quote.honours_passes || verified.only_identifies)
+            && let Some(outcome) =
+                Box::pin(self.serve_by_pass(request, &quote, &mut verified)).await?
+        {
+            return Ok(outcome);
+        }
         if let Some(outcome) =
             self.serve_from_earlier(request, payment, &mut verified.claim).await?
         {

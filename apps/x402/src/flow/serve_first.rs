@@ -5,7 +5,7 @@ use std::time::Duration;
 use farebox_kit::clock::DAY_MS;
 use farebox_plane::rail::Outcome;
 
-use super::Flow;
+use super::{Flow, money::may_serve};
 use crate::{
     backend::{MoneyOutcome, pace::Inquirer},
     claim::{
@@ -14,6 +14,7 @@ use crate::{
         request::PaymentRequest,
         state::{ClaimStatus, Event, PaymentState},
     },
+    store::Change,
 };
 
 /// How long a debt that could not be collected still counts against the caps.
@@ -26,6 +27,10 @@ impl Flow {
         request: &PaymentRequest,
         claim: Claim,
     ) -> Result<Claim, FlowError> {
+        // The store sets the money aside as it takes the claim, so nothing is at risk.
+        if claim.is_reserved_while(PaymentState::Unsent) {
+            return self.claim(claim, Event::ServeFirst(request.holder.clone())).await;
+        }
         let _alone = self.serving_first.lock().await;
         let too_much = || {
             let message = "too much has been served and not yet collected; nothing was charged";
@@ -60,7 +65,11 @@ impl Flow {
         claim: Option<Claim>,
     ) -> Result<Outcome, FlowError> {
         let call = request.holder.call;
-        let held = claim.filter(|claim| {
+        let paying = match claim {
+            Some(claim) => Some(self.paying_claim(claim).await?),
+            None => None,
+        };
+        let held = paying.filter(|claim| {
             let progress = &claim.progress;
             progress.call == call
                 && claim.listing == request.listing
@@ -75,10 +84,22 @@ impl Flow {
             )
             .retry_after(1)
         };
-        let claim = self.advance(held.ok_or_else(lapsed)?, Event::Dispatch { call }).await?;
+        let held = held.ok_or_else(lapsed)?;
+        let (stored, attempt) = (held.progress.version, held.progress.attempts);
+        let claim = match self.charged(&held, attempt, request.charge.as_deref()) {
+            Some(charged) if self.needs_no_backend(&charged) => {
+                let holder = Some(request.holder.clone()).filter(|_| !request.is_abandoned());
+                let settled =
+                    self.settle_in_store(stored, charged, holder, Change::default()).await?;
+                return Ok(self.grant(request, &may_serve(settled)?));
+            }
+            charged => charged.unwrap_or(held),
+        };
+        let claim =
+            self.advance_from(stored, claim, Event::Dispatch { call }, Change::default()).await?;
         let outcome = self.ways.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
         let caps = &self.context.config.x402;
-        let may_release = claim.amount <= caps.max_unpaid_per_payer.min(caps.max_unpaid)
+        let may_release = claim.charge() <= caps.max_unpaid_per_payer.min(caps.max_unpaid)
             && !request.is_abandoned();
         let claim = match outcome {
             MoneyOutcome::NotSent if may_release => {

@@ -22,6 +22,7 @@ const MAX_RENDERED: usize = 4096;
 #[derive(PartialEq, Eq, Hash)]
 struct Basis {
     amount_micros: u64,
+    is_maximum: bool,
     serve_first: bool,
     /// Each backend that is open, by its place among the registered ones, in the order to show.
     destinations: Vec<(usize, Destination)>,
@@ -41,7 +42,7 @@ impl Flow {
         let (backends, mut destinations, mut why_none) = (&self.ways.backends, Vec::new(), None);
         for (place, backend) in backends.iter().enumerate() {
             if offer.rails.is_empty() || offer.rails.iter().any(|it| it == backend.network()) {
-                match backend.destination(payee).await {
+                match backend.destination(payee, offer.is_maximum).await {
                     Ok(to) => destinations.extend(to.map(|to| (place, to))),
                     Err(outage) => why_none = Some(outage.into()),
                 }
@@ -49,8 +50,8 @@ impl Flow {
         }
         // Clients take the first entry that they can pay, and a caller with a key has a balance here.
         destinations.sort_by_key(|(place, _)| backends[*place].abilities().is_local != keyed);
-        let (amount_micros, serve_first) = (offer.amount_micros, offer.serve_first);
-        let accepts = self.render(Basis { amount_micros, serve_first, destinations });
+        let Offer { amount_micros, is_maximum, serve_first, .. } = *offer;
+        let accepts = self.render(Basis { amount_micros, is_maximum, serve_first, destinations });
         if accepts.terms.is_empty() {
             return Err(why_none
                 .unwrap_or_else(|| FlowError::unpayable("none of the listing's rails is set up")));
@@ -83,7 +84,9 @@ impl Flow {
         to: &Destination,
     ) -> Option<Requirements> {
         let (names, amount) = (backend.abilities().schemes, Usd::from_micros(basis.amount_micros));
-        let mut schemes = self.ways.schemes.iter().filter(|scheme| names.contains(&scheme.name()));
+        let mut schemes = self.ways.schemes.iter().filter(|scheme| {
+            names.contains(&scheme.name()) && scheme.states_maximums() == basis.is_maximum
+        });
         let mut terms = schemes.find_map(|scheme| scheme.terms(backend.network(), amount, to))?;
         let flow = if basis.serve_first { "authorization" } else { "upfront" };
         terms.extra.insert("paymentFlow".into(), flow.into());

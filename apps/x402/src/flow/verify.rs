@@ -14,6 +14,7 @@ use crate::claim::{
     quote::Quote,
     request::{NewPayment, PaymentRequest, PresentedPayment, without_query},
     state::Progress,
+    upto::Upto,
 };
 
 /// A valid payment.
@@ -21,6 +22,8 @@ pub struct Verified {
     /// It is not stored yet.
     pub claim: Claim,
     pub can_serve_first: bool,
+    /// It says who the caller is, and cannot pay.
+    pub only_identifies: bool,
     lacks_funds: bool,
 }
 
@@ -40,16 +43,28 @@ impl Flow {
             && quote.accepts.on(network).is_none()
         {
             // If it has no terms because it is down, the buyer must not be told to pay another way.
-            backend.destination(&quote.payee).await?;
+            backend.destination(&quote.payee, quote.is_maximum).await?;
         }
         let echo =
             self.ways.dialects.of(&request.carrier).check(request, quote, credential).await?;
-        let (identity, backend) =
-            (payment.identity()?, backend.ok_or_else(FlowError::unknown_network)?);
+        let identity = payment.identity()?;
+        if backend.is_none() && !scheme.only_identifies() {
+            return Err(FlowError::unknown_network());
+        }
         let new = NewPayment { request, quote, credential, id: identity.id, echo };
         let mut found = scheme.authorize(&new).await?;
-        backend.verify(&new, &mut found).await?;
+        if let Some(backend) = backend {
+            if found.is_maximum != quote.is_maximum {
+                return Err(FlowError::unknown_scheme());
+            }
+            backend.verify(&new, &mut found).await?;
+        }
 
+        let abilities = backend.map(|backend| backend.abilities()).unwrap_or_default();
+        let upto = found.is_maximum.then(|| Upto {
+            min_micros: abilities.min_charge.micros(),
+            cuts: cuts(quote).filter(|_| abilities.can_split).collect(),
+        });
         let now = self.now();
         let frozen = Frozen {
             id: identity.id,
@@ -63,13 +78,19 @@ impl Flow {
             payee_org: quote.payee.org.clone(),
             amount: found.max_amount,
             network: network.to_owned(),
-            backend: backend.name().to_owned(),
+            backend: backend.map_or(scheme.name(), |backend| backend.name()).to_owned(),
             listing: request.listing.clone(),
             resource: without_query(&request.url).to_owned(),
             idempotency_key: payment.idempotency_key,
             key_turn: None,
             covered_by: None,
-            shares: if backend.abilities().can_split { shares(request, quote) } else { Vec::new() },
+            shares: if abilities.can_split && upto.is_none() {
+                shares(request, quote)
+            } else {
+                Vec::new()
+            },
+            upto,
+            pass: None,
             bill: request.bill.as_ref().map(|bill| bill.record.clone()),
             quote: new.echo.quote.map(|nonce| Sha256::digest(nonce).into()),
             signs_receipt: quote.signs_receipts,
@@ -80,6 +101,7 @@ impl Flow {
         Ok(Verified {
             claim: Claim { frozen: frozen.into(), progress: Progress::claimed(now) },
             can_serve_first: found.can_serve_first,
+            only_identifies: scheme.only_identifies(),
             lacks_funds: found.lacks_funds,
         })
     }
@@ -105,9 +127,10 @@ impl Flow {
 fn shares(request: &PaymentRequest, quote: &Quote) -> Vec<Share> {
     match request.bill.as_ref().and_then(|bill| bill.beneficiary.clone()) {
         Some(org) => vec![Share { org, micros: quote.amount.micros(), fee: false }],
-        None => {
-            let cuts = quote.cuts.iter().map(|cut| (cut.org.clone(), cut.basis_points, cut.fee));
-            shares::divide(quote.amount, cuts)
-        }
+        None => shares::divide(quote.amount, cuts(quote)),
     }
+}
+
+fn cuts(quote: &Quote) -> impl Iterator<Item = (String, u32, bool)> {
+    quote.cuts.iter().map(|cut| (cut.org.clone(), cut.basis_points, cut.fee))
 }

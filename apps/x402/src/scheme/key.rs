@@ -89,6 +89,7 @@ impl Scheme for AutoPay {
             // Receipts show it, so it must not be the credential.
             nonce: payment.id.to_string(),
             max_amount: payment.quote.amount,
+            is_maximum: payment.quote.is_maximum,
             expires_ms: self.clock.wall_ms() + LIFE_MS,
             payer: Some(caller.org.clone()),
             can_serve_first: true,

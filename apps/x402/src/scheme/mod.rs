@@ -5,11 +5,16 @@ mod card;
 mod crawler;
 mod exact;
 mod key;
+mod pass;
+mod signed;
+mod upto;
 
 use async_trait::async_trait;
 use farebox_wire::{Usd, x402::Requirements};
 
-pub use self::{card::Card, crawler::CrawlerProof, exact::Exact, key::AutoPay};
+pub use self::{
+    card::Card, crawler::CrawlerProof, exact::Exact, key::AutoPay, pass::PassProof, upto::Upto,
+};
 use crate::claim::{
     credential::{Authorization, Credential, Identity},
     error::FlowError,
@@ -27,6 +32,16 @@ pub trait Scheme: Send + Sync {
     /// take [`Credential::Stated`]. Otherwise a client could name any scheme in an x402 payment.
     fn takes(&self, credential: &Credential) -> bool {
         matches!(credential, Credential::Implied { scheme, .. } if *scheme == self.name())
+    }
+
+    /// Whether the amount of its terms is a maximum.
+    fn states_maximums(&self) -> bool {
+        false
+    }
+
+    /// Whether its credentials only prove who the caller is. No backend is asked about those.
+    fn only_identifies(&self) -> bool {
+        false
     }
 
     /// Its entry of `accepts` for one network, if it has one. The flow keeps the answer, so it must

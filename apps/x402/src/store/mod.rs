@@ -27,7 +27,7 @@ pub const ANSWER_ROW_BYTES: usize = 256;
 /// Writes that happen together or not at all.
 #[derive(Default)]
 pub struct Change {
-    /// Loses if its id, its quote, its bill, or its turn at an idempotency key, is taken, or if
+    /// Loses if its id, its quote, its bill, or its turn at an idempotency key or a pass, is taken, or if
     /// a budget has no room for it.
     pub insert: Option<Claim>,
     /// A claim as it is to be. Loses unless its stored version is the one given. An `insert` beside
@@ -44,7 +44,7 @@ pub struct Change {
 pub enum Written {
     Done,
     Lost,
-    /// It settles a payment on the ledger, and the payer cannot cover that.
+    /// It settles a payment or sets a maximum aside on the ledger, and the payer cannot cover that.
     NoFunds,
 }
 
@@ -99,6 +99,8 @@ pub trait Store: Budgets + Refunds + Statements {
     async fn get(&self, id: SettlementId) -> Result<Option<Claim>, StoreError>;
     /// The claim with the highest turn at this signer's idempotency key.
     async fn key_holder(&self, signer: &str, key: [u8; 32]) -> Result<Option<Claim>, StoreError>;
+    /// The claim with the highest turn at this signer's pass to a listing.
+    async fn last_pass(&self, signer: &str, listing: &str) -> Result<Option<Claim>, StoreError>;
     /// The claim for a bill's record that is neither refused nor covered.
     async fn bill_holder(&self, record: &str) -> Result<Option<Claim>, StoreError>;
 
@@ -106,7 +108,8 @@ pub trait Store: Budgets + Refunds + Statements {
     async fn able_to_cover(&self, search: CoverSearch) -> Result<Vec<Claim>, StoreError>;
     /// Up to `limit` open claims, in a fixed order, starting behind `after`.
     async fn open(&self, after: Option<Claim>, limit: u32) -> Result<Vec<Claim>, StoreError>;
-    /// Sums the unsettled claims on credit that are open, or were made after `since_ms`.
+    /// Sums the unsettled claims on credit that are open, or were made after `since_ms`. A maximum
+    /// that the ledger has set aside is no risk, and does not count.
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError>;
     /// The claims that are in doubt, delivered and unsettled, or owed and not yet refunded.
     async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;

@@ -32,6 +32,11 @@ pub fn vouch(
         add(identity::SETTLEMENT, &paid.settlement_id);
         add(identity::FROM, &paid.from);
         add(identity::PAYER, paid.payer.as_deref().unwrap_or(&paid.from));
+        if paid.is_maximum() {
+            add(identity::MAXIMUM, &paid.amount.to_string());
+            // Some servers send a trailer only to a client that says it reads them.
+            add(header::TE, "trailers");
+        }
     }
     if let Some(secret) = &upstream.secret_header
         && let Ok(name) = secret.name.parse()

@@ -189,6 +189,18 @@ pub struct Metered {
     /// The request fields that its operator lets through, besides the harmless ones.
     #[prost(string, repeated, tag = "15")]
     pub allow_fields: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// For input that the upstream reads from its cache, and that it writes to it.
+    #[prost(uint64, tag = "16")]
+    pub cached_input_per_million_micros: u64,
+    #[prost(uint64, tag = "17")]
+    pub cache_write_per_million_micros: u64,
+    /// The model is served on credit to callers who have an account.
+    #[prost(bool, tag = "18")]
+    pub lends: bool,
+    #[prost(string, tag = "19")]
+    pub org: ::prost::alloc::string::String,
+    #[prost(int64, tag = "20")]
+    pub created_ms: i64,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindSiteRequest {
@@ -216,6 +228,9 @@ pub struct PriceRequest {
     /// The amount that the metering app has worked out. Only its listings have a price with one.
     #[prost(uint64, optional, tag = "5")]
     pub billed_micros: ::core::option::Option<u64>,
+    /// That amount is the most that a call can cost.
+    #[prost(bool, tag = "6")]
+    pub is_maximum: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct PriceReply {
@@ -262,6 +277,15 @@ pub struct Offer {
     /// Its terms and its receipts are signed.
     #[prost(bool, tag = "10")]
     pub signed_receipts: bool,
+    /// The amount is a maximum, and the seller states the charge after serving.
+    #[prost(bool, tag = "11")]
+    pub is_maximum: bool,
+    /// Above 0 if a payment opens the listing to its signer for this long.
+    #[prost(uint32, tag = "12")]
+    pub access_secs: u32,
+    /// It sells such passes, or once did.
+    #[prost(bool, tag = "13")]
+    pub honours_passes: bool,
 }
 /// What a challenge tells indexes about a listing. The first two are JSON, and absent if too large.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -435,6 +459,9 @@ pub struct Entry {
     /// Only when the search named this `listing`, and it is no tool.
     #[prost(message, repeated, tag = "13")]
     pub routes: ::prost::alloc::vec::Vec<PricedRoute>,
+    /// A model's prices, without its upstream. Its `offer` is then for a short prompt and a full answer.
+    #[prost(message, optional, tag = "14")]
+    pub model: ::core::option::Option<Metered>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct PricedRoute {

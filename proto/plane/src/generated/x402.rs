@@ -46,13 +46,21 @@ pub struct SettleRequest {
     #[prost(bytes = "vec", optional, tag = "15")]
     pub content_digest: ::core::option::Option<::prost::alloc::vec::Vec<u8>>,
     /// If `dialect` has no name for the credential: the header that it came in, which ends in
-    /// `-payment`. When the rail reads no such header, the request has no payment.
+    /// `-payment` or is `sign-in-with-x`. When the rail reads no such header, the request has no payment.
     #[prost(string, tag = "16")]
     pub payment_header: ::prost::alloc::string::String,
     /// For a request with no payment: its body is not empty and has yet to be read, so the digests
     /// are made up. A challenge may then be sent only if it says `for_any_body`.
     #[prost(bool, tag = "17")]
     pub body_unread: bool,
+    /// With `STAGE_COLLECT`, if the receipt was for a maximum: the charge in US dollars, as the seller
+    /// wrote it. Without one that can be read, the maximum is taken.
+    #[prost(string, optional, tag = "18")]
+    pub charge: ::core::option::Option<::prost::alloc::string::String>,
+    /// Set by the metering app: the most that this call to a model can cost. It is ignored from
+    /// outside the host.
+    #[prost(uint64, optional, tag = "19")]
+    pub max_micros: ::core::option::Option<u64>,
 }
 /// A payment whose delivery is a record: credits granted, or a debt cleared. It is never refunded
 /// for want of delivery; it stays in `paid_bills` until it has been recorded.
@@ -214,6 +222,10 @@ pub struct Receipt {
     /// another request, and a handler may keep its answers by id.
     #[prost(string, optional, tag = "14")]
     pub handler_id: ::core::option::Option<::prost::alloc::string::String>,
+    /// Above 0 if `amount_micros` is a maximum. State the charge when you collect or, for a stream,
+    /// in the report of its delivery, and within this time.
+    #[prost(uint64, tag = "15")]
+    pub charge_within_ms: u64,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Replay {
@@ -272,6 +284,9 @@ pub struct CompleteRequest {
     /// with `renew` before the answer is sent, and without once it has been.
     #[prost(message, optional, tag = "8")]
     pub redirect: ::core::option::Option<Redirect>,
+    /// With `delivered`, for a maximum that has not been collected: the charge, as in `SettleRequest`.
+    #[prost(string, optional, tag = "9")]
+    pub charge: ::core::option::Option<::prost::alloc::string::String>,
 }
 /// An answer with the status 301, 302, 303, 307 or 308.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -40,7 +40,7 @@ pub async fn document(
     let url = Url::parse(&entry.url).map_err(|_| ApiError::not_found("listing"))?;
     let offer = Offer { amount_micros: entry.max_micros, ..entry.offer.take().unwrap_or_default() };
     let accepts = terms(&flow, &offer, false).await?.unwrap_or_default();
-    if entry.tool.is_some() {
+    if entry.tool.is_some() || entry.model.is_some() {
         entry.routes = vec![PricedRoute {
             method: "POST".into(),
             path: String::new(),

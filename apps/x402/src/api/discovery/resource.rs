@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use farebox_kit::{ApiError, clock::rfc3339};
-use farebox_plane::{Entry, Offer};
+use farebox_plane::{Entry, Metered, Offer};
 use farebox_wire::{
     Usd,
     x402::{self, Requirements, bazaar},
@@ -83,6 +83,9 @@ struct ResourceMetadata {
     /// The methods that have a price of their own.
     #[serde(skip_serializing_if = "Option::is_none")]
     method_prices: Option<BTreeMap<String, Usd>>,
+    /// For a model. `price` is then the maximum for a short prompt, and each call is quoted its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<ModelPrices>,
     /// The name to call a tool by.
     #[serde(skip_serializing_if = "Option::is_none")]
     tool: Option<String>,
@@ -95,6 +98,29 @@ struct ResourceMetadata {
     /// The URL of its OpenAPI document.
     #[serde(skip_serializing_if = "Option::is_none")]
     openapi: Option<String>,
+}
+
+/// US dollars for a million tokens.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(example = json!({"name": "small-1", "inputPerMillion": "0.14", "cachedInputPerMillion": "0.014", "outputPerMillion": "0.28"}))]
+struct ModelPrices {
+    /// What a request calls it.
+    name: String,
+    input_per_million: Usd,
+    cached_input_per_million: Usd,
+    output_per_million: Usd,
+}
+
+impl From<Metered> for ModelPrices {
+    fn from(model: Metered) -> Self {
+        Self {
+            input_per_million: Usd::from_micros(model.input_per_million_micros),
+            cached_input_per_million: Usd::from_micros(model.cached_input_per_million_micros),
+            output_per_million: Usd::from_micros(model.output_per_million_micros),
+            name: model.name,
+        }
+    }
 }
 
 /// The terms of an offer. None if nobody can pay it now.
@@ -155,6 +181,7 @@ pub async fn resource(
             price: Usd::from_micros(offer.amount_micros),
             price_range: Usd::from_micros(entry.min_micros)
                 .up_to(Usd::from_micros(entry.max_micros)),
+            model: entry.model.map(Into::into),
             path_prices: in_usd(entry.path_prices),
             method_prices: in_usd(entry.method_prices),
             input_schema: input_schema.and_then(|schema| schema.parse().ok()),

@@ -89,6 +89,8 @@ pub struct SettleInput {
     call_id: Option<i64>,
     /// `mayCollect` lets a listing serve first, and `collect` then takes its money; `upfront` by default.
     stage: Option<SettleStage>,
+    /// With `collect`, if the receipt had `chargeWithinMs`: what to take of its amount, in US dollars.
+    charge: Option<String>,
     /// The buyer's network address, by which bad payments are limited.
     client: Option<String>,
 }
@@ -138,6 +140,7 @@ impl SettleInput {
             will_complete: self.will_complete == Some(true),
             call_id: self.call_id.unwrap_or(0),
             stage: stage.into(),
+            charge: self.charge,
             client: self.client.unwrap_or_default(),
             ..request
         })
@@ -160,6 +163,8 @@ pub struct CompleteInput {
     renew: Option<bool>,
     /// With `delivered`: the answer is a redirect. Report it with `renew` before it is sent, and without after.
     redirect: Option<RedirectAnswer>,
+    /// With `delivered`, for a maximum that has not been collected: what to take of it, in US dollars.
+    charge: Option<String>,
     /// In place of the rest: a `settle` that failed, and may have taken a lease.
     unheard: Option<UnheardCall>,
 }
@@ -210,6 +215,7 @@ impl CompleteInput {
             attempt: self.attempt.unwrap_or(0),
             delivered: self.delivered == Some(true),
             renew: self.renew == Some(true),
+            charge: self.charge,
             answer,
             redirect,
             unheard,

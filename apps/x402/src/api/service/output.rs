@@ -75,6 +75,9 @@ struct Permit {
     keep_answer: bool,
     /// No money has moved. Run the handler, and ask again with the stage `collect` before its answer is sent.
     collect: bool,
+    /// Set if `amount` is a maximum. State the `charge` within this time, when you collect or in `complete`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    charge_within_ms: Option<u64>,
     /// To set on the answer.
     headers: Vec<HttpHeader>,
     /// To set in their place if the delivery fails. If that voids the payment, leave out `payment-response`.
@@ -115,6 +118,7 @@ impl From<Receipt> for Permit {
             lease_ms: receipt.lease_ms,
             keep_answer: receipt.keep_answer,
             collect: receipt.collect,
+            charge_within_ms: Some(receipt.charge_within_ms).filter(|ms| *ms > 0),
             headers: listed(&headers),
         }
     }

@@ -32,9 +32,15 @@ pub struct ChainPayment {
 
 impl ChainPayment {
     pub fn of(claim: &Claim) -> Option<Self> {
-        let evidence: Evidence = serde_json::from_str(claim.evidence.as_ref()?).ok()?;
-        let request = FacilitatorRequest::from_json(evidence.request.as_bytes()).ok()?;
+        let mut evidence: Evidence = serde_json::from_str(claim.evidence.as_ref()?).ok()?;
+        let mut request = FacilitatorRequest::from_json(evidence.request.as_bytes()).ok()?;
         let transfer = Transfer::read(&request.payment_payload).ok()??;
+        // A maximum is verified in full, and settled for its charge.
+        if claim.upto.is_some() {
+            request.payment_requirements.amount = claim.charge().micros().to_string();
+            evidence.request = serde_json::to_string(&request).ok()?;
+        }
+        let transfer = transfer.drawing(&request.payment_requirements).ok()?;
         let named = claim.progress.tx_hash.clone().into();
         Some(Self { evidence, terms: request.payment_requirements, transfer, named })
     }

@@ -9,7 +9,11 @@ use farebox_chain::{
 };
 use farebox_kit::{Context, StartError, config::ChainConfig};
 use farebox_plane::{Empty, FacilitatorCall, FacilitatorReply, Unavailable};
-use farebox_wire::x402::{Requirements, SETTLEMENT_PENDING, SettleResponse, VerifyResponse};
+use farebox_wire::{
+    networks::Family,
+    permit2::FACILITATOR_ADDRESS,
+    x402::{EXACT, Requirements, SETTLEMENT_PENDING, SettleResponse, UPTO, VerifyResponse},
+};
 use serde_json::Value;
 
 use super::reasons::{Meaning, meaning};
@@ -82,15 +86,21 @@ impl Facilitator {
         Ok((status as u16, json.into()))
     }
 
-    /// The address that pays the fees on a Solana `network`.
-    pub async fn fee_payer(&self, network: &str) -> Result<String, Unavailable> {
+    /// The address that pays the fees on Solana, or that draws on permits on an EVM chain.
+    pub async fn sender(&self, chain: &ChainConfig) -> Result<String, Unavailable> {
         let (status, body) = self.call(Route::Supported).await.map_err(down)?;
         let supported: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let fee_payer = kind_for(&supported, "exact", network).and_then(|kind| {
-            kind["extra"]["feePayer"].as_str()?.parse::<farebox_wire::solana::Key>().ok()
-        });
-        fee_payer.map(|key| key.to_string()).ok_or_else(|| {
-            down(format!("/supported (status {status}) names no fee payer for {network}"))
+        let (scheme, member) = match chain.family {
+            Family::Solana => (EXACT, "feePayer"),
+            _ => (UPTO, FACILITATOR_ADDRESS),
+        };
+        let named =
+            kind_for(&supported, scheme, &chain.id).and_then(|kind| kind["extra"][member].as_str());
+        named.and_then(|named| chain.family.address(named).ok()).ok_or_else(|| {
+            down(format!(
+                "/supported (status {status}) names no {member} for {scheme} on {}",
+                chain.id
+            ))
         })
     }
 
@@ -153,7 +163,7 @@ fn object(body: &[u8]) -> Option<Value> {
 
 /// Whether an answer with this status can be about the payment, and not about us or the service.
 fn can_be_verdict(status: u16) -> bool {
-    matches!(status, 200 | 400 | 402 | 403 | 409 | 422)
+    matches!(status, 200 | 400 | 402 | 403 | 409 | 412 | 422)
 }
 
 /// Whether text from a facilitator is fit to be stored and shown as a code.

@@ -13,6 +13,7 @@ use farebox_kit::{ApiError, Context, StartError, config::ChainConfig};
 use farebox_plane::{FindLinkRequest, Unavailable, Wallet};
 use farebox_wire::{
     networks::Family,
+    permit2,
     transfer::Transfer,
     x402::{
         self, FacilitatorRequest, PaymentPayload, Reason, Requirements, VerifyResponse, bazaar,
@@ -39,15 +40,15 @@ use crate::claim::{
 const POLL: Duration = Duration::from_millis(300);
 const AWAIT_BLOCK: Duration = Duration::from_secs(1);
 const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(3);
-/// How often a facilitator that names no fee payer is asked again.
+/// How often a facilitator that names no sender is asked again.
 const SUPPORTED_RETRY_MS: i64 = 5_000;
 
 pub struct ChainBackend {
     config: ChainConfig,
     facilitator: Facilitator,
     node: Option<Chain>,
-    /// On Solana: the last answer of `/supported`, and when it was asked.
-    fee_payer: Mutex<Option<(i64, Result<String, Unavailable>)>>,
+    /// The last answer of `/supported` about who sends, and when it was asked.
+    sender: Mutex<Option<(i64, Result<String, Unavailable>)>>,
     context: Context,
 }
 
@@ -83,7 +84,7 @@ impl ChainBackend {
     ) -> Result<Arc<Self>, StartError> {
         let node = Chain::connect(config).await?;
         let (config, context) = (config.clone(), context.clone());
-        Ok(Arc::new(Self { config, facilitator, node, fee_payer: Mutex::default(), context }))
+        Ok(Arc::new(Self { config, facilitator, node, sender: Mutex::default(), context }))
     }
 
     /// The node, if payments are checked against it. On Solana only our own fee payer can send a
@@ -97,19 +98,22 @@ impl ChainBackend {
         self.context.config.x402.chain_deadline()
     }
 
+    /// The facilitator's address that a payment must name: the fee payer on Solana, and on an EVM
+    /// chain the one that draws on permits.
+    ///
     /// Cached, because a facilitator may name a different one each time, and a payment must echo the
     /// one in its challenge.
-    async fn fee_payer(&self) -> Result<String, Unavailable> {
-        let (now_ms, known) = (self.context.clock.steady_ms(), self.fee_payer.lock().clone());
+    async fn sender(&self) -> Result<String, Unavailable> {
+        let (now_ms, known) = (self.context.clock.steady_ms(), self.sender.lock().clone());
         if let Some((_, answer)) =
             known.filter(|(at_ms, answer)| answer.is_ok() || now_ms < at_ms + SUPPORTED_RETRY_MS)
         {
             return answer;
         }
         // While one caller asks again, the others get the last failure at once.
-        self.fee_payer.lock().iter_mut().for_each(|(at_ms, _)| *at_ms = now_ms);
-        let asked = timeout(SUPPORTED_TIMEOUT, self.facilitator.fee_payer(&self.config.id)).await;
-        let mut kept = self.fee_payer.lock();
+        self.sender.lock().iter_mut().for_each(|(at_ms, _)| *at_ms = now_ms);
+        let asked = timeout(SUPPORTED_TIMEOUT, self.facilitator.sender(&self.config)).await;
+        let mut kept = self.sender.lock();
         kept.take_if(|(_, answer)| answer.is_err());
         kept.get_or_insert((now_ms, asked.unwrap_or_else(|_| Err(too_slow())))).1.clone()
     }
@@ -118,8 +122,10 @@ impl ChainBackend {
         // A facilitator compares the echo with the terms, and may take only the usual signature.
         let mut payment =
             PaymentPayload { accepted: offered.terms.clone(), ..offered.envelope.clone() };
-        if let Transfer::Evm(transfer) = offered.transfer {
-            payment.payload["signature"] = transfer.to_payload()["signature"].take();
+        match offered.transfer {
+            Transfer::Evm(it) => payment.payload["signature"] = it.to_payload()["signature"].take(),
+            Transfer::Permit(permit) => payment.payload = permit.to_payload(),
+            Transfer::Solana(_) => {}
         }
         // It may also list what a payment describes, and only the seller may describe that.
         let NewPayment { request, quote, .. } = offered.new;
@@ -143,6 +149,10 @@ impl ChainBackend {
         let (seen, verdict) = tokio::join!(sight, self.verdict(&request, offered));
         let (seen, verdict) = (seen?, verdict?);
         let reason = verdict.invalid_reason.as_deref().unwrap_or(Reason::InvalidPayload.as_str());
+        if !verdict.is_valid && reason == permit2::ALLOWANCE_REQUIRED {
+            let message = "approve Permit2 for this token, or pay with the eip2612GasSponsoring extension; nothing was charged";
+            return Err(FlowError::refused(412, reason, message));
+        }
         let short = !verdict.is_valid && meaning(reason) == Some(Meaning::Short);
         if !(verdict.is_valid || short && offered.signed_by_key) {
             return Err(FlowError::rejected(
@@ -170,7 +180,10 @@ impl ChainBackend {
                 Ok(verdict) => verdict.invalid_reason.as_deref().filter(|_| !verdict.is_valid),
                 Err(outage) => {
                     // The next challenge asks `/supported` again.
-                    self.fee_payer.lock().take_if(|_| outage.cause.contains("fee_payer"));
+                    let is_another = |word| outage.cause.contains(word);
+                    self.sender
+                        .lock()
+                        .take_if(|_| ["fee_payer", "_facilitator"].into_iter().any(is_another));
                     None
                 }
             };
@@ -283,19 +296,32 @@ impl Backend for ChainBackend {
 
     fn abilities(&self) -> Abilities {
         Abilities {
-            schemes: &[x402::EXACT],
+            schemes: &[x402::EXACT, x402::UPTO],
+            min_charge: self.config.min_amount,
             inquiries_per_second: Some(50),
             ..Abilities::default()
         }
     }
 
-    async fn destination(&self, payee: &Wallet) -> Result<Option<Destination>, Unavailable> {
+    async fn destination(
+        &self,
+        payee: &Wallet,
+        is_maximum: bool,
+    ) -> Result<Option<Destination>, Unavailable> {
         if Family::of_address(&payee.address) != self.config.family {
             return Ok(None);
         }
-        let extra = match self.config.domain.clone() {
-            Some((name, version)) => vec![("name", name), ("version", version)],
-            None => vec![("feePayer", self.fee_payer().await?)],
+        let extra = match (self.config.domain.clone(), is_maximum) {
+            (Some((name, version)), false) => vec![("name", name), ("version", version)],
+            (Some((name, version)), true) => vec![
+                ("name", name),
+                ("version", version),
+                ("assetTransferMethod", "permit2".into()),
+                (permit2::FACILITATOR_ADDRESS, self.sender().await?),
+                (permit2::MIN_AMOUNT, self.config.min_amount.micros().to_string()),
+            ],
+            (None, false) => vec![("feePayer", self.sender().await?)],
+            (None, true) => return Ok(None),
         };
         Ok(Some(Destination {
             asset: self.config.asset.clone(),

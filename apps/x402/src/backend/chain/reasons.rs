@@ -20,8 +20,12 @@ pub enum Meaning {
 const PREFIXES: [&str; 4] =
     ["invalid_exact_evm_", "invalid_exact_svm_", "invalid_exact_solana_", "payload_"];
 
-const SHORT: &[&str] =
-    &["insufficient_funds", "insufficient_balance", "transaction_sender_ata_not_found"];
+const SHORT: &[&str] = &[
+    "insufficient_funds",
+    "insufficient_balance",
+    "transaction_sender_ata_not_found",
+    "permit2_insufficient_balance",
+];
 
 #[rustfmt::skip]
 const INVALID: &[&str] = &[
@@ -37,6 +41,13 @@ const INVALID: &[&str] = &[
     // The signature, before any node is asked.
     "missing_signature", "signature_format", "signature_address", "signature_invalid",
     "non_canonical_signature", "undeployed_smart_wallet", "eip6492_factory_not_allowed",
+    // A permit, before any broadcast.
+    "unsupported_payload_type", "invalid_upto_evm_scheme", "invalid_upto_evm_network_mismatch",
+    "invalid_permit2_spender", "invalid_permit2_recipient_mismatch", "permit2_deadline_expired",
+    "permit2_not_yet_valid", "permit2_amount_mismatch", "permit2_token_mismatch",
+    "permit2_allowance_required", "permit2_simulation_failed", "invalid_eip2612_extension_format",
+    "eip2612_from_mismatch", "eip2612_asset_mismatch", "eip2612_spender_not_permit2",
+    "eip2612_deadline_expired", "invalid_upto_evm_payload_settlement_exceeds_amount",
     // Screening.
     "authorization_from_address_kyt", "kyt_risk_detected", "request_blocked_by_location",
     // The dry run that comes before a broadcast.
@@ -66,12 +77,17 @@ const MISCONFIGURED: &[&str] = &[
     "eip3009_not_supported", "asset_not_deployed_contract", "failed_to_get_network_config",
     "authorization_to_address_kyt", "missing_fee_payer", "invalid_fee_payer",
     "fee_payer_not_managed_by_facilitator", "transaction_receiver_ata_not_found",
-    "transaction_cannot_derive_receiver_ata",
+    "transaction_cannot_derive_receiver_ata", "permit2_proxy_not_deployed", "upto_facilitator_mismatch",
 ];
 
 /// The first two are about an earlier send. The rest are also guessed from a failed send's text.
-const INVALID_BEFORE_SETTLING: &[&str] =
-    &["nonce_already_used", "duplicate_settlement", "signature", "invalid_signature"];
+const INVALID_BEFORE_SETTLING: &[&str] = &[
+    "nonce_already_used",
+    "duplicate_settlement",
+    "signature",
+    "invalid_signature",
+    "invalid_permit2_signature",
+];
 
 pub fn meaning(reason: &str) -> Option<Meaning> {
     let stem =

@@ -197,8 +197,8 @@ impl Backend for StripeBackend {
             schemes: &[STRIPE],
             can_void: true,
             can_split: true,
-            is_local: false,
             inquiries_per_second: Some(2),
+            ..Abilities::default()
         }
     }
 

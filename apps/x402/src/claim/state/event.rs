@@ -17,6 +17,11 @@ pub struct LeaseHolder {
 pub enum Event {
     /// The handler is to run before the money moves.
     ServeFirst(LeaseHolder),
+    /// The seller states the charge, on a claim for a maximum.
+    Charge {
+        attempt: u32,
+        due: Usd,
+    },
     Dispatch {
         call: i64,
     },
@@ -57,6 +62,12 @@ pub enum Event {
         get_target: Option<[u8; 32]>,
         repeats: bool,
     },
+    /// The same as `Point`, for a maximum that goes on to the target with nothing charged.
+    Carry {
+        attempt: u32,
+        target: [u8; 32],
+        get_target: Option<[u8; 32]>,
+    },
     /// The holder has sent it.
     Redirect {
         attempt: u32,
@@ -76,7 +87,14 @@ pub enum Event {
         attempt: u32,
         voidable: bool,
     },
-    /// A bill's record is durable, whoever holds the lease. `key` is the claim's idempotency key.
+    /// The credential of a pass, or of a request that a pass has served, is good for one more request.
+    Expect {
+        target: [u8; 32],
+        get_target: Option<[u8; 32]>,
+    },
+    /// That request has come.
+    Arrive,
+    /// A bill's record or a pass is durable, whoever holds the lease. `key` is the claim's idempotency key.
     Record {
         key: Option<[u8; 32]>,
     },

@@ -72,6 +72,8 @@ pub struct Progress {
     pub lease_until_ms: i64,
     pub refund_at_ms: i64,
     pub settled_ms: Option<i64>,
+    /// The charge that the seller has stated, on a claim for a maximum.
+    pub due: Option<Usd>,
     /// What was taken, once the money has moved. The claim's `amount` is the most that can be.
     pub captured: Option<Usd>,
     pub tx_hash: Option<String>,
@@ -158,6 +160,7 @@ impl Progress {
             lease_until_ms: 0,
             refund_at_ms: now.steady_ms + now.timers.refund_window_ms.0 as i64,
             settled_ms: None,
+            due: None,
             captured: None,
             tx_hash: None,
             response: None,
@@ -208,21 +211,25 @@ impl Progress {
     /// How much longer the report of a lapsed lease is awaited, if it is.
     pub fn awaits_report_ms(&self, steady_ms: i64) -> Option<u64> {
         let left_ms = self.lease_until_ms - steady_ms;
-        let is_lapsed =
-            (self.payment, self.delivery) == (PaymentState::Settled, DeliveryState::Lapsed);
+        let is_lapsed = match (self.payment, self.delivery) {
+            (PaymentState::Unsent, DeliveryState::Waiting) => self.attempts > 0,
+            states => states == (PaymentState::Settled, DeliveryState::Lapsed),
+        };
         (is_lapsed && (1..=LATE_REPORT_MS).contains(&left_ms)).then_some(left_ms as u64)
     }
 
     /// The next version, or none if `event` cannot happen now.
     pub fn after(&self, event: Event, now: Moment<'_>) -> Option<Self> {
+        let is_expecting = matches!(event, Event::Expect { .. });
         let mut next = self.transition(event, now)?;
         if (next.delivery, next.attempts) != (self.delivery, self.attempts) {
             next.delivery_ms = Some(now.wall_ms);
         }
-        if next.delivery == DeliveryState::Delivered || next.payment != PaymentState::Settled {
+        let can_go_on = matches!(next.payment, PaymentState::Settled | PaymentState::Unsent);
+        if !is_expecting && (next.delivery == DeliveryState::Delivered || !can_go_on) {
             next.served.target = None;
         }
-        next.closed_ms = (!next.is_open()).then_some(now.wall_ms);
+        next.closed_ms = (!next.is_open()).then(|| self.closed_ms.unwrap_or(now.wall_ms));
         Some(next)
     }
 
@@ -245,12 +252,22 @@ impl Progress {
                 && matches!(self.delivery, D::Leased | D::Lapsed)
                 && attempt == self.attempts
         };
+        // The same, for a claim that is served before it is settled.
+        let is_newest = |attempt| attempt > 0 && attempt == self.attempts;
+        // A lease is ended early only if its holder is dead, and will send no report.
+        let report_due_ms =
+            now.steady_ms + if status == ClaimStatus::InFlight { 0 } else { LATE_REPORT_MS };
         let served = self.served;
         Some(match (event, self.payment, self.delivery) {
             (Event::ServeFirst(holder), P::Unsent, D::Waiting)
                 if self.attempts == 0 && holder.reporter.is_some() =>
             {
                 Self { on_credit: true, ..to(P::Unsent, D::Waiting).served_by(holder, now) }
+            }
+            (Event::Charge { attempt, due }, P::Unsent, D::Leased | D::Waiting)
+                if is_newest(attempt) && self.due.is_none() =>
+            {
+                Self { due: Some(due), ..to(P::Unsent, self.delivery) }
             }
             (Event::Dispatch { .. }, P::Unsent, D::Delivered) => to(P::Dispatched, D::Delivered),
             (Event::Dispatch { call }, P::Unsent, _) if serves_first && call == self.call => {
@@ -297,15 +314,36 @@ impl Progress {
                 Self { tx_hash, ..to(payment, D::Leased).leased(now) }
             }
             (Event::Deliver { attempt }, P::Unsent | P::Dispatched, _)
-                if attempt == 1
-                    && self.attempts == 1
-                    && (serves_first || self.delivery == D::Waiting) =>
+                if is_newest(attempt) && (serves_first || self.delivery == D::Waiting) =>
             {
                 Self { on_credit: true, ..to(self.payment, D::Delivered) }
             }
-            (Event::Fail { .. }, P::Unsent, _) if serves_first => to(P::Refused, D::Waiting),
-            (Event::Fail { .. }, P::Dispatched, _) if serves_first => to(P::Dispatched, D::Waiting),
-            (Event::Lapse, P::Unsent, D::Leased) => to(P::Unsent, D::Waiting),
+            (Event::Fail { attempt, .. }, P::Unsent, _) if serves_first && is_newest(attempt) => {
+                to(P::Refused, D::Waiting)
+            }
+            (Event::Fail { attempt, .. }, P::Dispatched, _)
+                if serves_first && is_newest(attempt) =>
+            {
+                to(P::Dispatched, D::Waiting)
+            }
+            (Event::Lapse, P::Unsent, D::Leased) => {
+                Self { lease_until_ms: report_due_ms, ..to(P::Unsent, D::Waiting) }
+            }
+
+            (Event::Carry { attempt, target, get_target }, P::Unsent, _)
+                if serves_first && is_newest(attempt) && served.hops < MAX_HOPS =>
+            {
+                let served = ServedRequest { target: Some(target), get_target, ..served };
+                Self { served, ..to(P::Unsent, D::Leased).leased(now) }
+            }
+            (Event::Redirect { attempt }, P::Unsent, D::Leased | D::Waiting)
+                if is_newest(attempt) && served.target.is_some() =>
+            {
+                to(P::Unsent, D::Waiting).redirected_to(served.target, now)
+            }
+            (Event::Conclude, P::Unsent, _) if served.target.is_some() => {
+                to(P::Refused, D::Waiting)
+            }
 
             (Event::Redeem { holder, request, handler_id }, P::Settled, _)
                 if status == ClaimStatus::Redeemable =>
@@ -322,7 +360,7 @@ impl Progress {
                 Self { served, ..to(P::Settled, D::Waiting) }.served_by(holder, now)
             }
             (Event::Extend { attempt }, payment, _)
-                if holds(attempt) || serves_first && attempt == 1 =>
+                if holds(attempt) || serves_first && is_newest(attempt) =>
             {
                 to(payment, D::Leased).leased(now)
             }
@@ -340,19 +378,22 @@ impl Progress {
             (Event::Redirect { attempt }, ..) if holds(attempt) => {
                 to(P::Settled, D::Waiting).redirected_to(served.target, now)
             }
-            (Event::Follow { holder, request, is_cheaper }, P::Settled, _)
-                if served.leads_to(request) =>
-            {
+            (
+                Event::Follow { holder, request, is_cheaper },
+                payment @ (P::Settled | P::Unsent),
+                _,
+            ) if served.leads_to(request) => {
                 let served = ServedRequest {
                     request: Some(request),
                     target: None,
                     get_target: None,
                     hops: served.hops + 1,
                     follows: served.follows + 1,
-                    earned: served.earned || is_cheaper,
+                    earned: served.earned || is_cheaper && payment == P::Settled,
                     ..served
                 };
-                Self { served, ..to(P::Settled, D::Waiting) }.served_by(holder, now)
+                Self { served, on_credit: payment == P::Unsent, ..to(payment, D::Waiting) }
+                    .served_by(holder, now)
             }
             // The sale stands, and the buyer may try the target again.
             (Event::Fail { attempt, .. }, ..)
@@ -383,10 +424,18 @@ impl Progress {
                     ..to(P::Settled, D::Delivered)
                 }
             }
+            (Event::Expect { target, get_target }, P::Cleared | P::Covered, _)
+                if served.hops < MAX_HOPS =>
+            {
+                let served = ServedRequest { target: Some(target), get_target, ..served };
+                Self { served, ..to(self.payment, self.delivery) }
+            }
+            (Event::Arrive, P::Cleared | P::Covered, _) if served.target.is_some() => {
+                let served = ServedRequest { hops: served.hops + 1, ..served };
+                Self { served, ..to(self.payment, self.delivery) }
+            }
             (Event::Lapse, P::Settled, D::Leased) => {
-                // A lease is ended early only if its holder is dead, and will send no report.
-                let wait_ms = if status == ClaimStatus::InFlight { 0 } else { LATE_REPORT_MS };
-                Self { lease_until_ms: now.steady_ms + wait_ms, ..to(P::Settled, D::Lapsed) }
+                Self { lease_until_ms: report_due_ms, ..to(P::Settled, D::Lapsed) }
             }
             (Event::Renew, payment, D::Leased) if serves_first || payment == P::Settled => {
                 to(payment, D::Leased).leased(now)

@@ -6,7 +6,7 @@ fn any_event(rng: &mut StdRng) -> Event {
     let (call, attempt, yes) =
         (rng.random_range(0..2), rng.random_range(0..5), rng.random_bool(0.3));
     let holder = LeaseHolder { reporter: rng.random_bool(0.9).then(String::new), call, key: None };
-    match rng.random_range(0..28) {
+    match rng.random_range(0..30) {
         0 | 1 => Event::Dispatch { call },
         2..=4 => Event::Settle {
             captured: Usd::from_micros(1),
@@ -36,6 +36,8 @@ fn any_event(rng: &mut StdRng) -> Event {
         23 => Event::Redirect { attempt },
         24 | 25 => Event::Follow { holder, request: [1; 32], is_cheaper: yes },
         26 if yes => Event::Conclude,
+        28 => Event::Charge { attempt: attempt % 3, due: Usd::from_micros(call as u64) },
+        29 => Event::Carry { attempt: attempt % 3, target: [1; 32], get_target: None },
         27 if yes => Event::Retime { refund_at_ms: call },
         _ => Event::Close,
     }
@@ -63,12 +65,17 @@ fn check_step(
         "a redirect is followed once",
     )?;
     require(
-        state.delivery != DeliveryState::Redirected || next.payment == PaymentState::Settled,
-        "a redirect that was sent is not given back",
+        (state.payment, state.delivery) != (PaymentState::Settled, DeliveryState::Redirected)
+            || next.payment == PaymentState::Settled,
+        "a redirect that was paid for and sent is not given back",
+    )?;
+    require(
+        next.due == state.due || state.due.is_none() && state.payment == PaymentState::Unsent,
+        "a charge is stated once, before its money is sent",
     )?;
     if next.attempts > state.attempts {
         require(
-            next.payment == PaymentState::Settled || matches!(event, Event::ServeFirst(_)),
+            next.payment == PaymentState::Settled || next.on_credit,
             "only credit serves unpaid",
         )?;
         // A handler that has named a target has finished.

@@ -93,14 +93,14 @@ impl BudgetBatch {
         counted_by
     }
 
-    /// `seq` is the claim's, unless it is new.
-    pub fn give_back(&mut self, claim: &Claim, seq: Option<i64>, counted_by: u32) {
+    /// Stops counting `amount` of a claim. `seq` is the claim's, unless it is new.
+    pub fn give_back(&mut self, claim: &Claim, amount: Usd, seq: Option<i64>, counted_by: u32) {
         for (bit, subject) in [1, 2].into_iter().zip(subjects(claim)) {
             if let Some((_, now)) = self.0.get_mut(&subject)
                 && counted_by & bit != 0
                 && seq.is_none_or(|seq| seq > now.since_seq)
             {
-                now.give_back(claim.amount, claim.created_ms);
+                now.give_back(amount, claim.created_ms);
             }
         }
     }

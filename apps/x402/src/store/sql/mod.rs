@@ -23,7 +23,7 @@ use farebox_kit::{
 pub use farebox_ledger::SCHEMA;
 use farebox_ledger::money::Sheet;
 use farebox_plane::rail::Answer;
-use farebox_wire::{SettlementId, Usd};
+use farebox_wire::{LEDGER_NETWORK, SettlementId, Usd};
 use parking_lot::Mutex;
 use prost::Message;
 
@@ -142,6 +142,13 @@ impl Store for Sql {
         self.db.one(sql, params![signer.to_owned(), key.to_vec()], claim).await
     }
 
+    async fn last_pass(&self, signer: &str, listing: &str) -> Result<Option<Claim>, StoreError> {
+        let sql =
+            "SELECT * FROM settlements WHERE signer = $1 AND listing = $2 AND pass_turn IS NOT NULL
+            ORDER BY pass_turn DESC LIMIT 1";
+        self.db.one(sql, params![signer.to_owned(), listing.to_owned()], claim).await
+    }
+
     async fn bill_holder(&self, record: &str) -> Result<Option<Claim>, StoreError> {
         let (sql, record) = (format!("SELECT * {BY_BILL}"), record.to_owned());
         self.db.read(move |db| db.one(&sql, params![&record], claim)).await
@@ -167,8 +174,10 @@ impl Store for Sql {
 
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError> {
         let claims = self.db.table_by("settlements", "unpaid");
-        let sql = format!("SELECT CAST(coalesce(sum(amount) FILTER (WHERE signer = $1), 0) AS BIGINT), CAST(coalesce(sum(amount), 0) AS BIGINT)
-            FROM {claims} WHERE on_credit AND settled_ms IS NULL AND (open OR created_ms > $2)");
+        let sql = format!("SELECT CAST(coalesce(sum(coalesce(due, amount)) FILTER (WHERE signer = $1), 0) AS BIGINT),
+                CAST(coalesce(sum(coalesce(due, amount)), 0) AS BIGINT)
+            FROM {claims} WHERE on_credit AND settled_ms IS NULL AND (open OR created_ms > $2)
+                AND (upto IS NULL OR network != '{LEDGER_NETWORK}')");
         let read =
             |row: Row<'_>| Ok(Unpaid { payer_micros: row.get(0)?, total_micros: row.get(1)? });
         Ok(self.db.one(sql, params![signer.to_owned(), since_ms], read).await?.unwrap_or_default())

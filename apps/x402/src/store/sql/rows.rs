@@ -5,9 +5,10 @@ use farebox_kit::{
     params,
 };
 use farebox_wire::{SettlementId, Usd, shares};
+use serde_json::json;
 
 use crate::claim::{
-    Claim, Frozen,
+    Claim, Frozen, Pass,
     state::{Progress, ServedRequest},
 };
 
@@ -15,7 +16,7 @@ pub const BY_ID: &str = "SELECT * FROM settlements WHERE id = $1";
 
 pub const INSERT: &str = "INSERT INTO settlements VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
     $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34, $35, $36,
-    $37, $38, $39, $40, $41, $42, $43, $44, $45, $46, $47, $48, $49, $50, $51, $52, $53)";
+    $37, $38, $39, $40, $41, $42, $43, $44, $45, $46, $47, $48, $49, $50, $51, $52, $53, $54, $55, $56, $57)";
 
 /// It fails if another replica has changed the row.
 pub const UPDATE: &str = "UPDATE settlements SET version = CASE WHEN version = $17 THEN $2 END,
@@ -24,12 +25,12 @@ pub const UPDATE: &str = "UPDATE settlements SET version = CASE WHEN version = $
     call = $12, served_key = $13, on_credit = $14, response = $15, open = $16,
     delivery_ms = $18, closed_ms = $19,
     request = $20, handler_id = $21, target = $22, get_target = $23,
-    hops = $24, follows = $25, earned = $26, captured = $27, transfer = $28,
+    hops = $24, follows = $25, earned = $26, captured = $27, transfer = $28, due = $29,
     evidence = CASE WHEN $16 THEN evidence END WHERE seq = $1";
 
 #[rustfmt::skip]
 pub fn inserted(seq: i64, c: &Claim, transfer: Option<i64>, counted_by: u32) -> impl AsRef<[Value<'_>]> {
-    let p = &c.progress;
+    let (p, upto) = (&c.progress, c.upto.as_ref().map(|upto| json!(upto).to_string()));
     let evidence = c.evidence.as_ref().filter(|_| p.is_open());
     params![
         seq, &c.id, &c.credential, &c.fingerprint, &c.signer, &c.nonce, c.payer.as_ref(),
@@ -43,6 +44,7 @@ pub fn inserted(seq: i64, c: &Claim, transfer: Option<i64>, counted_by: u32) -> 
         p.served.request.as_ref(), p.served.handler_id.as_ref(), p.served.target.as_ref(),
         p.served.get_target.as_ref(), p.served.hops, p.served.follows, p.served.earned,
         p.captured, transfer, counted_by, c.signs_receipt.then_some(true),
+        upto, p.due, c.pass.map(|pass| pass.life_ms), c.pass.and_then(|pass| pass.turn),
     ]
 }
 
@@ -54,7 +56,7 @@ pub fn updated(seq: i64, was: u32, p: &Progress, transfer: Option<i64>) -> impl 
         p.served_key.as_ref(), p.on_credit, p.response.as_ref(), p.is_open(), was, p.delivery_ms, p.closed_ms,
         p.served.request.as_ref(), p.served.handler_id.as_ref(), p.served.target.as_ref(),
         p.served.get_target.as_ref(), p.served.hops, p.served.follows, p.served.earned,
-        p.captured, transfer,
+        p.captured, transfer, p.due,
     ]
 }
 
@@ -64,6 +66,7 @@ pub fn numbered(row: Row<'_>) -> SqlResult<(i64, Claim)> {
 
 /// Reads `SELECT *` by position, which costs less than by name.
 pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
+    let turn = row.get(56)?;
     let frozen = Frozen {
         id: SettlementId(row.get(1)?),
         credential: row.get(2)?,
@@ -89,6 +92,8 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
         bill: row.get(37)?,
         shares: row.json::<Option<_>>(38)?.unwrap_or_default(),
         signs_receipt: row.get::<Option<_>>(52)?.unwrap_or_default(),
+        upto: row.json(53)?,
+        pass: row.get::<Option<_>>(55)?.map(|life_ms| Pass { life_ms, turn }),
     };
     Ok(Claim {
         frozen: frozen.into(),
@@ -101,6 +106,7 @@ pub fn claim(row: Row<'_>) -> SqlResult<Claim> {
             lease_until_ms: row.get(24)?,
             refund_at_ms: row.get(25)?,
             settled_ms: row.get(26)?,
+            due: row.get::<Option<_>>(54)?.map(Usd::from_micros),
             captured: row.get::<Option<_>>(49)?.map(Usd::from_micros),
             tx_hash: row.get(27)?,
             reason: row.get(28)?,

@@ -1,14 +1,14 @@
 //! What a claim means for the ledger.
 
 use farebox_ledger::money::{Funding, State, Transfer};
-use farebox_wire::LEDGER_NETWORK;
+use farebox_wire::{LEDGER_NETWORK, Usd};
 
 use crate::claim::{Claim, evidence::BY_TOKEN, state::PaymentState};
 
 /// The claim's transfer and the state that it must have, if it must have one by now.
 pub fn implied_by(claim: &Claim) -> Option<(Transfer, State)> {
     let state = match claim.progress.payment {
-        _ if !claim.is_on_ledger() => return None,
+        _ if !claim.is_on_ledger() || claim.charge() == Usd::ZERO => return None,
         PaymentState::Settled => State::Pending,
         PaymentState::Cleared => State::Posted,
         PaymentState::Voiding | PaymentState::Voided => State::Voided,
@@ -27,7 +27,7 @@ pub fn implied_by(claim: &Claim) -> Option<(Transfer, State)> {
         listing: claim.listing.clone(),
         created_ms: claim.progress.settled_ms.unwrap_or(claim.created_ms),
         funding,
-        shares: claim.shares.clone(),
+        shares: claim.shares().into_owned(),
     };
     Some((transfer, state))
 }

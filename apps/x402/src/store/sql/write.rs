@@ -10,9 +10,9 @@ use farebox_kit::{
     db::{Conn, Row, SqlError, SqlResult},
     params,
 };
-use farebox_ledger::money::{Booked, Sheet, State, Transfer, Unbooked};
+use farebox_ledger::money::{Booked, Maximum, Sheet, State, Transfer, Unbooked};
 use farebox_plane::rail::Answer;
-use farebox_wire::SettlementId;
+use farebox_wire::{SettlementId, Usd};
 use prost::Message;
 
 use super::{
@@ -21,11 +21,15 @@ use super::{
     unique::{self, Unique},
 };
 use crate::{
-    claim::{Claim, budget::is_free},
+    claim::{
+        Claim,
+        budget::{counted, is_free},
+        state::PaymentState,
+    },
     store::{Change, Written},
 };
 
-const STORED: &str = "SELECT settlements.id, settlements.seq, version, payment, settled_ms IS NOT NULL, counted_by, transfer, state
+const STORED: &str = "SELECT settlements.id, settlements.seq, version, payment, captured, counted_by, transfer, state
     FROM settlements LEFT JOIN transfers ON transfers.seq = transfer WHERE settlements.id = $1";
 
 /// What a batch knows of one claim.
@@ -33,8 +37,11 @@ const STORED: &str = "SELECT settlements.id, settlements.seq, version, payment, 
 struct Entry<'a> {
     /// None for a claim that this batch inserts.
     stored: Option<Stored>,
+    /// Given to a new claim once it is admitted.
+    seq: Option<i64>,
     version: u32,
-    is_free: bool,
+    /// Its payment's state, and what it has captured. None until a new claim is admitted.
+    money: Option<(PaymentState, Option<Usd>)>,
     counted_by: u32,
     booked: Option<Booked>,
     /// The claim as the batch leaves it, if that differs.
@@ -43,7 +50,6 @@ struct Entry<'a> {
 
 #[derive(Clone, Copy)]
 struct Stored {
-    seq: i64,
     version: u32,
     is_settled: bool,
 }
@@ -54,7 +60,7 @@ struct Batch<'a> {
     budgets: BudgetBatch,
     sheet: Sheet,
     /// Values of `seq` for new claims.
-    free_seqs: Vec<i64>,
+    free_seqs: std::vec::IntoIter<i64>,
     answers: Vec<&'a (SettlementId, Answer, i64)>,
     stale_answers: Vec<SettlementId>,
 }
@@ -87,17 +93,27 @@ pub fn claims(change: &Change) -> impl Iterator<Item = &Claim> {
 }
 
 fn entry<'a>(row: Row<'_>) -> SqlResult<(SettlementId, Entry<'a>)> {
-    let (seq, version, is_settled) = (row.get(1)?, row.get(2)?, row.get(4)?);
-    let booked = Option::zip(row.get(6)?, row.get(7)?).map(|(seq, state)| Booked { seq, state });
-    let (stored, is_free) = (Some(Stored { seq, version, is_settled }), is_free(row.get(3)?));
-    let entry = Entry { stored, version, is_free, counted_by: row.get(5)?, booked, changed: None };
+    let (version, captured) = (row.get(2)?, row.get::<Option<_>>(4)?.map(Usd::from_micros));
+    let entry = Entry {
+        stored: Some(Stored { version, is_settled: captured.is_some() }),
+        seq: Some(row.get(1)?),
+        version,
+        money: Some((row.get(3)?, captured)),
+        counted_by: row.get(5)?,
+        booked: Option::zip(row.get(6)?, row.get(7)?).map(|(seq, state)| Booked { seq, state }),
+        changed: None,
+    };
     Ok((SettlementId(row.get(0)?), entry))
 }
 
 impl<'a> Batch<'a> {
     fn read(db: Conn<'_>, changes: &'a [Change], transfers: &[&Transfer]) -> SqlResult<Self> {
         let new: Vec<_> = changes.iter().filter_map(|change| change.insert.as_ref()).collect();
-        let freed = changes.iter().filter_map(updated).filter(|it| is_free(it.progress.payment));
+        let may_cost_less =
+            |claim: &&Claim| is_free(claim.progress.payment) || claim.upto.is_some();
+        let freed = changes.iter().filter_map(updated).filter(may_cost_less);
+        let maximums = changes.iter().filter_map(paying).filter(|claim| claim.upto.is_some());
+        let reserving: Vec<_> = maximums.filter_map(|claim| claim.payer.as_deref()).collect();
         let ids = changes.iter().flat_map(claims).map(|claim| params![&claim.id]);
         let claims = db.ask(STORED, ids, entry)?;
         let taken = unique::ask(db, &new)?;
@@ -105,11 +121,11 @@ impl<'a> Batch<'a> {
         // After the budgets, so that a claim which one counts is numbered above its `since_seq`.
         let seqs = db.ask_seqs("settlements", new.len())?;
         Ok(Self {
-            sheet: Sheet::of_transfers(db, transfers)?,
+            sheet: Sheet::of_transfers(db, transfers, &reserving)?,
             claims: claims.rows()?.into_iter().collect(),
             taken: taken.read()?,
             budgets: BudgetBatch::new(budgets.rows()?),
-            free_seqs: seqs.rows()?,
+            free_seqs: seqs.rows()?.into_iter(),
             answers: Vec::new(),
             stale_answers: Vec::new(),
         })
@@ -135,17 +151,13 @@ impl<'a> Batch<'a> {
         if !self.admits(change) {
             return Ok(Written::Lost);
         }
-        if let Some((transfer, state)) = implied {
-            let booked = self.claims.get(&transfer.id).and_then(|known| known.booked);
-            match self.sheet.bring(transfer, booked, *state) {
-                Ok(booked) => self.claims.entry(transfer.id).or_default().booked = Some(booked),
-                Err(Unbooked::NoFunds) => return Ok(Written::NoFunds),
-                // Claims and balances are read at different instants, so they can disagree.
-                Err(Unbooked::Impossible) => {
-                    let cause =
-                        format!("{} cannot be {} on the ledger", transfer.id, state.as_str());
-                    return Err(SqlError::Conflict(cause));
-                }
+        match paying(change).map_or(Ok(()), |claim| self.book(claim, implied)) {
+            Ok(()) => {}
+            Err(Unbooked::NoFunds) => return Ok(Written::NoFunds),
+            // Claims and balances are read at different instants, so they can disagree.
+            Err(Unbooked::Impossible) => {
+                let id = paying(change).map(|claim| claim.id.to_string()).unwrap_or_default();
+                return Err(SqlError::Conflict(format!("{id} cannot be booked on the ledger")));
             }
         }
         for claim in claims(change) {
@@ -157,26 +169,47 @@ impl<'a> Batch<'a> {
         Ok(Written::Done)
     }
 
+    /// Brings the ledger into line with a claim. Without the funds for that, it changes nothing.
+    fn book(&mut self, claim: &Claim, implied: Option<&(Transfer, State)>) -> Result<(), Unbooked> {
+        let known = self.claims.get(&claim.id);
+        let (booked, was) = (known.and_then(|it| it.booked), known.and_then(|it| it.money));
+        let was_reserved = was.is_some_and(|(payment, _)| claim.is_reserved_while(payment));
+        if was_reserved != claim.is_reserved_while(claim.progress.payment) {
+            // A new claim is about to be given the next number.
+            let seq = known.and_then(|it| it.seq).or(self.free_seqs.as_slice().first().copied());
+            let (seq, org) = seq.zip(claim.payer.as_deref()).ok_or(Unbooked::Impossible)?;
+            let maximum = Maximum { claim: seq, org, amount: claim.amount };
+            if was_reserved { self.sheet.release(maximum) } else { self.sheet.reserve(maximum) }?;
+        }
+        if let Some((transfer, state)) = implied {
+            let booked = self.sheet.bring(transfer, booked, *state)?;
+            self.claims.entry(claim.id).or_default().booked = Some(booked);
+        }
+        Ok(())
+    }
+
     fn put(&mut self, claim: &'a Claim, is_new: bool) {
-        let (entry, is_free) =
-            (self.claims.entry(claim.id).or_default(), is_free(claim.progress.payment));
+        let (entry, progress) = (self.claims.entry(claim.id).or_default(), &claim.progress);
         if is_new {
             self.taken.extend(unique::of(claim));
-            entry.counted_by = self.budgets.spend(claim);
-        } else if is_free && !entry.is_free {
-            self.budgets.give_back(claim, entry.stored.map(|stored| stored.seq), entry.counted_by);
+            (entry.seq, entry.counted_by) = (self.free_seqs.next(), self.budgets.spend(claim));
         }
-        (entry.version, entry.is_free, entry.changed) =
-            (claim.progress.version, is_free, Some(claim));
+        let before =
+            entry.money.map_or(claim.amount, |(was, captured)| counted(claim, was, captured));
+        let after = counted(claim, progress.payment, progress.captured);
+        if after < before {
+            let less = Usd::from_micros(before.micros() - after.micros());
+            self.budgets.give_back(claim, less, entry.stored.and(entry.seq), entry.counted_by);
+        }
+        (entry.version, entry.changed) = (progress.version, Some(claim));
+        entry.money = Some((progress.payment, progress.captured));
     }
 
     fn save(&self, db: Conn<'_>) -> SqlResult<()> {
         let (mut updates, mut inserts, mut settled) = (Vec::new(), Vec::new(), Vec::new());
-        let mut free_seqs = self.free_seqs.iter();
         for entry in self.claims.values() {
             let Some(claim) = entry.changed else { continue };
-            let seq = entry.stored.map(|stored| stored.seq).or_else(|| free_seqs.next().copied());
-            let seq = seq.ok_or_else(|| SqlError::failed("a new claim has no seq"))?;
+            let seq = entry.seq.ok_or_else(|| SqlError::failed("a new claim has no seq"))?;
             let transfer = entry.booked.map(|booked| booked.seq);
             match entry.stored {
                 Some(was) => {
