@@ -61,12 +61,20 @@ pub struct Debt {
     status: &'static str,
     cost: Usd,
     input_tokens: u32,
+    /// Of those, the ones that were read from the upstream's cache, and the ones written to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cached_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_write_tokens: Option<u32>,
     output_tokens: u32,
     /// The upstream reported no usage, so the tokens are counted from bytes.
     estimated: bool,
     /// The payment that cleared it.
     #[serde(skip_serializing_if = "Option::is_none")]
     settlement: Option<String>,
+    /// For a small debt: the id of the one whose payment clears it too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paid_with: Option<String>,
     created_at: String,
 }
 
@@ -74,6 +82,9 @@ impl From<Call> for Debt {
     fn from(call: Call) -> Self {
         Self {
             cost: call.cost(),
+            paid_with: call.paid_with.filter(|first| *first != call.id),
+            cached_tokens: Some(call.usage.cached_tokens).filter(|tokens| *tokens > 0),
+            cache_write_tokens: Some(call.usage.cache_write_tokens).filter(|tokens| *tokens > 0),
             id: call.id,
             model: call.model,
             status: call.state.as_str(),
@@ -108,6 +119,10 @@ struct MeteredPrice {
     #[serde(skip_serializing_if = "Option::is_none")]
     input_per_million: Option<Usd>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    cached_input_per_million: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_write_per_million: Option<Usd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     output_per_million: Option<Usd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_output_tokens: Option<u32>,
@@ -116,6 +131,8 @@ struct MeteredPrice {
 impl From<Metered> for MeteredPrice {
     fn from(listing: Metered) -> Self {
         let [bundle, node, model] = ["bundle", "rpc", "model"].map(|kind| listing.kind == kind);
+        let apart =
+            |micros| (micros != listing.input_per_million_micros).then(|| Usd::from_micros(micros));
         Self {
             kind: listing.kind,
             name: listing.name,
@@ -125,6 +142,8 @@ impl From<Metered> for MeteredPrice {
             credits: bundle.then_some(listing.credits),
             weights: node.then(|| listing.weights.into_iter().collect()),
             input_per_million: model.then_some(Usd::from_micros(listing.input_per_million_micros)),
+            cached_input_per_million: apart(listing.cached_input_per_million_micros),
+            cache_write_per_million: apart(listing.cache_write_per_million_micros),
             output_per_million: model
                 .then_some(Usd::from_micros(listing.output_per_million_micros)),
             max_output_tokens: model.then_some(listing.max_output_tokens),

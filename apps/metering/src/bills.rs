@@ -30,6 +30,9 @@ pub enum Record {
     },
     Debt {
         call: String,
+        /// It pays the debts that are joined to this one too.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        with_others: bool,
     },
     TopUp {
         org: String,
@@ -154,7 +157,7 @@ impl Meter {
             };
             if let (
                 Admission::Challenge(challenge),
-                Some(Due { record: Record::Debt { call }, .. }),
+                Some(Due { record: Record::Debt { call, .. }, .. }),
             ) = (&turned, due)
                 && challenge.payment_response.is_some()
             {
@@ -176,7 +179,9 @@ impl Meter {
                     .grant(settlement, account, credits, self.context.clock.wall_ms())
                     .await?;
             }
-            Record::Debt { call } => self.store.clear(call, settlement).await?,
+            Record::Debt { call, with_others } => {
+                self.store.clear(call, with_others, settlement).await?
+            }
             // The rail has credited a card's money to the bill's beneficiary.
             Record::TopUp { .. } if receipt.network == STRIPE => {}
             Record::TopUp { org, .. } => {

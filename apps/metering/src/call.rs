@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use farebox_kit::{ApiError, config::MeteringConfig, stored_enum};
+use farebox_plane::Metered;
 use farebox_wire::Usd;
 
 /// More than any model reads or writes. It keeps a cost within what a store can sum.
@@ -20,15 +21,20 @@ stored_enum! {
 }
 
 /// US dollars for a million tokens.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Prices {
     pub input: Usd,
+    pub cached: Usd,
+    pub cache_write: Usd,
     pub output: Usd,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub input_tokens: u32,
+    /// Of those, the ones that the upstream read from its cache, and the ones that it wrote there.
+    pub cached_tokens: u32,
+    pub cache_write_tokens: u32,
     pub output_tokens: u32,
     /// The upstream did not report it.
     pub estimated: bool,
@@ -50,6 +56,8 @@ pub struct Call {
     /// The idempotency key, if a payment came too.
     pub paying_key: Option<String>,
     pub settlement: Option<String>,
+    /// The oldest of the small debts that it is paid together with, which may be itself.
+    pub paid_with: Option<String>,
     pub run: String,
     pub deadline_ms: i64,
     pub created_ms: i64,
@@ -66,11 +74,29 @@ pub struct Exposure {
 }
 
 impl Prices {
+    pub fn of(model: &Metered) -> Self {
+        Self {
+            input: Usd::from_micros(model.input_per_million_micros),
+            cached: Usd::from_micros(model.cached_input_per_million_micros),
+            cache_write: Usd::from_micros(model.cache_write_per_million_micros),
+            output: Usd::from_micros(model.output_per_million_micros),
+        }
+    }
+
+    /// The most that so many tokens can cost, whatever the upstream's cache does with them.
+    pub fn most(self, usage: Usage) -> Usd {
+        Self { input: self.input.max(self.cached).max(self.cache_write), ..self }.cost(usage)
+    }
+
     /// Exact, and rounded half up once.
     pub fn cost(self, usage: Usage) -> Usd {
         let part = |tokens: u32, price: Usd| u128::from(tokens) * u128::from(price.micros());
-        let millionths =
-            part(usage.input_tokens, self.input) + part(usage.output_tokens, self.output);
+        let plain_tokens =
+            usage.input_tokens.saturating_sub(usage.cached_tokens + usage.cache_write_tokens);
+        let millionths = part(plain_tokens, self.input)
+            + part(usage.cached_tokens, self.cached)
+            + part(usage.cache_write_tokens, self.cache_write)
+            + part(usage.output_tokens, self.output);
         Usd::from_micros(((millionths + 500_000) / 1_000_000).try_into().unwrap_or(u64::MAX))
     }
 }
@@ -82,6 +108,7 @@ impl Usage {
             input_tokens: tokens(input_bytes),
             output_tokens: tokens(output_bytes),
             estimated: true,
+            ..Self::default()
         }
     }
 }
@@ -155,8 +182,12 @@ mod tests {
     use super::*;
 
     fn cost(input_tokens: u32, output_tokens: u32, input: u64, output: u64) -> u64 {
-        let prices = Prices { input: Usd::from_micros(input), output: Usd::from_micros(output) };
-        prices.cost(Usage { input_tokens, output_tokens, estimated: false }).micros()
+        let prices = Prices {
+            input: Usd::from_micros(input),
+            output: Usd::from_micros(output),
+            ..Prices::default()
+        };
+        prices.cost(Usage { input_tokens, output_tokens, ..Usage::default() }).micros()
     }
 
     #[test]

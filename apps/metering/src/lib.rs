@@ -1,5 +1,5 @@
 //! Two ways to bill: credits that are bought ahead for calls to nodes, and calls to models that are
-//! paid for afterwards.
+//! paid for afterwards, on credit or out of a signed maximum.
 //!
 //! It owns credits and debts, and sells top-ups of the ledger the same way. It calls `marketplace`
 //! for prices and upstreams, the rail for every payment, and `ledger` to credit a top-up.
@@ -9,6 +9,7 @@ mod api;
 mod bills;
 mod call;
 mod credits;
+mod debts;
 mod recover;
 mod rpc;
 mod sql;
@@ -99,8 +100,8 @@ impl MeteringApp {
             .route("/credits/purchase/{bundle}", route(&meter, credits::purchase))
             .route("/top-up/{name}", route(&meter, top_up::serve))
             .route("/rpc/{*node}", route(&meter, rpc::call))
-            .route("/ai/{*model}", route(&meter, ai::serve))
-            .route("/v1/metering/debts/payment", route(&meter, ai::pay_debt))
+            .route("/ai/{*model}", ai::routes(&meter))
+            .route("/v1/metering/debts/payment", route(&meter, ai::credit::pay_debt))
             .method_not_allowed_fallback(async || operation::wrong_method());
         Ok(Started::new(operation::routes(&meter, api::operations()).merge(paid), None))
     }
@@ -111,8 +112,12 @@ struct MeteredRequest {
     /// The bundle, node or model that its path names, in lower case.
     name: String,
     purchase: Purchase,
-    buyer: Option<oneshot::Sender<Response>>,
+    buyer: Buyer,
 }
+
+/// Who is waiting for an answer, until it has been sent.
+#[derive(Default)]
+struct Buyer(Option<oneshot::Sender<Response>>);
 
 /// Why a request is not served.
 struct Refused(Box<Response>);
@@ -128,10 +133,10 @@ where
         let name =
             name.map(|Path(name)| name.trim_end_matches('/').to_lowercase()).unwrap_or_default();
         let (purchase, (buyer, answer)) = (meter.settle.read(request).await?, oneshot::channel());
-        meter
-            .context
-            .tasks
-            .spawn(handler(meter.clone(), MeteredRequest { name, purchase, buyer: Some(buyer) }));
+        meter.context.tasks.spawn(handler(
+            meter.clone(),
+            MeteredRequest { name, purchase, buyer: Buyer(Some(buyer)) },
+        ));
         answer.await.map_err(|_| outbound::failed())
     })
 }
@@ -145,9 +150,15 @@ impl MeteredRequest {
         })
     }
 
+    fn answer(&mut self, answer: impl IntoResponse) {
+        self.buyer.answer(answer);
+    }
+}
+
+impl Buyer {
     /// Sends the answer, unless one has been sent.
     fn answer(&mut self, answer: impl IntoResponse) {
-        if let Some(buyer) = self.buyer.take() {
+        if let Some(buyer) = self.0.take() {
             let mut response = answer.into_response();
             response
                 .headers_mut()
@@ -190,29 +201,31 @@ impl Meter {
             .ok_or_else(missing)
     }
 
-    /// Posts JSON to a listing's upstream, with none of the buyer's headers but the hops so far.
+    /// Posts JSON to a listing's upstream, with `headers`. Of those that the buyer `asked` with, it
+    /// passes on only the hops so far.
     async fn post(
         &self,
         listing: &Metered,
         below: &str,
-        order: &MeteredRequest,
+        asked: &HeaderMap,
+        mut headers: HeaderMap,
         json: Body,
     ) -> Result<Response, ApiError> {
         let upstream = listing.upstream.clone().unwrap_or_default();
-        let hops = order.purchase.head().headers.get_all(header::VIA);
-        let mut headers: HeaderMap = hops.iter().map(|hop| (header::VIA, hop.clone())).collect();
+        headers.extend(asked.get_all(header::VIA).iter().map(|hop| (header::VIA, hop.clone())));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         outbound::vouch(&mut headers, &upstream, None)?;
         let url = match upstream.url.trim_end_matches('/') {
             _ if below.is_empty() => upstream.url.clone(),
-            base => [base.trim_end_matches(below), below].concat(),
+            base => [ai::Api::split(base).0, below].concat(),
         };
         let mut request = Request::new(json);
         (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
         *request.uri_mut() = url.parse().map_err(|_| outbound::failed())?;
-        // Only the operator lists these, so each stands as a publisher of its own.
-        let caller = self.context.limits.caller(&order.purchase.head().headers);
-        let place = caller.call(&listing.listing, &listing.listing).begin(false)?;
+        // Each of the operator's listings stands as a publisher of its own.
+        let publisher = if listing.lends { &listing.listing } else { &listing.org };
+        let place =
+            self.context.limits.caller(asked).call(publisher, &listing.listing).begin(false)?;
         Ok(hold_until_sent(place, (self.upstreams)(request).await?))
     }
 }

@@ -85,8 +85,16 @@ async fn ask(
     node: &Metered,
     order: &MeteredRequest,
 ) -> Result<(StatusCode, Bytes), ApiError> {
-    let (head, body) =
-        meter.post(node, "", order, order.purchase.body().clone().into()).await?.into_parts();
+    let (head, body) = meter
+        .post(
+            node,
+            "",
+            &order.purchase.head().headers,
+            Default::default(),
+            order.purchase.body().clone().into(),
+        )
+        .await?
+        .into_parts();
     // Anything else is about our account with the node, and its words are not for the buyer.
     if !head.status.is_success() {
         let message = format!("the node answered {}; no credits were spent", head.status.as_u16());

@@ -13,14 +13,22 @@ use crate::{
     store::{Admit, Begun, Hold, Store},
 };
 
-pub const SCHEMA: Schema =
-    Schema::new("metering", &[migration!("0001_meters.sql"), migration!("0002_paying_keys.sql")]);
+pub const SCHEMA: Schema = Schema::new(
+    "metering",
+    &[
+        migration!("0001_meters.sql"),
+        migration!("0002_paying_keys.sql"),
+        migration!("0003_caches_and_floors.sql"),
+    ],
+);
 
 const CREDITS: &str = "SELECT credits FROM accounts WHERE account = $1";
 const ADMITTED: &str = "SELECT * FROM calls WHERE admitted_by = $1 OR paying_key = $1";
 
 /// The subject of writes that read or change what all accounts owe together.
 const DEBTS: &str = "debts";
+/// How many of an account's debts are looked at together. It passes the default floor in millionths.
+const MAX_DEBTS: u32 = 2048;
 
 pub struct Sql(pub Db);
 
@@ -31,9 +39,16 @@ fn call(row: Row<'_>) -> SqlResult<Call> {
         listing: row.get("listing")?,
         model: row.get("model")?,
         state: row.get("state")?,
-        prices: Prices { input: row.usd("input_price")?, output: row.usd("output_price")? },
+        prices: Prices {
+            input: row.usd("input_price")?,
+            cached: row.usd("cached_price")?,
+            cache_write: row.usd("cache_write_price")?,
+            output: row.usd("output_price")?,
+        },
         usage: Usage {
             input_tokens: row.get("input_tokens")?,
+            cached_tokens: row.get("cached_tokens")?,
+            cache_write_tokens: row.get("cache_write_tokens")?,
             output_tokens: row.get("output_tokens")?,
             estimated: row.get("estimated")?,
         },
@@ -41,6 +56,7 @@ fn call(row: Row<'_>) -> SqlResult<Call> {
         admitted_by: row.get("admitted_by")?,
         paying_key: row.get("paying_key")?,
         settlement: row.get("settlement")?,
+        paid_with: row.get("paid_with")?,
         run: row.get("run")?,
         deadline_ms: row.get("deadline_ms")?,
         created_ms: row.get("created_ms")?,
@@ -93,8 +109,8 @@ fn begin(db: Conn<'_>, calls: &str, new: &Call, since_ms: i64, admit: Admit) -> 
         return Ok(Begun::Refused(refusal));
     }
     let sql = "INSERT INTO calls (id, account, listing, model, state, input_price, output_price, input_tokens, output_tokens,
-        estimated, cost, exposure, admitted_by, run, deadline_ms, created_ms, newcomer, paying_key)
-        VALUES ($1, $2, $3, $4, 'running', $5, $6, 0, 0, TRUE, 0, $7, $8, $9, $10, $11, $12, $13)";
+        estimated, cost, exposure, admitted_by, run, deadline_ms, created_ms, newcomer, paying_key, cached_price, cache_write_price)
+        VALUES ($1, $2, $3, $4, 'running', $5, $6, 0, 0, TRUE, 0, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
     let Call { id, account, listing, model, prices, admitted_by, run, .. } = new;
     let values = params![
         id,
@@ -109,7 +125,9 @@ fn begin(db: Conn<'_>, calls: &str, new: &Call, since_ms: i64, admit: Admit) -> 
         new.deadline_ms,
         new.created_ms,
         exposure.newcomers.is_some(),
-        new.paying_key.as_ref()
+        new.paying_key.as_ref(),
+        prices.cached,
+        prices.cache_write
     ];
     db.run(sql, values).map(|_| Begun::Call)
 }
@@ -190,9 +208,11 @@ impl Store for Sql {
     }
 
     async fn update(&self, call: Call) -> Result<(), StoreError> {
-        let sql = "UPDATE calls SET state = $1, input_tokens = $2, output_tokens = $3, estimated = $4, cost = $5, exposure = $6
+        let sql = "UPDATE calls SET state = $1, input_tokens = $2, output_tokens = $3, estimated = $4, cost = $5, exposure = $6,
+            cached_tokens = $8, cache_write_tokens = $9
             WHERE id = $7 AND state = 'running'";
-        let Usage { input_tokens, output_tokens, estimated } = call.usage;
+        let Usage { input_tokens, cached_tokens, cache_write_tokens, output_tokens, estimated } =
+            call.usage;
         let values = params![
             call.state,
             input_tokens,
@@ -200,7 +220,9 @@ impl Store for Sql {
             estimated,
             call.cost(),
             call.exposure,
-            call.id
+            call.id,
+            cached_tokens,
+            cache_write_tokens
         ];
         self.0.write([], move |db| db.run(sql, values).map(drop)).await
     }
@@ -214,20 +236,46 @@ impl Store for Sql {
             .await
     }
 
-    async fn oldest_debt(&self, account: &str) -> Result<Option<Call>, StoreError> {
-        let calls = self.0.table_by("calls", "unsettled");
+    async fn debts(&self, account: &str) -> Result<Vec<Call>, StoreError> {
+        let (calls, account) = (self.0.table_by("calls", "unsettled"), account.to_owned());
         let sql = format!(
-            "SELECT * FROM {calls} WHERE account = $1 AND state != 'settled' AND state != 'running' ORDER BY seq LIMIT 1"
+            "SELECT * FROM {calls} WHERE account = $1 AND state != 'settled' AND state != 'running' ORDER BY seq LIMIT $2"
         );
-        self.0.one(sql, params![account.to_owned()], call).await
+        self.0.read(move |db| db.all(&sql, params![&account, MAX_DEBTS], call)).await
     }
 
-    async fn clear(&self, id: String, settlement: String) -> Result<(), StoreError> {
+    async fn join(&self, ids: Vec<String>) -> Result<(), StoreError> {
+        let join = move |db: Conn<'_>| {
+            let alone =
+                "SELECT 1 FROM calls WHERE id = $1 AND paid_with IS NULL AND state != 'settled'";
+            let each: Vec<_> = ids.iter().map(|id| params![id]).collect();
+            if db.each(alone, &each, |_| Ok(()))?.len() < ids.len() {
+                return Ok(());
+            }
+            let sql = "UPDATE calls SET paid_with = $2 WHERE id = $1";
+            db.defer(sql, ids.iter().map(|id| params![id, ids.first()]))
+        };
+        self.0.write([DEBTS.into()], join).await
+    }
+
+    async fn clear(
+        &self,
+        id: String,
+        with_others: bool,
+        settlement: String,
+    ) -> Result<(), StoreError> {
         let sql = "UPDATE calls SET state = 'settled', settlement = $1, newcomer = FALSE
             WHERE id = $2 AND state IN ('pending', 'failed') RETURNING account";
+        let others = match with_others {
+            true => "UPDATE calls SET state = 'settled', newcomer = FALSE WHERE paid_with = $1",
+            false => "UPDATE calls SET paid_with = NULL WHERE paid_with = $1",
+        };
         let clear = move |db: Conn<'_>| {
-            let account: Option<String> = db.one(sql, params![settlement, id], |row| row.get(0))?;
-            account.map_or(Ok(()), |account| paid(db, &account, 0))
+            let account: Option<String> =
+                db.one(sql, params![settlement, &id], |row| row.get(0))?;
+            let Some(account) = account else { return Ok(()) };
+            db.run(others, params![&id])?;
+            paid(db, &account, 0)
         };
         self.0.write([DEBTS.into()], clear).await
     }

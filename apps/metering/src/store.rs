@@ -57,11 +57,20 @@ pub trait Store: Send + Sync {
     /// Forgets a running call that served nothing.
     async fn cancel(&self, id: String) -> Result<(), StoreError>;
 
-    /// The oldest call that is pending or failed.
-    async fn oldest_debt(&self, account: &str) -> Result<Option<Call>, StoreError>;
+    /// The calls that are pending or failed, oldest first.
+    async fn debts(&self, account: &str) -> Result<Vec<Call>, StoreError>;
 
-    /// Marks a debt as paid by `settlement`, unless it has been.
-    async fn clear(&self, id: String, settlement: String) -> Result<(), StoreError>;
+    /// Has these debts paid together with the first, unless any of them has been joined or paid.
+    async fn join(&self, ids: Vec<String>) -> Result<(), StoreError>;
+
+    /// Marks a debt as paid by `settlement`, unless it has been. Those that are joined to it are paid
+    /// too if the payment was `with_others`, and are parted from it if not.
+    async fn clear(
+        &self,
+        id: String,
+        with_others: bool,
+        settlement: String,
+    ) -> Result<(), StoreError>;
 
     /// Marks a pending debt as failed.
     async fn fail(&self, id: String) -> Result<(), StoreError>;

@@ -13,13 +13,17 @@ const UNEXPLAINED_CREDITS: &str = "
 
 /// Split at a million, so that no product passes 64 bits.
 const MISPRICED_CALLS: &str = "
-    SELECT id FROM calls WHERE cost != input_tokens * (input_price / 1000000) + output_tokens * (output_price / 1000000)
-        + (input_tokens * (input_price % 1000000) + output_tokens * (output_price % 1000000) + 500000) / 1000000";
+    WITH priced AS (SELECT *, input_tokens - cached_tokens - cache_write_tokens AS plain_tokens FROM calls)
+    SELECT id FROM priced WHERE cost != plain_tokens * (input_price / 1000000) + output_tokens * (output_price / 1000000)
+        + cached_tokens * (cached_price / 1000000) + cache_write_tokens * (cache_write_price / 1000000)
+        + (plain_tokens * (input_price % 1000000) + output_tokens * (output_price % 1000000)
+            + cached_tokens * (cached_price % 1000000) + cache_write_tokens * (cache_write_price % 1000000) + 500000) / 1000000";
 
 /// Each settlement that the metering app has recorded, and what it took it to buy.
 const RECORDS: &str = "
     SELECT settlement, 'credits ' || account || ' ' || credits AS bought FROM grants
-    UNION ALL SELECT settlement, 'debt ' || id || ' ' || cost FROM calls WHERE settlement IS NOT NULL";
+    UNION ALL SELECT settlement, 'debt ' || id || ' ' || coalesce((SELECT sum(cost) FROM calls WHERE paid_with = first.id), cost)
+        FROM calls AS first WHERE settlement IS NOT NULL";
 
 /// The same, as a claim has it.
 const BOUGHT: &str = "iif(bill ->> 'buys' = 'debt', 'debt ' || (bill ->> 'call') || ' ' || amount,
@@ -34,7 +38,8 @@ pub fn check_claims(rail: &Connection, metering: &Connection, report: &mut Repor
     )?;
     report.none_of(metering, "its cost is not that of its tokens", MISPRICED_CALLS)?;
     let sql =
-        "SELECT id FROM calls WHERE (settlement IS NOT NULL) != (state = 'settled' AND cost > 0)";
+        "SELECT calls.id FROM calls JOIN calls AS first ON first.id = coalesce(calls.paid_with, calls.id)
+        WHERE (first.settlement IS NOT NULL) != (calls.state = 'settled' AND calls.cost > 0)";
     report.none_of(metering, "it is settled with no payment, or paid and not settled", sql)?;
     let sql = "SELECT (SELECT count(*) FROM grants), (SELECT count(*) FROM calls)";
     (report.grants, report.debts) = metering.query_row(sql, [], |row| row.try_into())?;

@@ -1,8 +1,11 @@
 //! Who is calling: the key in `Farebox-Key` or in `Authorization: Bearer`.
 
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use farebox_kit::{ApiError, identity};
 use farebox_plane::{FindOrgRequest, Iam, ResolveReply, ResolveRequest};
+
+/// `{"` in base64, which is how a JWT begins.
+const JWT_START: &str = "eyJ";
 
 /// A caller, whose keys have been taken out of the request.
 #[derive(Default)]
@@ -49,6 +52,25 @@ pub async fn resolve(iam: &dyn Iam, headers: &mut HeaderMap) -> Result<Resolved,
         admin.inspecting = Some(org);
     }
     Ok(Resolved { reply, has_foreign_token: false })
+}
+
+/// The same for a call to a model. Its clients must send some key, and Anthropic's sends it in
+/// `X-Api-Key`, so a token that is plainly none of ours is no key. None means that the key is bad.
+pub async fn resolve_for_model(
+    iam: &dyn Iam,
+    headers: &mut HeaderMap,
+) -> Result<Option<Resolved>, ApiError> {
+    let is_ours = |key: &HeaderValue| key.to_str().is_ok_and(identity::is_like_key);
+    if let Some(key) = headers.remove("x-api-key").filter(is_ours) {
+        headers.entry(identity::KEY).or_insert(key);
+    }
+    let is_access_token =
+        identity::bearer(headers).is_ok_and(|it| it.is_some_and(|it| it.starts_with(JWT_START)));
+    match resolve(iam, headers).await {
+        Ok(found) if found.has_foreign_token => Ok((!is_access_token).then(Resolved::default)),
+        Err(error) if error.status == StatusCode::UNAUTHORIZED => Ok(None),
+        found => found.map(Some),
+    }
 }
 
 fn keep_only_payments(headers: &mut HeaderMap) {

@@ -106,8 +106,16 @@ impl Edge {
         let method = request.method().clone();
         let had_key = request.headers().contains_key(identity::KEY);
         let serve = async {
+            // The metering app words its own refusals, in the shape of the API that was called.
+            let resolved = match request.uri().path().starts_with(identity::MODELS_PATH) {
+                true => {
+                    Box::pin(caller::resolve_for_model(&*self.iam, request.headers_mut())).await?
+                }
+                false => Some(caller::resolve(&*self.iam, request.headers_mut()).await?),
+            };
+            let has_bad_key = resolved.is_none();
             let Resolved { reply: ResolveReply { principal, wallet }, has_foreign_token } =
-                caller::resolve(&*self.iam, request.headers_mut()).await?;
+                resolved.unwrap_or_default();
             if has_foreign_token && !app.row.is_proxy() {
                 return Err(identity::bad_key());
             }
@@ -116,6 +124,9 @@ impl Edge {
                 request.extensions_mut().insert(principal);
             }
             self.vouch_for(peer, request.headers_mut());
+            if has_bad_key {
+                request.headers_mut().insert(identity::BAD_KEY, HeaderValue::from_static("1"));
+            }
             let upgrade = is_upgrade.then(|| Upgrade::begin(&mut request)).flatten();
             if app.row.is_proxy() {
                 brief_proxy(app, request.headers_mut(), has_foreign_token, had_key);

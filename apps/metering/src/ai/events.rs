@@ -4,7 +4,11 @@
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     Comment(String),
-    Data { text: String, is_error: bool },
+    /// `name` is empty if it has none.
+    Data {
+        name: String,
+        text: String,
+    },
 }
 
 #[derive(Default)]
@@ -12,7 +16,7 @@ pub struct Splitter {
     /// The start of a line whose end has yet to come.
     partial: Vec<u8>,
     data: Vec<String>,
-    is_error: bool,
+    name: String,
 }
 
 impl Splitter {
@@ -36,13 +40,12 @@ impl Splitter {
         let value = value.strip_prefix(' ').unwrap_or(value);
         match name {
             _ if line.is_empty() => {
-                let (data, is_error) =
-                    (std::mem::take(&mut self.data), std::mem::take(&mut self.is_error));
-                return (!data.is_empty()).then(|| Event::Data { text: data.join("\n"), is_error });
+                let (data, name) = (std::mem::take(&mut self.data), std::mem::take(&mut self.name));
+                return (!data.is_empty()).then(|| Event::Data { name, text: data.join("\n") });
             }
             "" => return Some(Event::Comment(value.replace('\r', " "))),
             "data" => self.data.push(value.to_owned()),
-            "event" => self.is_error = value == "error",
+            "event" => self.name = value.replace('\r', " "),
             _ => {}
         }
         None
@@ -59,7 +62,7 @@ mod tests {
     fn the_events_are_the_same_wherever_the_stream_is_cut() {
         let stream =
             ": wait\n\ndata: é\r\ndata:2\r\nid: 7\r\n\r\nevent: error\ndata: no\n\ndata: cut";
-        let data = |text: &str, is_error| Event::Data { text: text.into(), is_error };
+        let data = |text: &str, name: &str| Event::Data { name: name.into(), text: text.into() };
         let mut rng = StdRng::seed_from_u64(2);
         for _ in 0..500 {
             let (mut splitter, mut events, mut rest) =
@@ -71,7 +74,7 @@ mod tests {
             }
             assert_eq!(
                 events,
-                [Event::Comment("wait".into()), data("é\n2", false), data("no", true)]
+                [Event::Comment("wait".into()), data("é\n2", ""), data("no", "error")]
             );
         }
     }

@@ -3,9 +3,11 @@
 
 use serde_json::{Map, Value};
 
-/// These change nothing in the bill but the count of tokens.
+use super::Api;
+
+/// These four lists change nothing in the bill but the count of tokens.
 #[rustfmt::skip]
-const HARMLESS: &[&str] = &[
+const CHAT: &[&str] = &[
     "messages", "model", "n", "stream", "stream_options", "max_tokens", "max_completion_tokens",
     // Sampling.
     "temperature", "top_p", "top_k", "top_a", "min_p", "typical_p", "seed", "random_seed", "stop",
@@ -21,6 +23,19 @@ const HARMLESS: &[&str] = &[
     // Labels.
     "user", "safety_identifier", "prompt_cache_key", "safe_prompt",
 ];
+const EMBEDDINGS: &[&str] =
+    &["input", "model", "encoding_format", "dimensions", "input_type", "user"];
+#[rustfmt::skip]
+const RESPONSES: &[&str] = &[
+    "input", "instructions", "model", "stream", "temperature", "top_p", "top_logprobs", "text", "include",
+    "truncation", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "metadata", "user",
+    "safety_identifier", "prompt_cache_key",
+];
+#[rustfmt::skip]
+const MESSAGES: &[&str] = &[
+    "messages", "system", "model", "stream", "temperature", "top_p", "top_k", "stop_sequences",
+    "output_config", "tools", "tool_choice", "thinking", "cache_control", "metadata",
+];
 /// The buyer runs these tools. The provider runs any other kind, and charges for that.
 const BUYERS_TOOLS: [&str; 2] = ["function", "custom"];
 /// How many withheld fields an answer names, and how much of each name.
@@ -28,19 +43,25 @@ const MAX_NAMED: usize = 32;
 const MAX_NAME_CHARS: usize = 64;
 
 /// Removes what is neither harmless nor `allowed`. Returns its names, as the value of a header.
-pub fn withhold(body: &mut Map<String, Value>, allowed: &[String]) -> String {
+pub fn withhold(api: Api, body: &mut Map<String, Value>, allowed: &[String]) -> String {
+    let harmless = match api {
+        Api::Chat => CHAT,
+        Api::Embeddings => EMBEDDINGS,
+        Api::Responses => RESPONSES,
+        Api::Messages => MESSAGES,
+    };
     let (mut withheld, is_allowed) =
         (Vec::new(), |name: &str| allowed.iter().any(|one| one == name));
     body.retain(|name, value| {
-        let passes = HARMLESS.contains(&name.as_str()) || is_allowed(name);
+        let passes = harmless.contains(&name.as_str()) || is_allowed(name);
         withheld.extend((!passes && !value.is_null()).then(|| name.clone()));
         passes
     });
     if let Some(Value::Array(tools)) = body.get_mut("tools").filter(|_| !is_allowed("tools")) {
-        // A tool with no type is a function only if it has one.
+        // A tool with no type is a function only if it has one, or Anthropic's schema for one.
         let is_hosted = |tool: &mut Value| match tool["type"].as_str() {
             Some(kind) => !BUYERS_TOOLS.contains(&kind),
-            None => tool["function"].is_null(),
+            None => tool["function"].is_null() && tool["input_schema"].is_null(),
         };
         let before = withheld.len();
         let hosted = tools.extract_if(.., is_hosted);

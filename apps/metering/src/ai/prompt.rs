@@ -1,21 +1,40 @@
-//! A request for a chat completion, and the limits that are put on it before it is forwarded.
+//! A request to a model, and the limits that are put on it before it is forwarded.
 
 use farebox_kit::ApiError;
 use farebox_plane::Metered;
 use serde_json::{Map, Value, json};
 
-use super::fields;
+use super::{Api, fields};
 use crate::call::{MAX_TOKENS, Usage};
 
-const LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
-/// What some servers take in place of those, or multiply them by.
+/// What some servers take in place of an API's own limit, or multiply it by.
 const OTHER_LIMITS: [&str; 5] =
     ["n_predict", "n_cmpl", "best_of", "max_new_tokens", "max_output_tokens"];
+/// These bring in what the upstream has stored. That has no bound, and can be another buyer's.
+const STORED: [&str; 4] = ["previous_response_id", "conversation", "prompt", "background"];
+/// The parts of a prompt whose every token is in the request.
+const PLAIN_PARTS: [&str; 14] = [
+    "text",
+    "input_text",
+    "output_text",
+    "summary_text",
+    "refusal",
+    "message",
+    "reasoning",
+    "thinking",
+    "tool_use",
+    "tool_result",
+    "function_call",
+    "function_call_output",
+    "custom_tool_call",
+    "custom_tool_call_output",
+];
 
 /// An image or a file can be named in a few bytes, so each is allowed for apart.
 const TOKENS_PER_ATTACHMENT: usize = 50_000;
 
 pub struct Prompt {
+    pub api: Api,
     body: Map<String, Value>,
     bytes: usize,
     pub streams: bool,
@@ -28,11 +47,13 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    pub fn read(bytes: &[u8]) -> Result<Self, ApiError> {
+    pub fn read(api: Api, bytes: &[u8]) -> Result<Self, ApiError> {
         let body = farebox_wire::json::parse_document(bytes)
             .map_err(|error| ApiError::invalid(format!("the body is not valid JSON: {error}")))?;
-        let (streams, wants_usage) =
-            (body["stream"] == true, body["stream_options"]["include_usage"] == true);
+        let (streams, wants_usage) = (
+            body["stream"] == true && api != Api::Embeddings,
+            body["stream_options"]["include_usage"] == true,
+        );
         let Value::Object(body) = body else {
             return Err(ApiError::invalid("the body must be a JSON object"));
         };
@@ -40,12 +61,13 @@ impl Prompt {
         let misspelt = body.keys().find(|name| {
             !name.is_ascii()
                 || name.contains(char::is_uppercase)
-                || OTHER_LIMITS.contains(&name.as_str())
+                || OTHER_LIMITS.contains(&name.as_str()) && !limits(api).contains(&name.as_str())
         });
         if let Some(name) = misspelt {
             return Err(ApiError::invalid(format!("{name:.64}: this field is not forwarded")));
         }
         Ok(Self {
+            api,
             body,
             bytes: bytes.len(),
             streams,
@@ -73,7 +95,19 @@ impl Prompt {
     /// Makes it a request to `model`, within its limit. Returns the most that it can use, since a
     /// token of text is at least a byte.
     pub fn bound(&mut self, model: &Metered) -> Result<Usage, ApiError> {
-        let choices = self.count("n")?.unwrap_or(1);
+        let (api, is_allowed) =
+            (self.api, |name: &str| model.allow_fields.iter().any(|it| it == name));
+        let is_set =
+            |name: &&str| self.body.get(*name).is_some_and(|it| !(it.is_null() || *it == false));
+        if let Some(name) = STORED
+            .into_iter()
+            .find(|name| api == Api::Responses && is_set(name) && !is_allowed(name))
+        {
+            return Err(ApiError::invalid(format!(
+                "{name}: this model keeps nothing between calls; send the whole input"
+            )));
+        }
+        let choices = if api == Api::Chat { self.count("n")?.unwrap_or(1) } else { 1 };
         let mut each = u64::from(model.max_output_tokens) / choices;
         if each == 0 {
             return Err(ApiError::invalid(format!(
@@ -81,41 +115,40 @@ impl Prompt {
                 model.max_output_tokens
             )));
         }
-        for name in LIMITS {
+        for name in limits(api) {
             each = each.min(self.count(name)?.unwrap_or(each));
-            self.body.shift_remove(name);
+            self.body.shift_remove(*name);
         }
-        self.withheld = fields::withhold(&mut self.body, &model.allow_fields);
+        self.withheld = fields::withhold(api, &mut self.body, &model.allow_fields);
         self.forgo_usage();
-        self.body.extend([
-            (model.limit_field.clone(), json!(each)),
-            ("model".into(), json!(model.upstream_model)),
-            ("stream".into(), json!(self.streams)),
-        ]);
-        self.body.extend(
-            self.streams.then(|| ("stream_options".into(), json!({"include_usage": true}))),
-        );
-        self.max_output_tokens = (each * choices) as u32;
+        self.body.insert("model".into(), json!(model.upstream_model));
+        let limit =
+            if api == Api::Chat { Some(&*model.limit_field) } else { limits(api).first().copied() };
+        if let Some(limit) = limit {
+            self.body.extend([(limit.into(), json!(each)), ("stream".into(), json!(self.streams))]);
+            self.max_output_tokens = (each * choices) as u32;
+        }
+        match api {
+            Api::Chat if self.streams => {
+                self.body.insert("stream_options".into(), json!({"include_usage": true}))
+            }
+            Api::Responses if !is_allowed("store") => {
+                self.body.insert("store".into(), false.into())
+            }
+            _ => None,
+        };
+        let parts = ["messages", "input", "system"].iter().filter_map(|name| self.body.get(*name));
+        let most = self.bytes + parts.map(attachments).sum::<usize>() * TOKENS_PER_ATTACHMENT;
         Ok(Usage {
-            input_tokens: (self.bytes + self.attachments() * TOKENS_PER_ATTACHMENT)
-                .min(MAX_TOKENS as usize) as u32,
+            input_tokens: most.min(MAX_TOKENS as usize) as u32,
             output_tokens: self.max_output_tokens,
-            estimated: true,
+            ..Usage::estimate(0, 0)
         })
     }
 
     /// Stops asking for a stream's usage, and says whether it had asked.
     pub fn forgo_usage(&mut self) -> bool {
         self.body.shift_remove("stream_options").is_some()
-    }
-
-    fn attachments(&self) -> usize {
-        let messages = self.body.get("messages").and_then(Value::as_array).into_iter().flatten();
-        messages
-            .filter_map(|message| message["content"].as_array())
-            .flatten()
-            .filter(|part| part["type"] != "text")
-            .count()
     }
 
     pub fn json(&self) -> String {
@@ -129,36 +162,21 @@ impl Prompt {
     }
 }
 
-/// The usage that an answer or a chunk reports.
-pub fn reported(answer: &Value) -> Option<Usage> {
-    let tokens = |name: &str| Some(answer["usage"][name].as_u64()?.min(MAX_TOKENS.into()) as u32);
-    let input_tokens = tokens("prompt_tokens")?;
-    // Some providers count reasoning in the total alone.
-    let beyond_input = tokens("total_tokens").map(|total| total.saturating_sub(input_tokens));
-    let output_tokens = tokens("completion_tokens").max(beyond_input)?;
-    let usage = Usage { input_tokens, output_tokens, estimated: false };
-    // No prompt is empty, so zeros are a server's way of not saying.
-    (usage.input_tokens > 0).then_some(usage)
+/// The fields by which an API limits the output.
+fn limits(api: Api) -> &'static [&'static str] {
+    match api {
+        Api::Chat => &["max_tokens", "max_completion_tokens"],
+        Api::Embeddings => &[],
+        Api::Responses => &["max_output_tokens"],
+        Api::Messages => &["max_tokens"],
+    }
 }
 
-/// The bytes of text that the choices of an answer or a chunk hold: content, reasoning and tool calls.
-pub fn written(answer: &Value) -> usize {
-    fn text(value: &Value) -> usize {
-        match value {
-            Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(text).sum(),
-            Value::Object(members) => members
-                .iter()
-                .filter(|(name, _)| !["role", "id", "type"].contains(&name.as_str()))
-                .map(|(_, value)| text(value))
-                .sum(),
-            _ => 0,
-        }
-    }
-    answer["choices"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|choice| text(&choice["message"]) + text(&choice["delta"]))
-        .sum()
+/// How many images, files and the like a list of messages or of parts holds.
+fn attachments(items: &Value) -> usize {
+    let count = |item: &Value| match item["type"].as_str() {
+        Some(kind) if !PLAIN_PARTS.contains(&kind) => 1,
+        _ => attachments(&item["content"]) + attachments(&item["output"]),
+    };
+    items.as_array().into_iter().flatten().map(count).sum()
 }

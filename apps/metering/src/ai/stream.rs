@@ -1,7 +1,7 @@
-//! Relays a streamed completion. It is read to its end even if the buyer leaves, since the usage
+//! Relays a streamed answer. It is read to its end even if the buyer leaves, since the usage
 //! comes last.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use farebox_kit::{ApiError, outbound};
@@ -10,15 +10,17 @@ use http_body_util::{
     BodyExt, Limited,
     channel::{Channel, Sender},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
+    Api,
     answer::{MAX_BYTES, Running},
+    billing::Billing,
+    errors,
     events::{Event, Splitter},
-    prompt::{reported, written},
+    tally::{self, Tally},
 };
-use crate::{MeteredRequest, call::Usage};
 
 const EVENTS: &str = "text/event-stream";
 const DONE: &str = "[DONE]";
@@ -31,67 +33,32 @@ const MAX_STALL: Duration = Duration::from_secs(30);
 
 /// The buyer's end of the stream, and a copy of what has gone into it.
 struct Outlet {
-    sink: Option<Sender<Bytes, ApiError>>,
+    api: Api,
+    sink: Sender<Bytes, ApiError>,
     /// The other end, until the answer's head is sent.
     unsent: Option<Channel<Bytes, ApiError>>,
+    has_buyer_left: bool,
     copy: Vec<u8>,
     deadline: Instant,
 }
 
 /// How a stream ended.
 enum End {
-    Whole,
-    /// With this error event.
-    Failed(String),
+    /// With the name and the data of its last event.
+    Whole(String, String),
+    Failed(String, String),
     CutOff,
 }
 
-/// What the chunks so far add up to.
-#[derive(Default)]
-struct Progress {
-    output_bytes: usize,
-    reported: Option<Usage>,
-    /// Whether each choice has given its reason for finishing.
-    finished: BTreeMap<u64, bool>,
-    stored_at: Option<Instant>,
-}
-
-impl Progress {
-    fn add(&mut self, chunk: &Value) {
-        let bytes = written(chunk);
-        self.output_bytes += bytes;
-        // A count that more text has followed is no longer the whole of it.
-        self.reported = reported(chunk).or(self.reported.filter(|_| bytes == 0));
-        for choice in choices(chunk) {
-            let index = choice["index"].as_u64().unwrap_or(0);
-            *self.finished.entry(index).or_default() |= finish_reason(choice).is_some();
-        }
-    }
-
-    /// A stream may leave out its `[DONE]` only if every choice has finished.
-    fn at_close(&self) -> End {
-        let finished = !self.finished.is_empty() && self.finished.values().all(|done| *done);
-        if finished { End::Whole } else { End::CutOff }
-    }
-}
-
-fn choices(chunk: &Value) -> impl Iterator<Item = &Value> {
-    chunk["choices"].as_array().into_iter().flatten()
-}
-
-fn finish_reason(choice: &Value) -> Option<&str> {
-    choice["finish_reason"].as_str().filter(|reason| !reason.is_empty())
-}
-
-fn is_failure(chunk: &Value) -> bool {
-    !chunk["error"].is_null()
-        || chunk["object"] == "error"
-        || choices(chunk).any(|choice| finish_reason(choice) == Some("error"))
-}
-
 impl Outlet {
-    fn copy(&mut self, data: &str) -> Bytes {
-        let event = Bytes::from(format!("data: {}\n\n", data.replace('\n', "\ndata: ")));
+    fn copy(&mut self, name: &str, data: &str) -> Bytes {
+        // A chat's events have no names, and its clients skip one that has.
+        let name = if name.is_empty() || self.api == Api::Chat {
+            String::new()
+        } else {
+            format!("event: {name}\n")
+        };
+        let event = Bytes::from(format!("{name}data: {}\n\n", data.replace('\n', "\ndata: ")));
         if self.copy.len() <= MAX_ANSWER_BYTES {
             self.copy.extend_from_slice(&event);
         }
@@ -99,63 +66,61 @@ impl Outlet {
     }
 
     async fn send(&mut self, event: Bytes) {
-        let Some(sink) = &mut self.sink else { return };
-        if !matches!(
-            timeout_at(self.deadline.min(Instant::now() + MAX_STALL), sink.send_data(event)).await,
-            Ok(Ok(()))
-        ) {
-            self.break_off();
+        if !self.has_buyer_left {
+            let sent = timeout_at(
+                self.deadline.min(Instant::now() + MAX_STALL),
+                self.sink.send_data(event),
+            );
+            self.has_buyer_left = !matches!(sent.await, Ok(Ok(())));
         }
-    }
-
-    fn break_off(&mut self) {
-        self.sink.take().into_iter().for_each(|sink| sink.abort(outbound::failed()));
     }
 }
 
 impl Running<'_> {
     /// An error means that nothing was relayed.
-    pub async fn relay(
-        &mut self,
-        source: Body,
-        order: &mut MeteredRequest,
-        deadline: Instant,
-    ) -> Result<(), ApiError> {
-        let (sink, body) = Channel::new(16);
-        let mut outlet =
-            Outlet { sink: Some(sink), unsent: Some(body), copy: Vec::new(), deadline };
-        let mut progress = Progress::default();
-        let end = self.pass_on(source, order, &mut outlet, &mut progress).await;
+    pub async fn relay(&mut self, source: Body, deadline: Instant) -> Result<(), ApiError> {
+        let (api, (sink, body)) = (self.prompt.api, Channel::new(16));
+        let mut outlet = Outlet {
+            api,
+            sink,
+            unsent: Some(body),
+            has_buyer_left: false,
+            copy: Vec::new(),
+            deadline,
+        };
+        let mut tally = Tally::new(api);
+        let end = self.pass_on(source, &mut outlet, &mut tally).await;
         if outlet.unsent.is_some() {
             return Err(outbound::failed());
         }
-        let done = outlet.copy(DONE);
-        let recorded = match end {
-            End::Whole => self.finish(EVENTS, &outlet.copy).await,
-            _ if progress.output_bytes > 0 => self.finish(EVENTS, &[]).await,
-            _ => self.meter.store.cancel(self.call.id.clone()).await,
-        };
-        match (end, recorded) {
-            (End::Whole, Ok(())) => outlet.send(done).await,
-            (End::Failed(error), _) => {
-                let event = outlet.copy(&error);
-                outlet.send(event).await;
+        let last = match &end {
+            End::Whole(name, data) | End::Failed(name, data) => Some(outlet.copy(name, data)),
+            // A body that breaks off is never charged, and this one has been of use.
+            End::CutOff if matches!(self.billing, Billing::Maximum(_)) => {
+                Some(outlet.copy("error", &errors::event(api, "the model's answer broke off")))
             }
-            _ => outlet.break_off(),
+            End::CutOff => None,
+        };
+        let recorded = match end {
+            End::Whole(..) => self.finish(EVENTS, &outlet.copy).await,
+            _ if tally.output_bytes > 0 => self.finish(EVENTS, &[]).await,
+            _ => self.cancel().await,
+        };
+        match last.filter(|_| recorded.is_ok() || matches!(end, End::Failed(..))) {
+            Some(last) => outlet.send(last).await,
+            None => outlet.has_buyer_left = true,
+        }
+        if outlet.has_buyer_left && !matches!(self.billing, Billing::Maximum(_)) {
+            outlet.sink.abort(outbound::failed());
         }
         Ok(())
     }
 
-    async fn pass_on(
-        &mut self,
-        source: Body,
-        order: &mut MeteredRequest,
-        outlet: &mut Outlet,
-        progress: &mut Progress,
-    ) -> End {
+    async fn pass_on(&mut self, source: Body, outlet: &mut Outlet, tally: &mut Tally) -> End {
         let (mut source, mut splitter) = (Limited::new(source, MAX_BYTES), Splitter::default());
+        let mut stored_at = None::<Instant>;
         loop {
-            let (events, is_last) = match timeout_at(outlet.deadline, source.frame()).await {
+            let (events, is_closed) = match timeout_at(outlet.deadline, source.frame()).await {
                 Ok(Some(Ok(frame))) => {
                     (splitter.feed(&frame.into_data().unwrap_or_default()), false)
                 }
@@ -166,54 +131,63 @@ impl Running<'_> {
             for event in events {
                 let event = match event {
                     Event::Comment(text) => Bytes::from(format!(": {text}\n\n")),
-                    Event::Data { text, is_error } => {
-                        match self.take_in(&text, is_error, progress).await {
-                            Ok(true) => outlet.copy(&text),
-                            Ok(false) => continue,
-                            Err(end) => return end,
-                        }
-                    }
+                    Event::Data { name, text } => match self.take_in(&name, &text, tally) {
+                        Ok(true) => outlet.copy(&name, &text),
+                        Ok(false) => continue,
+                        Err(end) => return end,
+                    },
                 };
+                if tally.output_bytes > 0
+                    && stored_at.is_none_or(|at| at.elapsed() >= CHECKPOINT_EVERY)
+                {
+                    if self.checkpoint().await.is_err() {
+                        return End::CutOff;
+                    }
+                    stored_at = Some(Instant::now());
+                }
                 if let Some(body) = outlet.unsent.take() {
-                    order.answer(self.response(EVENTS, Body::new(body)));
+                    self.buyer.answer(self.response(EVENTS, Body::new(body)));
                 }
                 outlet.send(event).await;
             }
-            if is_last {
-                return progress.at_close();
+            if is_closed {
+                return if tally.has_finished() {
+                    End::Whole(String::new(), DONE.into())
+                } else {
+                    End::CutOff
+                };
             }
         }
     }
 
     /// Counts an event, and says whether it is for the buyer. The error is the stream's end.
-    async fn take_in(
-        &mut self,
-        text: &str,
-        is_error: bool,
-        progress: &mut Progress,
-    ) -> Result<bool, End> {
+    fn take_in(&mut self, name: &str, text: &str, tally: &mut Tally) -> Result<bool, End> {
         if text.trim() == DONE {
-            return Err(if progress.finished.is_empty() { End::CutOff } else { End::Whole });
+            return Err(if tally.has_choices() {
+                End::Whole(String::new(), DONE.into())
+            } else {
+                End::CutOff
+            });
         }
-        let chunk: Value = serde_json::from_str(text).unwrap_or_default();
-        if is_error || is_failure(&chunk) {
-            // Clients know a failure by this member.
-            let named = chunk["error"].is_null().then(|| json!({"error": {"message": text}}));
-            return Err(End::Failed(named.map_or(text.into(), |error| error.to_string())));
+        let event: Value = serde_json::from_str(text).unwrap_or_default();
+        if name == "error" || tally::is_failure(&event) {
+            // Clients know a failure by one of these members.
+            return Err(match event["error"].is_null() && event["type"] != "response.failed" {
+                true => End::Failed("error".into(), errors::event(self.prompt.api, text)),
+                false => End::Failed(name.into(), text.into()),
+            });
         }
-        progress.add(&chunk);
-        self.call.usage =
-            progress.reported.unwrap_or_else(|| self.prompt.estimate(progress.output_bytes));
-        if progress.output_bytes > self.prompt.max_output_tokens as usize * MAX_BYTES_PER_TOKEN {
+        tally.add(&event);
+        self.usage = tally.reported.unwrap_or_else(|| self.prompt.estimate(tally.output_bytes));
+        if tally.output_bytes > self.prompt.max_output_tokens as usize * MAX_BYTES_PER_TOKEN {
             return Err(End::CutOff);
         }
-        if progress.output_bytes > 0
-            && progress.stored_at.is_none_or(|at| at.elapsed() >= CHECKPOINT_EVERY)
-        {
-            self.meter.store.update(self.call.clone()).await.map_err(|_| End::CutOff)?;
-            progress.stored_at = Some(Instant::now());
+        if tally::is_last(&event) {
+            return Err(End::Whole(name.into(), text.into()));
         }
-        let only_usage = chunk["usage"].is_object() && chunk["choices"][0].is_null();
+        let only_usage = self.prompt.api == Api::Chat
+            && event["usage"].is_object()
+            && event["choices"][0].is_null();
         Ok(self.prompt.wants_usage || !only_usage)
     }
 }
