@@ -14,13 +14,18 @@ const fail = () => {
 function withExpress() {
   const app = express().set("env", "test");
   app.use("/sell", enforce(options), express.text({ type: () => true }), (_, __, next) => (runs++, next()));
-  app.all("/sell/goods", (req, res) => res.send(`run ${runs} for ${req.paid.amount}${req.body ?? ""}`));
+  app.all("/sell/goods", (req, res) => {
+    req.paid.charge("0.003");
+    res.send(`run ${runs} for ${req.paid.amount}${req.body ?? ""}`);
+  });
   app.get("/sell/throws", fail);
   app.get("/sell/moved", (_, res) => res.redirect(307, "/sell/goods"));
-  app.get("/sell/gated", (_, res) => gate.then(() => res.send("opened")));
+  app.get("/sell/gated", (_, res) => gate.then(() => res.set("X-Farebox-Charge", "0.004").send("opened")));
   app.get("/sell/:ending", async (req, res) => {
+    req.paid.charge(0.001);
     res.write("first");
     await gate;
+    req.paid.charge(0.002);
     res.end(req.params.ending === "breaks" ? fail() : " last");
   });
   app.get("/runs", (_, res) => res.send(`${runs}`));
@@ -30,14 +35,19 @@ function withExpress() {
 function withHono() {
   const app = new Hono().onError((_, c) => c.text("it broke", 500));
   app.use("/sell/*", enforceHono(options), (_, next) => (runs++, next()));
-  app.all("/sell/goods", async (c) => c.text(`run ${runs} for ${c.get("paid").amount}${await c.req.text()}`));
+  app.all("/sell/goods", async (c) => {
+    c.get("paid").charge("0.003");
+    return c.text(`run ${runs} for ${c.get("paid").amount}${await c.req.text()}`);
+  });
   app.get("/sell/throws", fail);
   app.get("/sell/moved", (c) => c.redirect("/sell/goods", 307));
-  app.get("/sell/gated", (c) => gate.then(() => c.text("opened")));
+  app.get("/sell/gated", (c) => gate.then(() => c.text("opened", 200, { "X-Farebox-Charge": "0.004" })));
   app.get("/sell/:ending", (c) => {
+    c.get("paid").charge(0.001);
     async function* pieces() {
       yield Buffer.from("first");
       await gate;
+      c.get("paid").charge(0.002);
       yield Buffer.from(c.req.param("ending") === "breaks" ? fail() : " last");
     }
     return c.body(ReadableStream.from(pieces()));

@@ -17,6 +17,7 @@ sell = APIRouter(prefix="/sell", dependencies=[Depends(lambda: runs.append(1))])
 
 @sell.api_route("/goods", methods=["GET", "POST"])
 async def goods(request: Request):
+    request.state.paid.charge("0.003")
     return f"run {len(runs)} for {request.state.paid.amount}{(await request.body()).decode()}"
 
 
@@ -33,16 +34,19 @@ async def moved():
 @sell.get("/gated")
 async def gated():
     await gate.wait()
-    return "opened"
+    return PlainTextResponse("opened", headers={"X-Farebox-Charge": "0.004"})
 
 
 @sell.get("/{ending}")
-async def in_two_pieces(ending: str):
+async def in_two_pieces(ending: str, request: Request):
+    request.state.paid.charge(0.001)
+
     async def pieces():
         yield "first"
         await gate.wait()
         if ending == "breaks":
             raise RuntimeError("it broke")
+        request.state.paid.charge(0.002)
         yield " last"
 
     return StreamingResponse(pieces())

@@ -17,7 +17,7 @@ use axum::{
     response::Redirect,
     routing::{any, get},
 };
-use farebox_enforce::{Enforce, Paid, Remote, Settle};
+use farebox_enforce::{Enforce, Paid, Remote, Settle, Usd};
 use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
@@ -25,6 +25,7 @@ static RUNS: AtomicUsize = AtomicUsize::new(0);
 static GATE: Semaphore = Semaphore::const_new(0);
 
 async fn goods(Extension(paid): Extension<Paid>, body: String) -> String {
+    paid.charge(Usd::from_micros(3_000));
     format!("run {} for {}{body}", RUNS.load(SeqCst), paid.amount)
 }
 
@@ -40,6 +41,16 @@ fn in_two_pieces(last: Result<&'static str, &'static str>) -> Body {
     Body::from_stream(stream::iter([Ok("first")]).chain(rest))
 }
 
+async fn metered(Extension(paid): Extension<Paid>) -> Body {
+    paid.charge(Usd::from_micros(1_000));
+    let rest = stream::once(async move {
+        drop(GATE.acquire().await);
+        paid.charge(Usd::from_micros(2_000));
+        Ok::<_, &str>(" last")
+    });
+    Body::from_stream(stream::iter([Ok("first")]).chain(rest))
+}
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let rail = Remote::unix(env::var("PLANE")?.as_ref())?;
@@ -48,8 +59,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .route("/sell/goods", any(goods))
         .route("/sell/throws", get(throws))
         .route("/sell/moved", get(Redirect::temporary("/sell/goods")))
-        .route("/sell/gated", get(async || GATE.acquire().await.map_or("", |_| "opened")))
+        .route(
+            "/sell/gated",
+            get(async || {
+                ([("x-farebox-charge", "0.004")], GATE.acquire().await.map_or("", |_| "opened"))
+            }),
+        )
         .route("/sell/streams", get(async || in_two_pieces(Ok(" last"))))
+        .route("/sell/metered", get(metered))
         .route("/sell/breaks", get(async || in_two_pieces(Err("it broke"))))
         .route_layer(from_fn(async |request: Request, next: Next| {
             RUNS.fetch_add(1, SeqCst);

@@ -24,7 +24,7 @@ export type Admission = { sale?: Sale; answer?: Answer };
 
 const DEFAULT_MAX_BODY_BYTES = 8 * 1024 * 1024;
 /** No other header leaves the service, so its own logins and cookies stay with it. */
-const ABOUT_PAYING = /payment|^crawler-|^signature|^(idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$/;
+const ABOUT_PAYING = /payment|^crawler-|^signature|^sign-in-with-x$|^(idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$/;
 
 function headersForFarebox(headers: [string, string][]): Header[] {
   const all = headers.map(([name, value]) => ({ name: name.toLowerCase(), value }));
@@ -54,10 +54,10 @@ export async function admit(rail: Rail, asked: Asked): Promise<Admission> {
   const headers = headersForFarebox(asked.headers);
   const callId = randomInt(1, 2 ** 48 - 1);
   const path = target.split("?", 1)[0];
-  const request = { method, url, path, headers, client, callId, willComplete: true };
+  const request = { method, url, path, headers, client, callId, willComplete: true, stage: "mayCollect" };
   // A call that failed may have taken a lease, which would make the buyer's next try a second sale.
   const release = () => void rail.report({ unheard: { callId, headers } });
-  const hasPayment = headers.some(({ name }) => /^(authorization|payment-|crawler-)|^x-payment$/.test(name));
+  const hasPayment = headers.some(({ name }) => /^(authorization|payment-|crawler-)|^(x-payment|sign-in-with-x)$/.test(name));
   try {
     // A body is not read until something needs it, so an unpaid upload takes no memory.
     let settled = asked.hasBody && !hasPayment ? await rail.settle({ ...request, bodyUnread: true }) : undefined;
@@ -69,8 +69,7 @@ export async function admit(rail: Rail, asked: Asked): Promise<Admission> {
       const [hashes, askedAt] = [digests(asked, body), performance.now()];
       settled = await rail.settle({ ...request, ...hashes });
       if (settled.receipt) {
-        const digest = hashes.contentDigest ?? hashes.bodyDigest;
-        return { sale: new Sale(rail, settled.receipt, askedAt, { method, url, digest }) };
+        return { sale: new Sale(rail, settled.receipt, askedAt, { ...request, ...hashes }) };
       }
     }
     if (hasPayment && settled.refusal?.reason === "unavailable") release();

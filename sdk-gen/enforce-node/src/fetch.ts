@@ -2,7 +2,7 @@
 
 import { admit } from "./admit.js";
 import { type Answer, type Options, Rail } from "./rail.js";
-import { type Paid, SHARED_CACHE_HEADERS, type Sale } from "./sale.js";
+import { type Paid, WITHHELD_HEADERS, type Sale } from "./sale.js";
 
 /** `paid` is undefined while the listing is free. */
 export type FetchHandler = (request: Request, paid?: Paid) => Response | Promise<Response>;
@@ -81,12 +81,14 @@ async function sell(rail: Rail, request: Request, handler: FetchHandler): Promis
 async function deliver(sale: Sale, request: Request, response: Response): Promise<Response> {
   const { status, statusText, body } = response;
   const headers = new Headers(response.headers);
-  const verdict = await sale.begin(status, [...headers].map(([name, value]) => ({ name, value })));
+  // A `Response` does not say how long it is, and JSON is seldom written in pieces.
+  const isWhole = !body || /^application\/json\b/.test(headers.get("content-type") ?? "");
+  const verdict = await sale.begin(status, [...headers].map(([name, value]) => ({ name, value })), isWhole);
   if (verdict.answer) {
     void body?.cancel();
     return toResponse(verdict.answer);
   }
-  [...headers.keys()].filter((name) => SHARED_CACHE_HEADERS.test(name)).forEach((name) => headers.delete(name));
+  [...headers.keys()].filter((name) => WITHHELD_HEADERS.test(name)).forEach((name) => headers.delete(name));
   verdict.headers.forEach(({ name, value }) => headers.set(name, value));
   if (!body) await end(sale);
   // A server may drop an answer unread if its buyer has gone.
@@ -94,9 +96,9 @@ async function deliver(sale: Sale, request: Request, response: Response): Promis
   return new Response(body && watched(sale, body), { status, statusText, headers });
 }
 
-/** An answer that is kept is on record before its end is sent. Any other is reported just after. */
+/** An answer that is kept or charged at its end is on record before its end is sent. Any other is reported just after. */
 async function end(sale: Sale): Promise<void> {
-  if (sale.isKept) await sale.end();
+  if (sale.holdsEnd) await sale.end();
   else setImmediate(() => void sale.end());
 }
 

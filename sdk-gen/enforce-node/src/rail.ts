@@ -37,6 +37,10 @@ export interface Receipt {
   timeoutMs: number;
   leaseMs: number;
   keepAnswer: boolean;
+  /** No money has moved. It is collected once the handler has answered. */
+  collect: boolean;
+  /** Set if `amount` is a maximum: how long there is in which to state the charge. */
+  chargeWithinMs?: number;
   /** For the answer. */
   headers: Header[];
   /** For an answer that failed. */

@@ -1,13 +1,13 @@
 /**
  * Follows what a handler writes to Node's response. Writes pass straight through, except while a
- * report must be on record first: that of a failure, a redirect or an answer that is kept.
+ * report must be on record first: that of a failure, a redirect, a charge or an answer that is kept.
  */
 
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 
 import type { Answer, Header } from "./rail.js";
-import { SHARED_CACHE_HEADERS, type Sale, type Verdict } from "./sale.js";
+import { WITHHELD_HEADERS, type Sale, type Verdict } from "./sale.js";
 
 type Method = "writeHead" | "flushHeaders" | "write" | "end" | "destroy";
 type Call = (...args: unknown[]) => unknown;
@@ -67,8 +67,8 @@ export function deliver(sale: Sale, response: ServerResponse, socket: Socket): v
   const obey = (verdict: Verdict) => {
     if (isReplaced) return;
     if (!verdict.answer) {
-      const shared = response.getHeaderNames().filter((name) => SHARED_CACHE_HEADERS.test(name));
-      shared.forEach((name) => response.removeHeader(name));
+      const withheld = response.getHeaderNames().filter((name) => WITHHELD_HEADERS.test(name));
+      withheld.forEach((name) => response.removeHeader(name));
       return setHeaders(response, verdict.headers);
     }
     const { status, headers, body } = verdict.answer;
@@ -80,10 +80,10 @@ export function deliver(sale: Sale, response: ServerResponse, socket: Socket): v
     Object.assign(response, { setHeader: () => response, appendHeader: () => response, removeHeader: () => {} });
     hasBegun = isReplaced = true;
   };
-  const begin = () => {
+  const begin = (isWhole = false) => {
     if (hasBegun) return;
     hasBegun = true;
-    const verdict = sale.begin(response.statusCode, listed(response.getHeaders()));
+    const verdict = sale.begin(response.statusCode, listed(response.getHeaders()), isWhole);
     if (verdict instanceof Promise) waitFor(() => verdict.then(obey));
     else obey(verdict);
     if (socket.destroyed) waitFor(() => sale.hungUp());
@@ -108,10 +108,10 @@ export function deliver(sale: Sale, response: ServerResponse, socket: Socket): v
   patch("flushHeaders", flushHeaders, () => (begin(), call(flushHeaders, [], undefined)));
   patch("write", write, (...args) => (begin(), add(args), call(write, args, true)));
   patch("end", end, (...args) => {
-    begin();
+    begin(true);
     add(args);
     hasEnded = true;
-    if (sale.isKept) waitFor(() => sale.end());
+    if (sale.holdsEnd) waitFor(() => sale.end());
     const ended = call(end, args, response);
     waitFor(() => void sale.end());
     return ended;

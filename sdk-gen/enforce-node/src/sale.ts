@@ -10,8 +10,25 @@ export interface Paid {
   payer?: string;
   /** The address that signed. */
   from: string;
-  /** In US dollars, such as `"0.01"`. */
+  /** In US dollars, such as `"0.01"`. If `isMaximum`, it is the most that can be charged. */
   amount: string;
+  /** Whether the handler is to say what it charges, as it is on a listing whose scheme is `upto`. */
+  isMaximum: boolean;
+  /**
+   * States what to take of a maximum, in US dollars. Zero is free, and the last one counts. A stream
+   * is charged when it ends or its buyer leaves, so it can state its total as it goes.
+   */
+  charge(amount: string | number): void;
+}
+
+/** The call to `settle` that took the lease. */
+export interface Call {
+  method: string;
+  url: string;
+  headers: Header[];
+  callId: number;
+  bodyDigest: string;
+  contentDigest?: string;
 }
 
 /** What to do with the head of the handler's answer: set these headers, or send another answer. */
@@ -23,7 +40,8 @@ const MAX_RENEWALS = 15;
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** A shared cache would give a paid answer to someone who has not paid. */
 const PRIVATE_DIRECTIVES = /^(max-age|no-store|no-cache|no-transform|must-revalidate)\b[^"]*$/i;
-export const SHARED_CACHE_HEADERS = /-cache-control$|^(surrogate-control|x-accel-expires)$/;
+/** A shared cache's own directives, and the charge, which is for Farebox alone. */
+export const WITHHELD_HEADERS = /-cache-control$|^(surrogate-control|x-accel-expires|x-farebox-charge)$/;
 
 export function errorAnswer(status: number, error: string, message: string): Answer {
   const headers = [
@@ -43,16 +61,20 @@ export class Sale {
   #leaseEnds: number;
   #isOverdue = false;
   #redirect?: object;
+  #charge?: string;
+  /** For a stream that is charged at its end: when it is charged even if it has not ended. */
+  #chargeDue?: number;
   #kept?: { status: number; headers: Header[]; chunks: Uint8Array[]; bytes: number };
 
   constructor(
     private readonly rail: Rail,
-    private readonly receipt: Receipt,
-    askedAt: number,
-    private readonly request: { method: string; url: string; digest: string },
+    private receipt: Receipt,
+    private readonly askedAt: number,
+    private readonly call: Call,
   ) {
     const { settlementId, handlerId, payer, from, amount } = receipt;
-    this.paid = { settlementId: handlerId ?? settlementId, payer, from, amount };
+    const [isMaximum, charge] = [Boolean(receipt.chargeWithinMs), (dollars: string | number) => void (this.#charge = `${dollars}`)];
+    this.paid = { settlementId: handlerId ?? settlementId, payer, from, amount, isMaximum, charge };
     // A tenth of a lease is left for the report to travel in.
     this.#leaseEnds = askedAt + receipt.leaseMs * 0.9;
     const limitMs = Math.min(receipt.timeoutMs, this.#leaseEnds - performance.now());
@@ -66,26 +88,35 @@ export class Sale {
     return this.#state === "handling" && performance.now() < this.#leaseEnds;
   }
 
-  /** Whether the answer is being copied, so that its end must wait for {@link end}. */
-  get isKept(): boolean {
-    return this.#kept !== undefined;
+  /** Whether the answer is being copied or has yet to be charged, so that its end must wait for {@link end}. */
+  get holdsEnd(): boolean {
+    return this.#kept !== undefined || this.#chargeDue !== undefined;
   }
 
-  /** Takes the head of the answer. A plain success needs no wait. */
-  begin(status: number, headers: Header[]): Verdict | Promise<Verdict> {
+  /** Takes the head of the answer. A plain success needs no wait. `isWhole` says that its body is ready. */
+  begin(status: number, headers: Header[], isWhole: boolean): Verdict | Promise<Verdict> {
     if (!this.isInTime) return this.#tooLate().then((answer) => ({ answer }));
     clearTimeout(this.#timer);
     if (status >= 400) return this.fail().then((headers) => ({ headers }));
     this.#state = "answering";
-    if (this.receipt.keepAnswer) this.#kept = { status, headers, chunks: [], bytes: 0 };
+    const kept = headers.filter(({ name }) => name !== "x-farebox-charge");
+    if (this.receipt.keepAnswer) this.#kept = { status, headers: kept, chunks: [], bytes: 0 };
     const named = (wanted: string) => headers.filter(({ name }) => name === wanted).map(({ value }) => value);
-    const directives = named("cache-control").flatMap((list) => list.split(",").map((it) => it.trim()));
-    const value = ["private", ...directives.filter((it) => PRIVATE_DIRECTIVES.test(it))].join(", ");
-    const paid = { headers: [...this.receipt.headers, { name: "cache-control", value }] };
-    const [location] = named("location");
-    if (location && REDIRECTS.includes(status)) return this.#announce(status, location, paid);
-    this.#watchLease(0);
-    return paid;
+    const [stated, [location]] = [named("x-farebox-charge"), REDIRECTS.includes(status) ? named("location") : []];
+    if (stated.length > 0) this.#charge = stated.join(", ");
+    const isStream = !(isWhole || location || stated.length > 0 || named("content-length").length > 0);
+    if (this.receipt.chargeWithinMs && isStream) this.#chargeDue = this.askedAt + this.receipt.chargeWithinMs;
+    const accept = (): Verdict => {
+      this.#watchLease(0);
+      const directives = named("cache-control").flatMap((list) => list.split(",").map((it) => it.trim()));
+      const value = ["private", ...directives.filter((it) => PRIVATE_DIRECTIVES.test(it))].join(", ");
+      // A redirect's target may yet fail, so that answer has no signed receipt.
+      const unsigned = this.receipt.failureHeaders.find(({ name }) => this.#redirect && name === "payment-response");
+      const marks = this.receipt.headers.map((header) => (header.name === unsigned?.name ? unsigned : header));
+      return { headers: [...marks, { name: "cache-control", value }] };
+    };
+    if (this.#chargeDue || !(location || this.receipt.collect)) return accept();
+    return this.#payFor(status, location).then((answer) => (answer ? { answer } : accept()));
   }
 
   /** Takes a piece of the body, as it goes to the buyer. */
@@ -127,7 +158,7 @@ export class Sale {
 
   #draft(delivered: boolean): object {
     const { settlementId, attempt } = this.receipt;
-    return { settlementId, attempt, delivered, redirect: this.#redirect };
+    return { settlementId, attempt, delivered, redirect: this.#redirect, charge: this.#charge };
   }
 
   #report(delivered: boolean, more: object = {}) {
@@ -154,32 +185,53 @@ export class Sale {
     return reply;
   }
 
-  /** Farebox hears of a redirect before the buyer does, so that the payment covers its target. */
-  async #announce(status: number, location: string, paid: { headers: Header[] }): Promise<Verdict> {
-    this.#redirect = { ...this.request, status, location };
-    const reply = await this.#renew();
-    if (!reply?.leaseMs) this.#redirect = undefined;
-    const isWorthThePrice = this.request.method !== "GET" && [302, 303].includes(status);
-    if (!(reply?.leaseMs || reply?.leadsAway || isWorthThePrice)) {
-      const message = "the payment cannot follow a redirect now; try again";
-      return { answer: await this.#replace(errorAnswer(503, "unavailable", message)) };
-    }
-    this.#watchLease(0);
-    if (!this.#redirect) return paid;
-    // The target may yet fail, so this answer has no signed receipt.
-    const unsigned = this.receipt.failureHeaders.find(({ name }) => name === "payment-response");
-    return { headers: paid.headers.map((header) => (header.name === unsigned?.name ? unsigned : header)) };
+  /** Takes the money if it has not moved, and announces a redirect. Gives the answer to send if either fails. */
+  async #payFor(status: number, location?: string): Promise<Answer | undefined> {
+    const isWorthThePrice = this.call.method !== "GET" && [302, 303].includes(status);
+    // A maximum goes on to the target uncharged, since the work is done and priced there.
+    const isCarried = location && this.paid.isMaximum && this.#charge === undefined && !isWorthThePrice;
+    const announce = async () => (location ? this.#announce(status, location, isWorthThePrice) : undefined);
+    if (isCarried) return (await announce()) ?? (this.#redirect ? undefined : this.#collect());
+    return (await this.#collect()) ?? announce();
   }
 
-  /** An answer that outlasts its lease may yet break, so the lease is renewed until its next piece. */
+  async #collect(): Promise<Answer | undefined> {
+    if (!this.receipt.collect) return;
+    const [askedAt, { callId, headers }] = [performance.now(), this.call];
+    const settled = await this.rail.settle({ ...this.call, stage: "collect", charge: this.#charge }).catch(() => undefined);
+    if (settled?.receipt) {
+      [this.receipt, this.#leaseEnds] = [settled.receipt, askedAt + settled.receipt.leaseMs * 0.9];
+      return;
+    }
+    this.#kept = undefined;
+    this.#finish();
+    if (!settled || settled.refusal?.reason === "unavailable") void this.rail.report({ unheard: { callId, headers } });
+    return settled?.response ?? errorAnswer(503, "unavailable", "payments cannot be taken now; try again");
+  }
+
+  /** Farebox hears of a redirect before the buyer does, so that the payment covers its target. */
+  async #announce(status: number, location: string, isWorthThePrice: boolean): Promise<Answer | undefined> {
+    const { method, url, bodyDigest, contentDigest } = this.call;
+    this.#redirect = { method, url, digest: contentDigest ?? bodyDigest, status, location };
+    const reply = await this.#renew();
+    if (!reply?.leaseMs) this.#redirect = undefined;
+    if (reply?.leaseMs || reply?.leadsAway || isWorthThePrice) return;
+    return this.#replace(errorAnswer(503, "unavailable", "the payment cannot follow a redirect now; try again"));
+  }
+
+  /**
+   * An answer that outlasts its lease may yet break, so the lease is renewed until its next piece.
+   * That of a stream whose charge is still to come is renewed until the charge is due.
+   */
   #watchLease(renewals: number): void {
     if (this.#state !== "answering") return;
+    const due = this.#chargeDue;
     const atEnd = async () => {
-      this.#isOverdue = true;
-      if (renewals === MAX_RENEWALS) return this.#deliver();
+      this.#isOverdue = due === undefined;
+      if (due ? performance.now() >= due : renewals === MAX_RENEWALS) return this.#deliver();
       await this.#renew();
       this.#watchLease(renewals + 1);
     };
-    this.#timer = setTimeout(atEnd, Math.max(this.#leaseEnds - performance.now(), 500));
+    this.#timer = setTimeout(atEnd, Math.max(Math.min(this.#leaseEnds, due ?? Infinity) - performance.now(), 500));
   }
 }

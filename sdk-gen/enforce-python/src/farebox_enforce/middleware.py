@@ -17,9 +17,10 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 # No other header leaves the service, so its own logins and cookies stay with it.
 ABOUT_PAYING = re.compile(
-    r"payment|^crawler-|^signature|^(idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$"
+    r"payment|^crawler-|^signature"
+    r"|^(sign-in-with-x|idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$"
 )
-CREDENTIAL = re.compile(r"authorization|payment-|crawler-|x-payment$")
+CREDENTIAL = re.compile(r"authorization|payment-|crawler-|(x-payment|sign-in-with-x)$")
 # A `Host` with a path in it would make one route's URL that of another.
 HOST = re.compile(rb"[\w.:\[\]-]*")
 BOUNDARY = re.compile(rb'multipart/.*;\s*boundary="?([^";]+)', re.IGNORECASE)
@@ -115,6 +116,7 @@ class Enforce:
             "client": (scope.get("client") or [None])[0],
             "callId": secrets.randbits(48) + 1,
             "willComplete": True,
+            "stage": "mayCollect",
         }
 
     async def _settle(self, request: Json, body: "_Body") -> tuple[Json, float]:

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 from .answer import (
@@ -18,7 +18,7 @@ from .answer import (
     raw,
     send_answer,
 )
-from .rail import Json, Rail
+from .rail import Json, NoAnswer, Rail
 
 MAX_KEPT_BYTES = 1024 * 1024
 # An answer that stays open and silent through this many more leases counts as delivered.
@@ -26,7 +26,8 @@ MAX_RENEWALS = 15
 REDIRECTS = (301, 302, 303, 307, 308)
 # A shared cache would give a paid answer to someone who has not paid.
 PRIVATE_DIRECTIVE = re.compile(rb'(max-age|no-store|no-cache|no-transform|must-revalidate)[^"]*$')
-CACHE_HEADER = re.compile(rb"(.*-)?cache-control$|surrogate-control$|x-accel-expires$")
+CHARGE = b"x-farebox-charge"
+WITHHELD = re.compile(rb"((.*-)?cache-control|surrogate-control|x-accel-expires|x-farebox-charge)$")
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,27 @@ class Paid:
     signer: str
     """The address that signed."""
     amount: Decimal
-    """In US dollars."""
+    """In US dollars. If `is_maximum`, it is the most that can be charged."""
+    is_maximum: bool = False
+    """Whether the app is to say what it charges, as it is on a listing whose scheme is `upto`."""
+    _stated: Json = field(default_factory=dict, repr=False, compare=False)
+
+    def charge(self, amount: Decimal | float | str) -> None:
+        """States what to take of a maximum, in US dollars. Zero is free, and the last one counts.
+
+        A stream is charged when it ends or its buyer leaves, so it can state its total as it goes.
+        """
+        self._stated["charge"] = str(amount)
 
 
 class Sale:
     def __init__(self, rail: Rail, receipt: Json, asked_at: float, request: Json) -> None:
         shown_id = receipt.get("handlerId") or receipt["settlementId"]
-        self.paid = Paid(shown_id, receipt.get("payer"), receipt["from"], Decimal(receipt["amount"]))
+        amount, is_maximum = Decimal(receipt["amount"]), "chargeWithinMs" in receipt
+        # It has the `charge`, once the app has stated one.
+        self._stated: Json = {}
+        self.paid = Paid(shown_id, receipt.get("payer"), receipt["from"], amount, is_maximum, self._stated)
+        self._charge_due = asked_at + receipt.get("chargeWithinMs", 0) / 1000
         self._rail, self._receipt, self._request = rail, receipt, request
         # A tenth of a lease is left for the report to travel in.
         self._lease_ends = asked_at + receipt["leaseMs"] / 1000 * 0.9
@@ -54,6 +69,7 @@ class Sale:
         self._kept_head: Json | None = None
         self._kept_body = bytearray()
         self._has_begun = self._is_over = self._is_overdue = self._has_hung_up = False
+        self._charges_at_end = False
         # Our own answer has taken the place of the app's, whose messages go nowhere.
         self._is_replaced = False
 
@@ -103,11 +119,13 @@ class Sale:
             self._kept_head, is_last = None, kind == "http.response.pathsend"
         if self._is_replaced:
             return
-        # An answer that is kept is on record before its end is sent. Any other is reported just after.
+        # An answer that is kept or charged now is on record before its end is sent.
         if is_last and self._kept_head:
             self._is_over = True
             answer = self._kept_head | {"body": encode(bytes(self._kept_body))}
             await self._rail.report(self._draft(delivered=True) | {"answer": answer})
+        elif is_last and self._charges_at_end:
+            await self._end(delivered=True)
         try:
             await self._send(message)
         except OSError:
@@ -123,13 +141,18 @@ class Sale:
             return []
         self._has_begun = True
         named = [(name.lower(), value) for name, value in headers]
-        others = [header for header in named if not CACHE_HEADER.match(header[0])]
+        others = [header for header in named if not WITHHELD.match(header[0])]
         if status >= 400:
             return others + await self._fail() + [(b"cache-control", b"no-store")]
         if self._receipt["keepAnswer"] and status != 101:
-            self._kept_head = {"status": status, "headers": listed(headers)}
-        if status in REDIRECTS and (location := dict(named).get(b"location")):
-            await self._announce(status, location.decode(errors="replace"))
+            self._kept_head = {"status": status, "headers": listed([it for it in named if it[0] != CHARGE])}
+        if stated := [value.decode(errors="replace") for name, value in named if name == CHARGE]:
+            self.paid.charge(", ".join(stated))
+        location = dict(named).get(b"location", b"") if status in REDIRECTS else b""
+        is_whole = status in (101, 204, 304) or b"content-length" in dict(named)
+        self._charges_at_end = self.paid.is_maximum and not (is_whole or stated or location)
+        if not self._charges_at_end:
+            await self._pay_for(status, location.decode(errors="replace"))
         asked = b",".join(value for name, value in named if name == b"cache-control").split(b",")
         directives = [b"private", *filter(PRIVATE_DIRECTIVE.match, map(bytes.strip, asked))]
         marks = raw(self._receipt["headers"])
@@ -139,7 +162,35 @@ class Sale:
             marks = [(name, unsigned.get(name, value)) for name, value in marks]
         return [*others, *marks, (b"cache-control", b", ".join(directives))]
 
-    async def _announce(self, status: int, location: str) -> None:
+    async def _pay_for(self, status: int, location: str) -> None:
+        """Takes the money if it has not moved, and announces a redirect."""
+        is_worth_the_price = self._request["method"] != "GET" and status in (302, 303)
+        # A maximum goes on to the target uncharged, since the work is done and priced there.
+        is_carried = location and self.paid.is_maximum and not (self._stated or is_worth_the_price)
+        if is_carried:
+            await self._announce(status, location, is_worth_the_price=False)
+        if self._receipt["collect"] and not (self._redirect or self._is_replaced):
+            await self._collect()
+        if location and not (is_carried or self._is_replaced):
+            await self._announce(status, location, is_worth_the_price=is_worth_the_price)
+
+    async def _collect(self) -> None:
+        asked_at = time.monotonic()
+        try:
+            settled = await self._rail.settle(self._request | self._stated | {"stage": "collect"})
+        except NoAnswer:
+            settled = {"refusal": {"reason": "unavailable"}}
+        if "receipt" in settled:
+            self._receipt = settled["receipt"]
+            self._lease_ends = asked_at + self._receipt["leaseMs"] / 1000 * 0.9
+            return
+        self._is_over = self._is_replaced = True
+        if settled.get("refusal", {}).get("reason") == "unavailable":
+            self._rail.report({"unheard": {key: self._request[key] for key in ("callId", "headers")}})
+        down = error_answer(503, "unavailable", "payments cannot be taken now; try again")
+        await send_answer(self._scope, self._send, settled.get("response", down))
+
+    async def _announce(self, status: int, location: str, *, is_worth_the_price: bool) -> None:
         """Farebox hears of a redirect before the buyer does, so that the payment covers its target."""
         method, url = self._request["method"], self._request["url"]
         digest = self._request.get("contentDigest", self._request["bodyDigest"])
@@ -148,7 +199,6 @@ class Sale:
         reply = await self._renew()
         if not reply.get("leaseMs"):
             self._redirect = None
-            is_worth_the_price = method != "GET" and status in (302, 303)
             if not (reply.get("leadsAway") or is_worth_the_price):
                 message = "the payment cannot follow a redirect now; try again"
                 await self._replace(error_answer(503, "unavailable", message))
@@ -158,11 +208,13 @@ class Sale:
         await asyncio.sleep(min(self._receipt["timeoutMs"] / 1000, self._lease_ends - time.monotonic()))
         if not self._has_begun:
             return await self._time_out()
-        for _ in range(MAX_RENEWALS):
-            await asyncio.sleep(max(self._lease_ends - time.monotonic(), 0.5))
+        renewals = 0
+        while time.monotonic() < self._charge_due if self._charges_at_end else renewals < MAX_RENEWALS:
+            wakes = min(self._lease_ends, self._charge_due) if self._charges_at_end else self._lease_ends
+            await asyncio.sleep(max(wakes - time.monotonic(), 0.5))
             if self._is_over:
                 return
-            self._is_overdue = True
+            self._is_overdue, renewals = not self._charges_at_end, renewals + 1
             await self._renew()
         self._end(delivered=True)
 
@@ -190,7 +242,7 @@ class Sale:
 
     def _draft(self, *, delivered: bool) -> Json:
         named = {key: self._receipt[key] for key in ("settlementId", "attempt")}
-        return named | {"delivered": delivered, "redirect": self._redirect}
+        return named | self._stated | {"delivered": delivered, "redirect": self._redirect}
 
     def _end(self, *, delivered: bool) -> "asyncio.Future[Json | None]":
         """Reports how the delivery ended, unless that has been done."""
