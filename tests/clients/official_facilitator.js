@@ -3,6 +3,7 @@ import { createKeyPairSignerFromPrivateKeyBytes } from "@solana/kit";
 import { x402Facilitator } from "@x402/core/facilitator";
 import { toFacilitatorEvmSigner } from "@x402/evm";
 import { ExactEvmScheme } from "@x402/evm/exact/facilitator";
+import { UptoEvmScheme } from "@x402/evm/upto/facilitator";
 import { toFacilitatorSvmSigner } from "@x402/svm";
 import { ExactSvmScheme } from "@x402/svm/exact/facilitator";
 import express from "express";
@@ -21,7 +22,8 @@ if (network.startsWith("solana:")) {
   const account = privateKeyToAccount(privateKey, { nonceManager });
   const options = { account, chain: baseSepolia, transport: http(rpc), pollingInterval: 20 };
   const client = createWalletClient(options).extend(publicActions);
-  facilitator.register(network, new ExactEvmScheme(toFacilitatorEvmSigner({ ...client, address: account.address })));
+  const signer = toFacilitatorEvmSigner({ ...client, address: account.address });
+  facilitator.register(network, new ExactEvmScheme(signer)).register(network, new UptoEvmScheme(signer));
 }
 
 const app = express().use(express.json());

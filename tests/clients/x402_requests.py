@@ -8,9 +8,14 @@ from eth_account import Account
 from x402 import x402ClientSync
 from x402.http.clients import x402_requests
 from x402.mechanisms.evm.exact import ExactEvmScheme
+from x402.mechanisms.evm.signers import EthAccountSignerWithRPC
+from x402.mechanisms.evm.upto import UptoEvmScheme
 
 account = Account.from_key(os.environ["PRIVATE_KEY"])
 client = x402ClientSync().register("eip155:*", ExactEvmScheme(account))
+# With RPC it can approve Permit2 by a signature.
+rpc = os.environ.get("RPC")
+client.register("eip155:*", UptoEvmScheme(EthAccountSignerWithRPC(account, rpc) if rpc else account))
 # With no ASSET, this is a client with its default settings.
 if asset := os.environ.get("ASSET"):
     allowed = {"network": "eip155:36963", "asset": asset, "max_amount_per_payment": "500000"}

@@ -5,6 +5,7 @@ mod coinbase;
 mod doubt;
 mod facilitator;
 mod interop;
+mod permits;
 mod providers;
 mod redemption;
 mod relayer;

@@ -2,7 +2,8 @@
 //!
 //! Each service prices what is below `/sell`, and counts those handlers' runs at `/runs`. `goods` names
 //! its run and the amount, and echoes the body. `throws` throws, and `moved` redirects to `goods`. The others
-//! wait for a request to `/open`: `gated` before it answers, and `streams` and `breaks` after a first piece.
+//! wait for a request to `/open`: `gated` before it answers, and `streams`, `metered` and `breaks` after a
+//! first piece. Of a maximum, `goods` charges 0.003, `gated` 0.004 in a header, and `metered` 0.001 and then 0.002.
 
 use std::{path::Path, process::Stdio};
 
@@ -202,6 +203,56 @@ async fn after_a_service_is_killed_a_buyer_who_returns_is_served_and_another_is_
         assert_eq!(shop.m.buyer.receipt(&payments[1].id()).await.ok()["status"], "refunded");
         assert_eq!(shop.runs().await, 1, "{kind}");
         shop.m.at_rest().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_handler_states_its_charge_by_a_call_or_a_header_or_as_its_stream_goes() {
+    for_each_kind(QUICK, async |shop| {
+        let (m, kind) = (&shop.m, shop.kind);
+        m.edit(json!({"scheme": "upto"})).await.ok();
+        let charged = async |payment: &Payment| {
+            m.at_rest().await;
+            m.buyer.receipt(&payment.id()).await.ok()["amount"].take()
+        };
+        let payment = shop.sign("/sell/metered").await;
+        let stream = shop.paying("/sell/metered", &payment).send().await.unwrap();
+        let renewed = "settlements WHERE payment = 'unsent' AND version > 2";
+        until("two renewals", || m.farebox.count("ledger", renewed) == 1).await;
+        shop.open_gate().await;
+        assert_eq!(stream.text().await.unwrap(), "first last", "{kind}");
+        assert_eq!(charged(&payment).await, "0.002", "{kind}");
+
+        let answer = shop.paying("/sell/gated", &shop.sign("/sell/gated").await).answer().await;
+        assert_eq!(answer.decoded("payment-response")["amount"], "4000", "{kind}");
+        assert_eq!(answer.header("x-farebox-charge"), None, "{kind}");
+
+        let payment = shop.sign("/sell/moved").await;
+        for (path, status) in [("/sell/moved", 307), ("/sell/goods", 200)] {
+            assert_eq!(shop.paying(path, &payment).answer().await.status, status, "{kind}");
+        }
+        assert_eq!(charged(&payment).await, "0.003", "{kind}");
+        for path in ["/sell/throws", "/sell/breaks"] {
+            let failed = shop.paying(path, &shop.sign(path).await).try_answer().await;
+            assert!(!failed.is_ok_and(|answer| answer.status == 200), "{kind}");
+        }
+        m.buyer.has("0.991", "0.00").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_pass_opens_a_service_in_any_language() {
+    for_each_kind("", async |shop| {
+        shop.m.edit(json!({"accessSeconds": 60})).await.ok();
+        let goods = "/sell/goods";
+        shop.paying(goods, &shop.sign(goods).await).answer().await.paid();
+        let terms = shop.ask(Method::GET, goods).answer().await.challenge();
+        let proof = crate::passes::proof(terms, &shop.m.buyer.signer);
+        let read = shop.ask(Method::GET, goods).header("sign-in-with-x", proof).answer().await;
+        assert_eq!(read.body, "run 2 for 0.00", "{}", shop.kind);
+        shop.m.has_sold(1).await;
     })
     .await;
 }

@@ -3,7 +3,11 @@ use std::process::Stdio;
 use alloy_primitives::{Bytes, U256, hex, keccak256};
 use alloy_sol_types::{SolCall, SolEvent, SolValue, sol};
 use farebox_chain::abi;
-use farebox_wire::{Address, eip3009::TransferWithAuthorization};
+use farebox_wire::{
+    Address,
+    eip3009::TransferWithAuthorization,
+    permit2::{PERMIT2, PROXY},
+};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -21,6 +25,7 @@ sol! {
     function configureMinter(address, uint256);
     function mint(address, uint256);
     function transfer(address, uint256);
+    function approve(address, uint256);
     function cancelAuthorization(address, bytes32, bytes);
 }
 
@@ -112,6 +117,35 @@ impl Anvil {
         ] {
             self.call(USDC, call).await;
         }
+    }
+
+    /// Adds the real Permit2, and the stand-in for the proxy that draws on it.
+    pub async fn with_permits() -> Self {
+        let read = |path| {
+            std::fs::read_to_string(in_repo(&format!("tests/clients/node_modules/{path}"))).unwrap()
+        };
+        let (anvil, source) = (
+            Self::start().await,
+            read("@uniswap/v4-periphery/lib/permit2/test/utils/DeployPermit2.sol"),
+        );
+        let code = source.split("hex\"").nth(1).unwrap().split('"').next().unwrap();
+        anvil.api.node("anvil_setCode", json!([PERMIT2, format!("0x{code}")])).await;
+        let proxy =
+            format!("0x{}{}", read("upto-proxy.hex").trim(), hex::encode(PERMIT2.abi_encode()));
+        anvil.copy_code(anvil.deploy(anvil.owner, &proxy).await, PROXY).await;
+        anvil
+    }
+
+    /// Approves Permit2 as a wallet would, by a transaction.
+    pub async fn approve_permit2(&self, owner: Address) {
+        self.call_as(owner, USDC, approveCall::new((PERMIT2, U256::MAX)).abi_encode()).await;
+    }
+
+    pub async fn call_as(&self, from: Address, to: Address, data: Vec<u8>) -> String {
+        self.give_gas(from).await;
+        self.api.node("anvil_impersonateAccount", json!([from])).await;
+        let call = json!({"from": from, "to": to, "data": Bytes::from(data)});
+        text(&self.transact(call).await["transactionHash"])
     }
 
     async fn copy_code(&self, from: Address, to: Address) {
@@ -207,12 +241,7 @@ impl Anvil {
 
     /// Sends USDC as its owner would, and returns the transaction.
     pub async fn transfer(&self, from: Address, to: Address, micros: u64) -> String {
-        let data = Bytes::from(transferCall::new((to, U256::from(micros))).abi_encode());
-        self.give_gas(from).await;
-        self.api.node("anvil_impersonateAccount", json!([from])).await;
-        text(
-            &self.transact(json!({"from": from, "to": USDC, "data": data})).await["transactionHash"],
-        )
+        self.call_as(from, USDC, transferCall::new((to, U256::from(micros))).abi_encode()).await
     }
 
     /// The nonce and the transaction of every authorization that has been used.

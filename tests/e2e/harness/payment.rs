@@ -2,6 +2,7 @@ use farebox_wire::{
     B256,
     eip3009::{SignedTransfer, TransferWithAuthorization, domain},
     evm::Signer,
+    permit2::SignedPermit,
     x402::{PaymentPayload, PaymentRequired, encode_header},
 };
 use serde_json::Value;
@@ -15,16 +16,12 @@ impl Payment {
         let challenge: PaymentRequired = serde_json::from_value(challenge.clone()).unwrap();
         let (terms, now_secs) =
             (&challenge.accepts[0], farebox_kit::Clock::system().wall_ms() as u64 / 1000);
-        let transfer =
-            SignedTransfer::sign(signer, terms, B256::new(rand::random()), now_secs).unwrap();
-        Self(
-            serde_json::to_value(PaymentPayload::answering(
-                &challenge,
-                terms,
-                transfer.to_payload(),
-            ))
-            .unwrap(),
-        )
+        let nonce = B256::new(rand::random());
+        let payload = match terms.scheme.as_str() {
+            "upto" => SignedPermit::sign(signer, terms, nonce, now_secs).unwrap().to_payload(),
+            _ => SignedTransfer::sign(signer, terms, nonce, now_secs).unwrap().to_payload(),
+        };
+        Self(serde_json::to_value(PaymentPayload::answering(&challenge, terms, payload)).unwrap())
     }
 
     pub fn transfer(&self) -> SignedTransfer {
@@ -32,7 +29,8 @@ impl Payment {
     }
 
     pub fn id(&self) -> String {
-        self.transfer().settlement_id().to_string()
+        let permit = SignedPermit::read(&serde_json::from_value(self.0.clone()).unwrap());
+        permit.map_or_else(|_| self.transfer().settlement_id(), |it| it.settlement_id()).to_string()
     }
 
     pub fn header(&self) -> String {

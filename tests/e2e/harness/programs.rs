@@ -62,11 +62,15 @@ pub async fn exits(code: i32, command: &mut Command) -> String {
 
 /// Has a stock client buy `url`, and returns what it got. On a chain it has its default settings.
 pub async fn stock_client(name: &str, buyer: &super::Org, url: &str) -> serde_json::Value {
-    let mut client = script(name);
+    buys(&mut script(name), buyer, url).await
+}
+
+/// The same, for a client that has been given more settings.
+pub async fn buys(client: &mut Command, buyer: &super::Org, url: &str) -> serde_json::Value {
     client.env("URL", url).env("PRIVATE_KEY", buyer.secret.to_string());
     if let Some(key) = &buyer.api.key {
         let asset = super::text(&buyer.api.get("/v1/ledger/asset").await.ok()["asset"]);
         client.env("API_KEY", key).env("ASSET", asset);
     }
-    succeeds(&mut client).await.parse().unwrap()
+    succeeds(client).await.parse().unwrap()
 }

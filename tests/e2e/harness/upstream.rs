@@ -1,13 +1,15 @@
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, future::ready, sync::Arc};
 
 use axum::{
     Router,
     body::{Body, Bytes},
     extract::Request,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, header::TRAILER},
     response::{IntoResponse, Response},
 };
+use farebox_kit::identity::CHARGE;
 use futures_util::{StreamExt, stream};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -24,7 +26,7 @@ pub struct Call {
 /// A request steers it: `x-status` sets the status, `x-set-NAME` sets a header of the answer, and
 /// `x-size` its length, and `x-header-size` that of a header.
 /// `x-stream` sends one chunk, and a second once the upstream is released;
-/// `x-break` breaks the connection in place of the second.
+/// `x-break` breaks the connection in place of the second, and `x-charge-last` sends a charge in a trailer.
 #[derive(Clone)]
 pub struct Upstream {
     pub url: String,
@@ -109,14 +111,19 @@ impl Upstream {
         let released = async move { drop(held.wait_for(|held| !held).await) };
         let text = steering("x-size").map_or(format!("call {number}"), |size| "x".repeat(size));
         let breaks = steering("x-break").is_some();
-        let body = if breaks || steering("x-stream").is_some() {
+        let charge = head.headers.get("x-charge-last").cloned();
+        let body = if breaks || charge.is_some() || steering("x-stream").is_some() {
             let last = stream::once(async move {
                 released.await;
                 // The server sends the head and the first chunk only when the body has to wait.
                 tokio::task::yield_now().await;
                 if breaks { Err("broken off") } else { Ok(" and the rest".to_owned()) }
             });
-            Body::from_stream(stream::iter([Ok(text)]).chain(last))
+            let trailers = charge.clone().map(|it| Ok(HeaderMap::from_iter([(CHARGE, it)])));
+            Body::new(
+                Body::from_stream(stream::iter([Ok(text)]).chain(last))
+                    .with_trailers(ready(trailers)),
+            )
         } else {
             released.await;
             Body::from(text)
@@ -127,6 +134,7 @@ impl Upstream {
                 Some((name.as_str().strip_prefix("x-set-")?.parse().ok()?, value.clone()))
             })
             .collect();
+        headers.extend(charge.map(|_| (TRAILER, CHARGE.into())));
         if let Some(size) = steering("x-header-size") {
             headers.insert("x-large", "x".repeat(size).parse().unwrap());
         }

@@ -1,8 +1,10 @@
 //! Sign-in, credits, rolling settlement and the paying SDK.
 
+mod apis;
 mod credits;
 mod debts;
 mod model;
+mod other_apis;
 mod providers;
 mod sdk;
 mod sign_in;

@@ -1,5 +1,5 @@
-//! A stand-in for an OpenAI-compatible server. A prompt is its input tokens, its output tokens, and
-//! any of these words: `silent` reports no usage, `broken` is a 500, `held` waits to be released,
+//! A stand-in for an OpenAI-compatible server. A prompt is its input tokens, its output tokens, perhaps
+//! those that it reads from and writes to its cache, and any of these words: `silent` reports no usage, `broken` is a 500, `held` waits to be released,
 //! `thinks` has 600 tokens that only the total counts, and `strict` refuses `stream_options`.
 //! A prompt that starts with `data:` or `:` is the stream itself, which waits at each `|`.
 
@@ -34,10 +34,12 @@ impl Model {
             release: CancellationToken::new(),
         };
         let serving = model.clone();
-        let app = Router::new().route(
-            "/v1/chat/completions",
-            post(async move |Json(request)| serving.answer(request).await),
-        );
+        let app = Router::new()
+            .route(
+                "/v1/chat/completions",
+                post(async move |Json(request)| serving.answer(request).await),
+            )
+            .merge(super::other_apis::routes(model.requests.clone()));
         tokio::spawn(axum::serve(listener, app).into_future());
         model
     }
@@ -72,8 +74,12 @@ impl Model {
         }
         let tokens: Vec<u32> = prompt.split(' ').map_while(|word| word.parse().ok()).collect();
         let total = tokens[0] + tokens[1] + if prompt.contains("thinks") { 600 } else { 0 };
-        let usage = (!prompt.contains("silent"))
-            .then(|| json!({"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": total}));
+        let mut usage = json!({"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": total});
+        if let [_, _, cached, written] = tokens[..] {
+            usage["prompt_tokens_details"] =
+                json!({"cached_tokens": cached, "cache_write_tokens": written});
+        }
+        let usage = (!prompt.contains("silent")).then_some(usage);
         let gate =
             if prompt.contains("held") { self.release.clone() } else { CancellationToken::new() };
         if !prompt.contains("held") {
@@ -88,19 +94,17 @@ impl Model {
             let choice = json!({"index": 0, "message": {"role": "assistant", "content": format!("You said {prompt}")}, "finish_reason": "stop"});
             return Json(json!({"id": "1", "choices": [choice], "usage": usage})).into_response();
         }
-        let chunk = |content: &str| {
-            format!(
-                "data: {}\n\n",
-                json!({"id": "1", "choices": [{"index": 0, "delta": {"content": content}}], "usage": null})
-            )
+        let chunk = |content: &str, finish_reason: Option<&str>| {
+            let choice = json!({"index": 0, "delta": {"role": "assistant", "content": content}, "finish_reason": finish_reason});
+            format!("data: {}\n\n", json!({"id": "1", "choices": [choice], "usage": null}))
         };
         let usage = usage.filter(|_| request["stream_options"]["include_usage"] == true);
         let usage = usage.map(|usage| {
             format!("data: {}\r\n\r\n", json!({"id": "1", "choices": [], "usage": usage}))
         });
-        let rest = chunk(&prompt) + &usage.unwrap_or_default() + "data: [DONE]\n\n";
+        let rest = chunk(&prompt, Some("stop")) + &usage.unwrap_or_default() + "data: [DONE]\n\n";
         let rest = stream::once(gate.cancelled_owned()).map(move |()| rest.clone());
-        let events = stream::iter([": wait\n\n".into(), chunk("You said ")])
+        let events = stream::iter([": wait\n\n".into(), chunk("You said ", None)])
             .chain(rest)
             .map(Ok::<_, Infallible>);
         ([("content-type", "text/event-stream")], Body::from_stream(events)).into_response()

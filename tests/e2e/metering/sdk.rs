@@ -11,9 +11,11 @@ async fn run(shop: &Shop, scenario: &str, settings: &[(&str, &str)]) -> Value {
     succeeds(agent.envs(settings.iter().copied())).await.parse().unwrap()
 }
 
+/// The chain has no floor, so that each debt is asked for by itself.
 async fn on_anvil(config: &str) -> (Anvil, Shop) {
     let anvil = Anvil::start().await;
-    let market = anvil.market(&format!("{config}{}", anvil.own(&anvil.api.base))).await;
+    let market =
+        anvil.market(&format!("{config}{}min_amount = '0'", anvil.own(&anvil.api.base))).await;
     let shop = Shop::within(market, &anvil.api.base).await;
     (anvil, shop)
 }
