@@ -182,3 +182,18 @@ async fn debts_below_the_floor_wait_and_are_paid_in_one_transaction() {
     assert_eq!(anvil.used().await.len(), 2);
     shop.m.at_rest().await;
 }
+
+#[tokio::test]
+async fn the_catalogue_shows_a_model_once_with_code_that_pays_for_it() {
+    let (m, model) = (Market::open().await, Model::start().await);
+    publish(&m, &model).await;
+    m.buyer.link().await;
+    let page = m.buyer.api.anonymous().request(Method::GET, "/console?query=tiny").answer().await;
+    assert_eq!(page.body.matches("for a million tokens").count(), 1);
+    let code = page.body.split_once("import { wrapFetch").unwrap().1;
+    let code = code.split_once("</code>").unwrap().0.replace("&quot;", "\"");
+    let mut node = script("--input-type=module");
+    node.args(["--eval", &format!("import {{ wrapFetch{code}")]);
+    let answer = succeeds(node.env("PRIVATE_KEY", m.buyer.secret.to_string())).await;
+    assert!(answer.contains("You said Hello"), "{answer}");
+}

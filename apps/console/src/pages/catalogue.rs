@@ -28,7 +28,9 @@ pub async fn catalogue(visit: Visit) -> Result<Page, ApiError> {
             format!("{} {}", text(&listing["name"]), text(&listing["description"])).to_lowercase();
         offset == 0 && query.to_lowercase().split_whitespace().all(|word| words.contains(word))
     };
-    let metered: Vec<_> = items(&metered["prices"]).iter().filter(matches).collect();
+    // Discovery has the models.
+    let unlisted = items(&metered["prices"]).iter().filter(|listing| listing["kind"] != "model");
+    let metered: Vec<_> = unlisted.filter(matches).collect();
     let body = html! {
         form role="search" {
             label.wide { span { "Search" } input type="search" name="query" value=(query); }
@@ -36,9 +38,8 @@ pub async fn catalogue(visit: Visit) -> Result<Page, ApiError> {
         }
         @if items(&found["items"]).is_empty() && metered.is_empty() { p.muted { "No listing matches." } }
         @for resource in items(&found["items"]) {
-            @let about = &resource["metadata"];
-            @let price = html! { @if about["price"] == "0.00" { "Free" } @else { (money_range(&about["priceRange"])) " a call" } };
-            (card(about, if resource["type"] == "mcp" { "MCP tool" } else { "API" }, price, &resource["resource"], snippets::for_resource(resource, &visit.context.public_url)))
+            @let (kind, price) = kind_and_price(resource);
+            (card(&resource["metadata"], kind, price, &resource["resource"], snippets::for_resource(resource, &visit.context.public_url)))
         }
         @for listing in metered {
             (card(listing, text(&listing["kind"]), metered_price(listing), &listing["url"], snippets::for_metered(listing, &visit.context.public_url)))
@@ -50,11 +51,23 @@ pub async fn catalogue(visit: Visit) -> Result<Page, ApiError> {
     Ok(Page::new("Catalogue", body))
 }
 
+fn kind_and_price(resource: &Value) -> (&'static str, Markup) {
+    let (about, model) = (&resource["metadata"], &resource["metadata"]["model"]);
+    if model.is_object() {
+        let (input, output) = (money(&model["inputPerMillion"]), money(&model["outputPerMillion"]));
+        return ("model", html! { (input) " in, " (output) " out, for a million tokens" });
+    }
+    let price = html! {
+        @if resource["accepts"][0]["scheme"] == "upto" { "Up to " }
+        @if about["price"] == "0.00" { "Free" } @else { (money_range(&about["priceRange"])) " a call" }
+    };
+    (if resource["type"] == "mcp" { "MCP tool" } else { "API" }, price)
+}
+
 fn metered_price(listing: &Value) -> Markup {
     html! {
         @match text(&listing["kind"]) {
             "bundle" => { (money(&listing["price"])) " for " (listing["credits"]) " credits" }
-            "model" => { (money(&listing["inputPerMillion"])) " in, " (money(&listing["outputPerMillion"])) " out, for a million tokens" }
             "rpc" => "Credits, by method",
             _ => "Any amount from $0.50",
         }

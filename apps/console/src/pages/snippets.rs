@@ -16,6 +16,14 @@ pub fn for_resource(resource: &Value, public_url: &str) -> Vec<(&'static str, St
     let Some(terms) = terms else {
         return vec![("Shell", format!("curl {}", shell_word(text(url))))];
     };
+    if about["model"].is_object() {
+        let hello = json!({"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 50});
+        let request = format!(
+            "{}, {{\n  method: \"POST\",\n  headers: {{ \"content-type\": \"application/json\" }},\n  body: JSON.stringify({hello}),\n}}",
+            json!(format!("{}/chat/completions", text(url)))
+        );
+        return vec![("JavaScript, with @x402/fetch", script(&request, terms))];
+    }
     let command = format!(
         "export FAREBOX_URL={} FAREBOX_API_KEY=fbx_...\nfarebox pay {} --max {}",
         shell_word(public_url),
@@ -23,15 +31,23 @@ pub fn for_resource(resource: &Value, public_url: &str) -> Vec<(&'static str, St
         text(&about["price"])
     );
     let shell = is_evm(&terms).then_some(("Shell", command));
-    shell.into_iter().chain([("JavaScript, with @x402/fetch", script(url, terms))]).collect()
+    shell
+        .into_iter()
+        .chain([("JavaScript, with @x402/fetch", script(&url.to_string(), terms))])
+        .collect()
 }
 
-fn script(url: &Value, terms: &Value) -> String {
+/// `request` is the arguments of `fetch`, as JavaScript.
+fn script(request: &str, terms: &Value) -> String {
     let (network, asset, amount) = (&terms["network"], &terms["asset"], &terms["amount"]);
     let (imports, scheme) = match text(network).starts_with("solana:") {
         true => (
             "import { createKeyPairSignerFromBytes, getBase58Encoder } from \"@solana/kit\";\nimport { ExactSvmScheme } from \"@x402/svm\";",
             "new ExactSvmScheme(await createKeyPairSignerFromBytes(getBase58Encoder().encode(process.env.PRIVATE_KEY)))",
+        ),
+        false if terms["scheme"] == "upto" => (
+            "import { UptoEvmScheme } from \"@x402/evm/upto/client\";\nimport { privateKeyToAccount } from \"viem/accounts\";",
+            "new UptoEvmScheme(privateKeyToAccount(process.env.PRIVATE_KEY))",
         ),
         false => (
             "import { ExactEvmScheme } from \"@x402/evm\";\nimport { privateKeyToAccount } from \"viem/accounts\";",
@@ -48,7 +64,7 @@ const pay = wrapFetchWithPaymentFromConfig(fetch, {{
   spendControls: {{ allowedAssets: [{{ network, asset, maxAmountPerPayment: {amount} }}] }},
 }});
 // The key holds USDC on that network or, for eip155:36963, is linked to a Farebox balance.
-console.log(await (await pay({url})).text());"#
+console.log(await (await pay({request})).text());"#
     )
 }
 
@@ -91,10 +107,6 @@ pub fn for_metered(listing: &Value, public_url: &str) -> Vec<(&'static str, Stri
         ("rpc", Some((chain, network))) => {
             format!("call({}, {}, \"eth_blockNumber\")", json!(chain), json!(network))
         }
-        ("model", _) => format!(
-            "chat({}, {{ messages: [{{ role: \"user\", content: \"Hello\" }}] }})",
-            json!(name)
-        ),
         _ => {
             let url = shell_word(&format!("{}?amount=5", text(&listing["url"])));
             let command = format!(

@@ -35,7 +35,7 @@ pub fn render(rendering: &mut Rendering, quote: &Quote, takes_x402: bool) {
             title { "Payment required" }
             style { (PreEscaped(STYLE)) }
             main {
-                h1 { "Payment required: this costs " (quote.amount) " USD" }
+                h1 { "Payment required: this costs " @if quote.is_maximum { "up to " } (quote.amount) " USD" }
                 @if let Some(description) = &quote.resource.description { p { (description) } }
                 p { "A browser cannot pay by itself. The terms are in the headers of this page, for a program to read and sign." }
                 @if takes_x402 {
