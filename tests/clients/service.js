@@ -19,13 +19,13 @@ function withExpress() {
     res.send(`run ${runs} for ${req.paid.amount}${req.body ?? ""}`);
   });
   app.get("/sell/throws", fail);
-  app.get("/sell/moved", (_, res) => res.redirect(307, "/sell/goods"));
+  app.get("/sell/moved", (_, res) => res.set("X-Farebox-Charge", "0").redirect(307, "/sell/goods"));
   app.get("/sell/gated", (_, res) => gate.then(() => res.set("X-Farebox-Charge", "0.004").send("opened")));
   app.get("/sell/:ending", async (req, res) => {
-    req.paid.charge(0.001);
+    if (req.params.ending === "metered") req.paid.charge(0.001);
     res.write("first");
     await gate;
-    req.paid.charge(0.002);
+    res.addTrailers({ "X-Farebox-Charge": "0.002" });
     res.end(req.params.ending === "breaks" ? fail() : " last");
   });
   app.get("/runs", (_, res) => res.send(`${runs}`));
@@ -40,17 +40,17 @@ function withHono() {
     return c.text(`run ${runs} for ${c.get("paid").amount}${await c.req.text()}`);
   });
   app.get("/sell/throws", fail);
-  app.get("/sell/moved", (c) => c.redirect("/sell/goods", 307));
+  app.get("/sell/moved", (c) => (c.get("paid").charge(0), c.redirect("/sell/goods", 307)));
   app.get("/sell/gated", (c) => gate.then(() => c.text("opened", 200, { "X-Farebox-Charge": "0.004" })));
   app.get("/sell/:ending", (c) => {
-    c.get("paid").charge(0.001);
+    if (c.req.param("ending") === "metered") c.get("paid").charge(0.001);
     async function* pieces() {
       yield Buffer.from("first");
       await gate;
       c.get("paid").charge(0.002);
       yield Buffer.from(c.req.param("ending") === "breaks" ? fail() : " last");
     }
-    return c.body(ReadableStream.from(pieces()));
+    return c.body(ReadableStream.from(pieces()), 200, { "Content-Type": "application/json-seq" });
   });
   app.get("/runs", (c) => c.text(`${runs}`));
   app.get("/open", (c) => (open(), c.text("")));

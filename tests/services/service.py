@@ -27,7 +27,8 @@ async def throws():
 
 
 @sell.get("/moved")
-async def moved():
+async def moved(request: Request):
+    request.state.paid.charge(0.0)
     return RedirectResponse("/sell/goods")
 
 
@@ -39,7 +40,8 @@ async def gated():
 
 @sell.get("/{ending}")
 async def in_two_pieces(ending: str, request: Request):
-    request.state.paid.charge(0.001)
+    if ending == "metered":
+        request.state.paid.charge(0.001)
 
     async def pieces():
         yield "first"

@@ -33,16 +33,20 @@ async fn throws() -> &'static str {
     std::panic::resume_unwind(Box::new("it broke"))
 }
 
-fn in_two_pieces(last: Result<&'static str, &'static str>) -> Body {
-    let rest = stream::once(async move {
+async fn breaks() -> Body {
+    let rest = stream::once(async {
         drop(GATE.acquire().await);
-        last
+        Err("it broke")
     });
     Body::from_stream(stream::iter([Ok("first")]).chain(rest))
 }
 
 async fn metered(Extension(paid): Extension<Paid>) -> Body {
     paid.charge(Usd::from_micros(1_000));
+    streams(Extension(paid)).await
+}
+
+async fn streams(Extension(paid): Extension<Paid>) -> Body {
     let rest = stream::once(async move {
         drop(GATE.acquire().await);
         paid.charge(Usd::from_micros(2_000));
@@ -65,9 +69,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
                 ([("x-farebox-charge", "0.004")], GATE.acquire().await.map_or("", |_| "opened"))
             }),
         )
-        .route("/sell/streams", get(async || in_two_pieces(Ok(" last"))))
+        .route("/sell/streams", get(streams))
         .route("/sell/metered", get(metered))
-        .route("/sell/breaks", get(async || in_two_pieces(Err("it broke"))))
+        .route("/sell/breaks", get(breaks))
         .route_layer(from_fn(async |request: Request, next: Next| {
             RUNS.fetch_add(1, SeqCst);
             next.run(request).await

@@ -1,5 +1,7 @@
 /** For handlers that take a `Request` and give a `Response`, and for Hono. */
 
+import { setImmediate as nextTurn } from "node:timers/promises";
+
 import { admit } from "./admit.js";
 import { type Answer, type Options, Rail } from "./rail.js";
 import { type Paid, WITHHELD_HEADERS, type Sale } from "./sale.js";
@@ -79,11 +81,10 @@ async function sell(rail: Rail, request: Request, handler: FetchHandler): Promis
 }
 
 async function deliver(sale: Sale, request: Request, response: Response): Promise<Response> {
-  const { status, statusText, body } = response;
+  const { status, statusText } = response;
   const headers = new Headers(response.headers);
-  // A `Response` does not say how long it is, and JSON is seldom written in pieces.
-  const isWhole = !body || /^application\/json\b/.test(headers.get("content-type") ?? "");
-  const verdict = await sale.begin(status, [...headers].map(([name, value]) => ({ name, value })), isWhole);
+  const [body, isWhole] = response.body && sale.paid.isMaximum ? await peek(response.body) : [response.body, false];
+  const verdict = await sale.begin(status, [...headers].map(([name, value]) => ({ name, value })), isWhole || !body);
   if (verdict.answer) {
     void body?.cancel();
     return toResponse(verdict.answer);
@@ -94,6 +95,16 @@ async function deliver(sale: Sale, request: Request, response: Response): Promis
   // A server may drop an answer unread if its buyer has gone.
   if (request.signal.aborted) sale.hungUp();
   return new Response(body && watched(sale, body), { status, statusText, headers });
+}
+
+/** A `Response` does not say how long it is. A body that is not a stream has one piece, and that is ready. */
+async function peek(whole: ReadableStream<Uint8Array>): Promise<[ReadableStream<Uint8Array>, boolean]> {
+  const [body, copy] = whole.tee();
+  const reader = copy.getReader();
+  const ends = async () => (await reader.read()).done || (await reader.read()).done;
+  const isWhole = await Promise.race([ends().catch(() => false), nextTurn(false)]);
+  reader.cancel().catch(() => {});
+  return [body, isWhole];
 }
 
 /** An answer that is kept or charged at its end is on record before its end is sent. Any other is reported just after. */
@@ -117,8 +128,14 @@ function watched(sale: Sale, body: ReadableStream<Uint8Array>): ReadableStream<U
         throw error;
       }
     },
-    cancel(reason) {
+    async cancel(reason) {
       sale.hungUp();
+      try {
+        // The charge may come last.
+        while (sale.awaitsCharge) if ((await reader.read()).done) return await sale.end();
+      } catch {
+        return void (await sale.fail());
+      }
       return reader.cancel(reason);
     },
   });

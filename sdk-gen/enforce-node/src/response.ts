@@ -7,9 +7,9 @@ import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 
 import type { Answer, Header } from "./rail.js";
-import { WITHHELD_HEADERS, type Sale, type Verdict } from "./sale.js";
+import { CHARGE, WITHHELD_HEADERS, type Sale, type Verdict } from "./sale.js";
 
-type Method = "writeHead" | "flushHeaders" | "write" | "end" | "destroy";
+type Method = "writeHead" | "flushHeaders" | "write" | "addTrailers" | "end" | "destroy";
 type Call = (...args: unknown[]) => unknown;
 
 /** Sets each header, in place of any of its name. */
@@ -33,7 +33,7 @@ function listed(headers: OutgoingHttpHeaders | unknown[]): Header[] {
 
 export function deliver(sale: Sale, response: ServerResponse, socket: Socket): void {
   const methods = response as unknown as Record<Method, Call>;
-  const { writeHead, flushHeaders, write, end, destroy } = methods;
+  const { writeHead, flushHeaders, write, addTrailers, end, destroy } = methods;
   const earlierHeaders = listed(response.getHeaders());
   let hasBegun = false;
   let hasEnded = false;
@@ -107,6 +107,11 @@ export function deliver(sale: Sale, response: ServerResponse, socket: Socket): v
   });
   patch("flushHeaders", flushHeaders, () => (begin(), call(flushHeaders, [], undefined)));
   patch("write", write, (...args) => (begin(), add(args), call(write, args, true)));
+  patch("addTrailers", addTrailers, (trailers) => {
+    const lines = listed(trailers as OutgoingHttpHeaders);
+    lines.filter(({ name }) => name === CHARGE).forEach(({ value }) => sale.paid.charge(value));
+    return callNow(addTrailers, [lines.filter(({ name }) => name !== CHARGE).map(({ name, value }) => [name, value])]);
+  });
   patch("end", end, (...args) => {
     begin(true);
     add(args);

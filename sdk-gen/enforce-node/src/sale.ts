@@ -16,7 +16,8 @@ export interface Paid {
   isMaximum: boolean;
   /**
    * States what to take of a maximum, in US dollars. Zero is free, and the last one counts. A stream
-   * is charged when it ends or its buyer leaves, so it can state its total as it goes.
+   * is charged when it ends, so it can state its total as it goes. If its buyer leaves first, it is
+   * charged the last one stated, or else the next.
    */
   charge(amount: string | number): void;
 }
@@ -40,6 +41,7 @@ const MAX_RENEWALS = 15;
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** A shared cache would give a paid answer to someone who has not paid. */
 const PRIVATE_DIRECTIVES = /^(max-age|no-store|no-cache|no-transform|must-revalidate)\b[^"]*$/i;
+export const CHARGE = "x-farebox-charge";
 /** A shared cache's own directives, and the charge, which is for Farebox alone. */
 export const WITHHELD_HEADERS = /-cache-control$|^(surrogate-control|x-accel-expires|x-farebox-charge)$/;
 
@@ -60,6 +62,7 @@ export class Sale {
   #timer?: NodeJS.Timeout;
   #leaseEnds: number;
   #isOverdue = false;
+  #hasHungUp = false;
   #redirect?: object;
   #charge?: string;
   /** For a stream that is charged at its end: when it is charged even if it has not ended. */
@@ -73,7 +76,11 @@ export class Sale {
     private readonly call: Call,
   ) {
     const { settlementId, handlerId, payer, from, amount } = receipt;
-    const [isMaximum, charge] = [Boolean(receipt.chargeWithinMs), (dollars: string | number) => void (this.#charge = `${dollars}`)];
+    const isMaximum = Boolean(receipt.chargeWithinMs);
+    const charge = (dollars: string | number) => {
+      this.#charge = `${dollars}`;
+      if (this.#hasHungUp) void this.#deliver();
+    };
     this.paid = { settlementId: handlerId ?? settlementId, payer, from, amount, isMaximum, charge };
     // A tenth of a lease is left for the report to travel in.
     this.#leaseEnds = askedAt + receipt.leaseMs * 0.9;
@@ -93,16 +100,21 @@ export class Sale {
     return this.#kept !== undefined || this.#chargeDue !== undefined;
   }
 
+  /** Whether it is a stream that would cost its maximum if it were charged now. */
+  get awaitsCharge(): boolean {
+    return this.#state === "answering" && this.#chargeDue !== undefined && this.#charge === undefined;
+  }
+
   /** Takes the head of the answer. A plain success needs no wait. `isWhole` says that its body is ready. */
   begin(status: number, headers: Header[], isWhole: boolean): Verdict | Promise<Verdict> {
     if (!this.isInTime) return this.#tooLate().then((answer) => ({ answer }));
     clearTimeout(this.#timer);
     if (status >= 400) return this.fail().then((headers) => ({ headers }));
     this.#state = "answering";
-    const kept = headers.filter(({ name }) => name !== "x-farebox-charge");
+    const kept = headers.filter(({ name }) => name !== CHARGE);
     if (this.receipt.keepAnswer) this.#kept = { status, headers: kept, chunks: [], bytes: 0 };
     const named = (wanted: string) => headers.filter(({ name }) => name === wanted).map(({ value }) => value);
-    const [stated, [location]] = [named("x-farebox-charge"), REDIRECTS.includes(status) ? named("location") : []];
+    const [stated, [location]] = [named(CHARGE), REDIRECTS.includes(status) ? named("location") : []];
     if (stated.length > 0) this.#charge = stated.join(", ");
     const isStream = !(isWhole || location || stated.length > 0 || named("content-length").length > 0);
     if (this.receipt.chargeWithinMs && isStream) this.#chargeDue = this.askedAt + this.receipt.chargeWithinMs;
@@ -138,7 +150,8 @@ export class Sale {
 
   /** The buyer has hung up, which counts as a delivery once the answer has begun. */
   hungUp(): void {
-    void this.#deliver();
+    this.#hasHungUp = true;
+    if (!this.awaitsCharge) void this.#deliver();
   }
 
   /** The handler has thrown, or its answer has broken off. Gives the headers that say so. */
@@ -189,7 +202,7 @@ export class Sale {
   async #payFor(status: number, location?: string): Promise<Answer | undefined> {
     const isWorthThePrice = this.call.method !== "GET" && [302, 303].includes(status);
     // A maximum goes on to the target uncharged, since the work is done and priced there.
-    const isCarried = location && this.paid.isMaximum && this.#charge === undefined && !isWorthThePrice;
+    const isCarried = location && this.paid.isMaximum && Number(this.#charge ?? 0) === 0 && !isWorthThePrice;
     const announce = async () => (location ? this.#announce(status, location, isWorthThePrice) : undefined);
     if (isCarried) return (await announce()) ?? (this.#redirect ? undefined : this.#collect());
     return (await this.#collect()) ?? announce();

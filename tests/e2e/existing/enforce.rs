@@ -3,7 +3,8 @@
 //! Each service prices what is below `/sell`, and counts those handlers' runs at `/runs`. `goods` names
 //! its run and the amount, and echoes the body. `throws` throws, and `moved` redirects to `goods`. The others
 //! wait for a request to `/open`: `gated` before it answers, and `streams`, `metered` and `breaks` after a
-//! first piece. Of a maximum, `goods` charges 0.003, `gated` 0.004 in a header, and `metered` 0.001 and then 0.002.
+//! first piece. Of a maximum, `goods` charges 0.003, `gated` 0.004 in a header, `streams` 0.002 at its end,
+//! and `metered` 0.001 before that.
 
 use std::{path::Path, process::Stdio};
 
@@ -238,6 +239,21 @@ async fn a_handler_states_its_charge_by_a_call_or_a_header_or_as_its_stream_goes
             assert!(!failed.is_ok_and(|answer| answer.status == 200), "{kind}");
         }
         m.buyer.has("0.991", "0.00").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_buyer_who_leaves_before_any_charge_is_stated_pays_the_one_that_follows() {
+    for_each_kind(QUICK, async |shop| {
+        let m = &shop.m;
+        m.edit(json!({"scheme": "upto"})).await.ok();
+        let payment = shop.sign("/sell/streams").await;
+        drop(shop.paying("/sell/streams", &payment).send().await.unwrap());
+        let renewed = "settlements WHERE payment = 'unsent' AND version > 1";
+        until("a renewal", || m.farebox.count("ledger", renewed) == 1).await;
+        shop.open_gate().await;
+        m.buyer.has("0.998", "0.00").await;
     })
     .await;
 }

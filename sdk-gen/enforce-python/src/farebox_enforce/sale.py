@@ -27,6 +27,7 @@ REDIRECTS = (301, 302, 303, 307, 308)
 # A shared cache would give a paid answer to someone who has not paid.
 PRIVATE_DIRECTIVE = re.compile(rb'(max-age|no-store|no-cache|no-transform|must-revalidate)[^"]*$')
 CHARGE = b"x-farebox-charge"
+ZERO = re.compile(r"[0.]+$")
 WITHHELD = re.compile(rb"((.*-)?cache-control|surrogate-control|x-accel-expires|x-farebox-charge)$")
 
 
@@ -49,7 +50,8 @@ class Paid:
     def charge(self, amount: Decimal | float | str) -> None:
         """States what to take of a maximum, in US dollars. Zero is free, and the last one counts.
 
-        A stream is charged when it ends or its buyer leaves, so it can state its total as it goes.
+        A stream is charged when it ends, so it can state its total as it goes. If its buyer leaves
+        first, it is charged the last one stated, or else the next.
         """
         self._stated["charge"] = str(amount)
 
@@ -101,8 +103,16 @@ class Sale:
 
     async def _on_receive(self) -> Message:
         message = await self._receive()
-        self._has_hung_up |= message["type"].endswith(".disconnect")
+        if message["type"].endswith(".disconnect"):
+            while self._awaits_charge():
+                await asyncio.sleep(0.05)
+            self._has_hung_up = True
         return message
+
+    def _awaits_charge(self) -> bool:
+        """An app that heard of a hang-up now would stop, and its answer would cost the maximum."""
+        is_open = self._charges_at_end if self._has_begun else self.paid.is_maximum
+        return is_open and not (self._stated or self._is_over)
 
     async def _on_send(self, message: Message) -> None:
         kind, is_last = message["type"], False
@@ -129,8 +139,9 @@ class Sale:
         try:
             await self._send(message)
         except OSError:
-            self._has_hung_up = True
-            raise
+            if not self._awaits_charge():
+                self._has_hung_up = True
+                raise
         if is_last or self._is_overdue:
             self._end(delivered=True)
 
@@ -166,7 +177,8 @@ class Sale:
         """Takes the money if it has not moved, and announces a redirect."""
         is_worth_the_price = self._request["method"] != "GET" and status in (302, 303)
         # A maximum goes on to the target uncharged, since the work is done and priced there.
-        is_carried = location and self.paid.is_maximum and not (self._stated or is_worth_the_price)
+        is_uncharged = self.paid.is_maximum and ZERO.match(self._stated.get("charge", "0"))
+        is_carried = location and is_uncharged and not is_worth_the_price
         if is_carried:
             await self._announce(status, location, is_worth_the_price=False)
         if self._receipt["collect"] and not (self._redirect or self._is_replaced):
