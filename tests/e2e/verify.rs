@@ -21,7 +21,7 @@ async fn a_tampered_store_fails_the_audit() {
         ("DELETE FROM settlements", "but absent and unknown on the rail"),
         ("UPDATE settlements SET payee_org = 'other'", "other parties"),
         ("UPDATE settlements SET delivery = 'failed'", "cannot be cleared and failed"),
-        ("UPDATE settlements SET amount = 1", "does not fit what was authorised"),
+        ("UPDATE settlements SET amount = 1", "is over what was authorised"),
     ] {
         let m = Market::open().await;
         m.buyer.buy(&m.url).await.paid();

@@ -144,7 +144,7 @@ async fn an_invalid_payment_gets_fresh_terms_and_its_reason() {
         ),
         (echoing("/accepted/network", "eip155:1".into()), "invalid_network"),
         (echoing("/accepted/network", "other:1".into()), "invalid_network"),
-        (echoing("/accepted/scheme", "upto".into()), "invalid_scheme"),
+        (echoing("/accepted/scheme", "deferred".into()), "invalid_scheme"),
         (other_asset, "invalid_payment_requirements"),
         (echoing("/accepted/amount", "1".into()), "invalid_payment_requirements"),
         (echoing("/accepted/extra/name", "USDC".into()), "invalid_payment_requirements"),

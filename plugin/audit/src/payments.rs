@@ -109,9 +109,11 @@ pub fn check_claims(db: &Connection, report: &mut Report) -> Result<()> {
         "what it captured is not its charge, or is over what was authorised",
         sql,
     )?;
+    // A maximum that was answered with a redirect has paid nothing, and its key replays that redirect.
     let sql = "SELECT 'x402_' || lower(hex(id)) FROM settlements AS spent WHERE payment = 'covered' AND NOT EXISTS (
                    SELECT 1 FROM settlements AS paid WHERE paid.id = spent.covered_by
-                   AND (paid.settled_ms IS NOT NULL OR paid.delivery = 'delivered' OR paid.follows > 0)
+                   AND (paid.settled_ms IS NOT NULL OR paid.delivery = 'delivered' OR paid.follows > 0
+                       OR paid.upto IS NOT NULL AND paid.attempts > 0 AND paid.served_key = spent.idempotency_key)
                    AND paid.signer = spent.signer AND (paid.fingerprint = spent.fingerprint
                        OR paid.listing = spent.listing AND (paid.amount = spent.amount OR paid.follows > 0
                            OR spent.pass_ms IS NOT NULL AND spent.created_ms <= paid.settled_ms + paid.pass_ms + 1000)))";

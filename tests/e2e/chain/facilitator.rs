@@ -72,7 +72,8 @@ async fn a_payment_that_would_fail_or_that_is_not_ours_to_pay_for_costs_no_gas()
         ),
         (with("asset", stranger.address().to_string().into()), 200, "invalid_payment_requirements"),
         (with("network", "eip155:8453".into()), 200, "invalid_network"),
-        (with("scheme", "upto".into()), 200, "unsupported_scheme"),
+        (with("scheme", "deferred".into()), 200, "unsupported_scheme"),
+        (with("scheme", "upto".into()), 400, "invalid_payload"),
         (good.edited(|payment| payment["payload"] = json!({})), 400, "invalid_payload"),
         (elsewhere.clone(), 403, "unknown_payee"),
     ] {

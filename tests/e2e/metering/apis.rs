@@ -192,8 +192,10 @@ async fn the_catalogue_shows_a_model_once_with_code_that_pays_for_it() {
     assert_eq!(page.body.matches("for a million tokens").count(), 1);
     let code = page.body.split_once("import { wrapFetch").unwrap().1;
     let code = code.split_once("</code>").unwrap().0.replace("&quot;", "\"");
+    // The stand-in reads its usage from the prompt.
+    let code = code.replace("Hello", "9 9");
     let mut node = script("--input-type=module");
     node.args(["--eval", &format!("import {{ wrapFetch{code}")]);
     let answer = succeeds(node.env("PRIVATE_KEY", m.buyer.secret.to_string())).await;
-    assert!(answer.contains("You said Hello"), "{answer}");
+    assert!(answer.contains("You said 9 9"), "{answer}");
 }
