@@ -185,6 +185,32 @@ async fn a_redirect_costs_nothing_and_its_target_states_the_charge() {
 }
 
 #[tokio::test]
+async fn a_redirect_that_states_a_charge_never_makes_its_target_free() {
+    let m = open("").await;
+    m.upstream.redirect("/old", "307", "/new");
+    m.upstream.steer("/new", &[("x-set-x-farebox-charge", "0.01")]);
+    for (stated, target) in [("0", 200), ("0.001", 402)] {
+        let payment = m.buyer.sign(&m.at("/old")).await;
+        let moved =
+            m.buyer.paying(&m.at("/old"), &payment).header("x-set-x-farebox-charge", stated);
+        assert_eq!(moved.answer().await.status, 307);
+        assert_eq!(m.buyer.pay(&m.at("/new"), &payment).await.status, target);
+    }
+    m.buyer.has("0.989", "0.00").await;
+}
+
+#[tokio::test]
+async fn a_service_that_cannot_state_a_charge_is_not_paid_the_maximum() {
+    let m = open("").await;
+    m.buyer.link().await;
+    let payment = m.buyer.sign(&m.url).await.header();
+    let call = json!({"resource": m.listing_id(), "payment": payment, "willComplete": true});
+    let reply = m.seller.api.post("/v1/x402/settle", call).await.ok();
+    assert_eq!(reply["refusal"]["reason"], "cannot_state_charge");
+    m.has_sold(0).await;
+}
+
+#[tokio::test]
 async fn only_a_permit_for_these_very_terms_is_taken() {
     let m = open("").await;
     let terms = m.buyer.api.at(Method::GET, &m.url).answer().await;

@@ -213,7 +213,10 @@ impl Chain {
                 Fate::Paid { transaction: spending.to_string() }
             }
             Some(_) if !is_permit => Fate::Dead { reason: NONCE_USED },
-            // A facilitator that drew another amount than it was asked to is left to the operator.
+            Some(receipt) if permit::draws_less(&receipt, self.token(), signed) => {
+                Fate::Dead { reason: NONCE_USED }
+            }
+            // A facilitator that drew more than it was asked to is left to the operator.
             _ => Fate::Unconfirmed,
         })
     }

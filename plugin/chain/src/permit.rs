@@ -1,9 +1,12 @@
 //! Permit2 on an EVM chain. It logs nothing when a nonce is used, so a payment is known by the
 //! token's transfer, in a transaction whose input holds the permit.
 
-use alloy_primitives::{B256, Bytes, U256};
+use alloy_primitives::{Address, B256, Bytes, U256};
 use alloy_sol_types::{SolCall, SolEvent, SolValue};
-use farebox_wire::permit2::{Approval, PERMIT2, SignedPermit};
+use farebox_wire::{
+    permit2::{Approval, PERMIT2, SignedPermit},
+    transfer::Transfer,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -44,6 +47,12 @@ pub fn draw(signed: &SignedPermit, signature: Bytes) -> Vec<u8> {
 /// The topics of the transfers that could be a permit's.
 pub(crate) fn topics(signed: &SignedPermit) -> [B256; 3] {
     [abi::Transfer::SIGNATURE_HASH, signed.from.into_word(), signed.permit.witness.to.into_word()]
+}
+
+/// Anyone who holds a permit can ask a facilitator to draw on it, and its buyer may ask for less.
+pub(crate) fn draws_less(receipt: &TxReceipt, token: Address, signed: &Transfer) -> bool {
+    matches!(signed, Transfer::Permit(it)
+        if receipt.transfers(token, topics(it)).all(|value| value < it.drawn))
 }
 
 impl Chain {

@@ -41,6 +41,11 @@ impl Charge {
         Some(self.stated.lock().as_ref()?.0.clone())
     }
 
+    /// Whether none is stated, or zero is.
+    pub fn is_nothing(&self) -> bool {
+        self.stated().is_none_or(|stated| stated.trim().parse() == Ok(0.0))
+    }
+
     pub fn is_final(&self) -> bool {
         self.stated.lock().as_ref().is_some_and(|(_, is_final)| *is_final)
     }
@@ -107,10 +112,12 @@ pub async fn at_the_end(
     let mut relay = Relay { source, sink, kept, charge };
     let (ended, is_charged) = {
         let mut running = pin!(relay.run());
+        // A report still counts after its lease is lost, so only the time cuts the wait for a charge short.
+        let fell_due = async { tokio::join!(biased; lease.renew_until(due), sleep_until(due)) };
         tokio::select! {
             biased;
             ended = &mut running => (ended, false),
-            () = lease.renew_until(due) => (tokio::join!(biased; lease.delivered(None), running).1, true),
+            _ = fell_due => (tokio::join!(biased; lease.delivered(None), running).1, true),
         }
     };
     let Relay { mut sink, kept, .. } = relay;

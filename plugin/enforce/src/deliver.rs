@@ -47,11 +47,12 @@ enum Content {
 }
 
 impl Content {
-    /// Whether nothing says how long it is, so that more can be learnt at its end.
+    /// Whether more can be learnt at its end: nothing says how long it is, or trailers are to follow.
     fn is_stream(&self, head: &Parts) -> bool {
-        matches!(self, Self::Stream(body, _) if body.size_hint().exact().is_none())
-            && !(head.status.is_informational()
-                || head.headers.contains_key(header::CONTENT_LENGTH))
+        let Self::Stream(body, _) = self else { return false };
+        let has = |name| head.headers.contains_key(name);
+        let has_length = body.size_hint().exact().is_some() || has(header::CONTENT_LENGTH);
+        !head.status.is_informational() && (!has_length || has(header::TRAILER))
     }
 }
 
@@ -80,12 +81,12 @@ pub async fn once(
     };
     charge::take(&mut head.headers, lease.charge.as_ref());
     let (redirect, charge) = (redirect(asked, &head), lease.charge.clone());
-    let is_unstated = charge.as_ref().is_some_and(|it| it.stated().is_none());
+    let is_uncharged = charge.as_ref().is_some_and(charge::Charge::is_nothing);
     let at_the_end =
         charge.filter(|it| !it.is_final() && redirect.is_none() && body.is_stream(&head));
     let lease = match at_the_end {
         Some(_) => lease,
-        None => match pay_for(lease, redirect, is_unstated).await {
+        None => match pay_for(lease, redirect, is_uncharged).await {
             Ok(lease) => lease,
             Err(withheld) => return drop(buyer.send(*withheld)),
         },
@@ -128,10 +129,10 @@ pub async fn once(
 async fn pay_for(
     mut lease: Lease,
     mut redirect: Option<Redirect>,
-    is_unstated: bool,
+    is_uncharged: bool,
 ) -> Result<Lease, Box<Response>> {
     // A maximum goes on to the target uncharged, since the work is done and priced there.
-    if let Some(redirect) = redirect.take_if(|it| is_unstated && it.repeats()) {
+    if let Some(redirect) = redirect.take_if(|it| is_uncharged && it.repeats()) {
         lease = Box::pin(announce(lease, redirect)).await?;
         if lease.is_redirected() {
             return Ok(lease);
@@ -167,6 +168,8 @@ async fn sort(response: Response, keep: Option<Share>) -> Result<Served, Respons
     // A switch to a WebSocket cannot be sent again.
     let keep = keep.filter(|_| !head.status.is_informational());
     let size = body.size_hint().upper().map(|size| size as usize);
+    // Reading it whole would lose its trailers.
+    let size = size.filter(|_| !head.headers.contains_key(header::TRAILER));
     let (Some(size), Some(memory)) = (size.filter(|size| *size <= MAX_ANSWER_BYTES), &keep) else {
         return Ok(Served { head, body: Content::Stream(body, keep) });
     };

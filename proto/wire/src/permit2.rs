@@ -202,7 +202,9 @@ impl SignedPermit {
         let now = U256::from(now_secs);
         let begun = self.permit.witness.validAfter <= now;
         Broken::unless(begun, "permit2_not_yet_valid", "the permit is not valid yet")?;
-        let lasts = now + U256::from(margin_secs) < self.permit.deadline;
+        // A draw needs the approval too, and comes only after the answer.
+        let approved_until = self.approval.as_ref().map_or(U256::MAX, |it| it.deadline);
+        let lasts = now + U256::from(margin_secs) < self.permit.deadline.min(approved_until);
         Broken::unless(
             lasts,
             EXPIRED,

@@ -27,6 +27,19 @@ async fn has_earned(anvil: &Anvil, m: &Market, micros: u64) {
     assert_eq!(anvil.balance(m.buyer.signer.address()).await, 100 * CENT - micros);
 }
 
+async fn cancel(anvil: &Anvil, m: &Market, payment: &Payment) {
+    let signed = SignedPermit::read(&serde_json::from_value(payment.0.clone()).unwrap()).unwrap();
+    let nonce = signed.permit.nonce;
+    let cancel = invalidateUnorderedNoncesCall::new((nonce >> 8, U256::ONE << nonce.byte(0)));
+    anvil.call_as(m.buyer.signer.address(), PERMIT2, cancel.abi_encode()).await;
+}
+
+async fn draw(m: &Market, payment: &Payment, amount: &str) -> Value {
+    let mut order = payment.order();
+    order["paymentRequirements"]["amount"] = amount.into();
+    m.buyer.api.post("/facilitator/settle", order).await.ok()
+}
+
 /// The buyer has no gas, and has never approved Permit2.
 async fn stock_clients_pay(anvil: Anvil, config: &str) {
     let m = open(&anvil, config).await;
@@ -97,11 +110,7 @@ async fn our_facilitator_draws_on_a_permit_once_and_never_past_its_maximum() {
     let m = open(&anvil, &anvil.own(&anvil.api.base)).await;
     anvil.approve_permit2(m.buyer.signer.address()).await;
     let payment = m.buyer.sign(&m.url).await;
-    let settle = async |amount: &str| {
-        let mut order = payment.order();
-        order["paymentRequirements"]["amount"] = amount.into();
-        m.seller.api.post("/facilitator/settle", order).await.ok()
-    };
+    let settle = async |amount| draw(&m, &payment, amount).await;
     assert_eq!(
         settle("50001").await["errorReason"],
         "invalid_upto_evm_payload_settlement_exceeds_amount"
@@ -123,18 +132,10 @@ async fn a_lost_answer_is_found_on_the_chain_and_a_cancelled_permit_is_not_mista
     m.upstream.steer("/", &[("x-set-x-farebox-charge", "0.002")]);
     let (cancelled, paid) = (m.buyer.sign(&m.url).await, m.buyer.sign(&m.url).await);
 
-    m.upstream.hold();
-    let withheld = tokio::spawn(m.buyer.paying(&m.url, &cancelled).answer());
-    m.upstream.called(1).await;
-    let nonce = SignedPermit::read(&serde_json::from_value(cancelled.0.clone()).unwrap())
-        .unwrap()
-        .permit
-        .nonce;
-    let cancel = invalidateUnorderedNoncesCall::new((nonce >> 8, U256::ONE << nonce.byte(0)));
-    anvil.call_as(payer, PERMIT2, cancel.abi_encode()).await;
+    relay.on("settle", Reaction::Say(500, "lost".into()));
+    assert_eq!(m.buyer.pay(&m.url, &cancelled).await.status, 200);
+    cancel(&anvil, &m, &cancelled).await;
     relay.on("settle", Reaction::Drop);
-    m.upstream.release();
-    withheld.await.unwrap();
     assert_eq!(m.buyer.pay(&m.url, &paid).await.status, 200);
     rows(&m, 1, "payment = 'cleared' AND captured = 2000").await;
 
@@ -143,6 +144,55 @@ async fn a_lost_answer_is_found_on_the_chain_and_a_cancelled_permit_is_not_mista
     anvil.api.node("evm_mine", json!([])).await;
     rows(&m, 1, "payment = 'refused'").await;
     has_earned(&anvil, &m, 2_000).await;
+}
+
+#[tokio::test]
+async fn a_buyer_who_cancels_a_permit_or_draws_less_on_it_gets_no_answer() {
+    let anvil = Anvil::with_permits().await;
+    let m = open(&anvil, &anvil.own(&anvil.api.base)).await;
+    anvil.approve_permit2(m.buyer.signer.address()).await;
+    for calls in [1, 2] {
+        let payment = m.buyer.sign(&m.url).await;
+        m.upstream.hold();
+        let answer = tokio::spawn(m.buyer.paying(&m.url, &payment).answer());
+        m.upstream.called(calls).await;
+        match calls {
+            1 => cancel(&anvil, &m, &payment).await,
+            _ => assert_eq!(draw(&m, &payment, "1000").await["success"], true),
+        }
+        m.upstream.release();
+        assert_eq!(answer.await.unwrap().status, 402);
+    }
+    has_earned(&anvil, &m, 1_000).await;
+}
+
+#[tokio::test]
+async fn no_more_is_at_risk_than_the_caps_allow_or_an_approval_covers() {
+    let anvil = Anvil::with_permits().await;
+    let config = format!("max_unpaid_per_payer = '0.05'\n{}", anvil.own(&anvil.api.base));
+    let m = open(&anvil, &config).await;
+    anvil.approve_permit2(m.buyer.signer.address()).await;
+    m.upstream.redirect("/old", "307", "/new");
+    let (first, second) = (m.buyer.sign(&m.at("/old")).await, m.buyer.sign(&m.url).await);
+    assert_eq!(m.buyer.pay(&m.at("/old"), &first).await.status, 307);
+    m.upstream.hold();
+    let served = tokio::spawn(m.buyer.paying(&m.url, &second).answer());
+    m.upstream.called(2).await;
+    m.buyer.pay(&m.at("/new"), &first).await.fails(503, "too_much_unpaid");
+    m.upstream.release();
+    served.await.unwrap().paid();
+
+    let terms = m.buyer.api.at(Method::GET, &m.url).answer().await.challenge();
+    let approval = json!({
+        "from": m.buyer.signer.address(), "asset": terms["accepts"][0]["asset"], "spender": PERMIT2,
+        "amount": "50000", "nonce": "0", "deadline": "1700000000", "signature": format!("0x{}1b", "11".repeat(64)), "version": "1",
+    });
+    let brief = Payment::new(&terms, &m.buyer.signer)
+        .edited(|it| it["extensions"] = json!({"eip2612GasSponsoring": {"info": approval}}));
+    m.buyer.pay(&m.url, &brief).await.rechallenges("permit2_deadline_expired");
+
+    m.edit(json!({"price": "0.06"})).await.ok();
+    m.buyer.buy(&m.url).await.fails(402, "maximum_too_high");
 }
 
 #[tokio::test]

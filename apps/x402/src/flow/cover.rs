@@ -116,7 +116,7 @@ impl Flow {
         let spent = Claim { frozen: frozen.into(), progress: Progress::covered(self.now()) };
         let spend = Change { insert: Some(spent), ..Change::default() };
         if payment.follows(&earlier) {
-            return match new.amount <= earlier.amount {
+            return match new.amount <= earlier.charge() {
                 true => self.follow(request, payment, earlier, new.amount, spend).await.map(Some),
                 false => Ok(None),
             };

@@ -138,7 +138,7 @@ impl Flow {
         claim: Claim,
     ) -> Result<Outcome, FlowError> {
         let price = self.quote(request).await?.map(|quote| quote.amount);
-        if let Some(price) = price.filter(|price| *price <= claim.amount) {
+        if let Some(price) = price.filter(|price| *price <= claim.charge()) {
             return self.follow(request, payment, claim, price, Change::default()).await;
         }
         let claim = self.advance(claim, Event::Conclude).await?;
@@ -161,7 +161,12 @@ impl Flow {
         price: Usd,
         also: Change,
     ) -> Result<Outcome, FlowError> {
-        let (holder, is_cheaper) = (request.holder.clone(), price < claim.amount);
+        // A maximum that a redirect has carried is at risk again while its target is served.
+        let _alone = match claim.awaits_charge() && !claim.is_on_ledger() {
+            true => Some(self.room_for_unpaid(&claim).await?),
+            false => None,
+        };
+        let (holder, is_cheaper) = (request.holder.clone(), price < claim.charge());
         let event = Event::Follow { holder, request: payment.as_target, is_cheaper };
         let also = Change { forget: Some(claim.id), ..also };
         Ok(self.grant(request, &self.advance_with(claim, event, also).await?))

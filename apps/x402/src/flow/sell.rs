@@ -72,6 +72,10 @@ impl Flow {
         }
         let serves_first =
             quote.serve_first && verified.can_serve_first && request.stage == Stage::MayCollect;
+        if quote.is_maximum && !serves_first {
+            let message = "this service cannot state a charge: it must settle with the stage `mayCollect`, and report its delivery";
+            return Err(FlowError::refused(501, "cannot_state_charge", message));
+        }
         self.check_funds(request, &verified, serves_first).await?;
         let claim = if serves_first {
             Box::pin(self.serve_before_settling(request, verified.claim)).await?

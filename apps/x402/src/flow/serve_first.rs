@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use farebox_kit::clock::DAY_MS;
 use farebox_plane::rail::Outcome;
+use farebox_wire::Usd;
+use tokio::sync::MutexGuard;
 
 use super::{Flow, money::may_serve};
 use crate::{
@@ -20,6 +22,11 @@ use crate::{
 /// How long a debt that could not be collected still counts against the caps.
 const BAD_DEBT_MS: i64 = DAY_MS;
 
+fn too_much() -> FlowError {
+    let message = "too much has been served and not yet collected; nothing was charged";
+    FlowError::refused(503, "too_much_unpaid", message).retry_after(2)
+}
+
 impl Flow {
     /// Claims a payment and leases it, with its money untouched.
     pub async fn serve_before_settling(
@@ -31,14 +38,15 @@ impl Flow {
         if claim.is_reserved_while(PaymentState::Unsent) {
             return self.claim(claim, Event::ServeFirst(request.holder.clone())).await;
         }
-        let _alone = self.serving_first.lock().await;
-        let too_much = || {
-            let message = "too much has been served and not yet collected; nothing was charged";
-            FlowError::refused(503, "too_much_unpaid", message).retry_after(2)
-        };
-        if !self.is_within_caps(&claim).await? {
-            return Err(too_much());
+        // A stream cannot be held back until it is paid for, as another answer above a cap is.
+        if claim.upto.is_some() && claim.amount > self.max_released() {
+            let message = format!(
+                "a maximum on a chain may be at most {} USD here; nothing was charged",
+                self.max_released()
+            );
+            return Err(FlowError::refused(402, "maximum_too_high", &message));
         }
+        let _alone = self.room_for_unpaid(&claim).await?;
         let claim = self.claim(claim, Event::ServeFirst(request.holder.clone())).await?;
         // Another replica may have done the same meanwhile. Of any two, the later one sees both.
         if self.context.has_replicas() && !self.is_within_caps(&claim).await? {
@@ -46,6 +54,21 @@ impl Flow {
             return Err(too_much());
         }
         Ok(claim)
+    }
+
+    /// Checks the caps. Nothing else is served first while the guard is held.
+    pub(super) async fn room_for_unpaid(
+        &self,
+        claim: &Claim,
+    ) -> Result<MutexGuard<'_, ()>, FlowError> {
+        let alone = self.serving_first.lock().await;
+        self.is_within_caps(claim).await?.then_some(alone).ok_or_else(too_much)
+    }
+
+    /// The most that one answer may be worth if it is sent before it is paid for.
+    fn max_released(&self) -> Usd {
+        let caps = &self.context.config.x402;
+        caps.max_unpaid_per_payer.min(caps.max_unpaid)
     }
 
     async fn is_within_caps(&self, claim: &Claim) -> Result<bool, FlowError> {
@@ -98,9 +121,7 @@ impl Flow {
         let claim =
             self.advance_from(stored, claim, Event::Dispatch { call }, Change::default()).await?;
         let outcome = self.ways.backend(&claim.network)?.settle(&claim, Duration::ZERO).await;
-        let caps = &self.context.config.x402;
-        let may_release = claim.charge() <= caps.max_unpaid_per_payer.min(caps.max_unpaid)
-            && !request.is_abandoned();
+        let may_release = claim.charge() <= self.max_released() && !request.is_abandoned();
         let claim = match outcome {
             MoneyOutcome::NotSent if may_release => {
                 self.advance(claim, Event::Release { sent: false, tx_hash: None }).await?

@@ -205,6 +205,15 @@ impl ChainBackend {
         }))
     }
 
+    /// Whether a permit's buyer has cancelled it or drawn on it while being served. Once we have sent
+    /// it, that cannot be told from a node that lags.
+    async fn is_spent_unsent(&self, case: &ChainPayment) -> bool {
+        let (Transfer::Permit(_), Some(chain)) = (&case.transfer, self.chain()) else {
+            return false;
+        };
+        matches!(chain.sight(&case.transfer, self.context.clock.wall_ms()).await, Ok(None))
+    }
+
     /// Asks `/settle`, and checks the answer. On a later ask a stranger's refusal proves nothing,
     /// since it may be refusing a payment that it has already sent.
     async fn ask(&self, case: &ChainPayment, first: bool) -> MoneyOutcome {
@@ -364,7 +373,13 @@ impl Backend for ChainBackend {
         if case.had_expired(claim, self.context.clock.wall_ms()) {
             return MoneyOutcome::Refused { reason: Reason::Expired.as_str().into() };
         }
-        case.conclude(timeout(left, self.ask(&case, true)).await.ok())
+        let ask = async {
+            match self.is_spent_unsent(&case).await {
+                true => MoneyOutcome::Refused { reason: NONCE_USED.into() },
+                false => self.ask(&case, true).await,
+            }
+        };
+        case.conclude(timeout(left, ask).await.ok())
     }
 
     async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome {
