@@ -1,4 +1,6 @@
 // The Express and Hono services of `tests/e2e/existing/enforce.rs`, which says what each route does.
+import { setImmediate } from "node:timers/promises";
+
 import { createAdaptorServer } from "@hono/node-server";
 import express from "express";
 import { enforce, enforceHono } from "farebox-enforce";
@@ -47,6 +49,12 @@ function withHono() {
     async function* pieces() {
       yield Buffer.from("first");
       await gate;
+      if (c.req.param("ending") === "streams") {
+        yield Buffer.from(" ");
+        await setImmediate();
+        c.get("paid").charge(0.002);
+        return yield Buffer.from("last");
+      }
       c.get("paid").charge(0.002);
       yield Buffer.from(c.req.param("ending") === "breaks" ? fail() : " last");
     }

@@ -115,10 +115,12 @@ async function end(sale: Sale): Promise<void> {
 
 function watched(sale: Sale, body: ReadableStream<Uint8Array>): ReadableStream<Uint8Array> {
   const reader = body.getReader();
+  let isCancelled = false;
   return new ReadableStream({
     async pull(stream) {
       try {
         const { value } = await reader.read();
+        if (isCancelled) return;
         if (!value) return await end(sale).then(() => stream.close());
         sale.add(value);
         stream.enqueue(value);
@@ -129,6 +131,7 @@ function watched(sale: Sale, body: ReadableStream<Uint8Array>): ReadableStream<U
       }
     },
     async cancel(reason) {
+      isCancelled = true;
       sale.hungUp();
       try {
         // The charge may come last.

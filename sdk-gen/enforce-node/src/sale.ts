@@ -202,7 +202,7 @@ export class Sale {
   async #payFor(status: number, location?: string): Promise<Answer | undefined> {
     const isWorthThePrice = this.call.method !== "GET" && [302, 303].includes(status);
     // A maximum goes on to the target uncharged, since the work is done and priced there.
-    const isCarried = location && this.paid.isMaximum && Number(this.#charge ?? 0) === 0 && !isWorthThePrice;
+    const isCarried = location && this.paid.isMaximum && Number(this.#charge?.replace("$", "") ?? 0) === 0 && !isWorthThePrice;
     const announce = async () => (location ? this.#announce(status, location, isWorthThePrice) : undefined);
     if (isCarried) return (await announce()) ?? (this.#redirect ? undefined : this.#collect());
     return (await this.#collect()) ?? announce();

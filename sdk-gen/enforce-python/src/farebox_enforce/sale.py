@@ -27,7 +27,7 @@ REDIRECTS = (301, 302, 303, 307, 308)
 # A shared cache would give a paid answer to someone who has not paid.
 PRIVATE_DIRECTIVE = re.compile(rb'(max-age|no-store|no-cache|no-transform|must-revalidate)[^"]*$')
 CHARGE = b"x-farebox-charge"
-ZERO = re.compile(r"[0.]+$")
+ZERO = re.compile(r"\$?[0.]+([eE][-+]?\d+)?$")
 WITHHELD = re.compile(rb"((.*-)?cache-control|surrogate-control|x-accel-expires|x-farebox-charge)$")
 
 
