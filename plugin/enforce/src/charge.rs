@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
-    http::HeaderMap,
+    http::{HeaderMap, header::TRAILER},
     response::Response,
 };
 use farebox_plane::rail::Answer;
@@ -43,7 +43,7 @@ impl Charge {
 
     /// Whether none is stated, or zero is.
     pub fn is_nothing(&self) -> bool {
-        self.stated().is_none_or(|stated| stated.trim().parse() == Ok(0.0))
+        self.stated().is_none_or(|stated| stated.trim_matches([' ', '$']).parse() == Ok(0.0))
     }
 
     pub fn is_final(&self) -> bool {
@@ -53,6 +53,12 @@ impl Charge {
     pub fn state(&self, dollars: String, is_final: bool) {
         *self.stated.lock() = Some((dollars, is_final));
     }
+}
+
+/// Whether an answer says that its charge will come in a trailer.
+pub fn is_announced(headers: &HeaderMap) -> bool {
+    let lines = headers.get_all(TRAILER).iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).any(|name| CHARGE == name.trim())
 }
 
 /// Takes the charge out of an answer's headers or trailers, which the buyer must not see.

@@ -47,12 +47,12 @@ enum Content {
 }
 
 impl Content {
-    /// Whether more can be learnt at its end: nothing says how long it is, or trailers are to follow.
+    /// Whether more can be learnt at its end: nothing says how long it is, or a charge is to follow.
     fn is_stream(&self, head: &Parts) -> bool {
         let Self::Stream(body, _) = self else { return false };
-        let has = |name| head.headers.contains_key(name);
-        let has_length = body.size_hint().exact().is_some() || has(header::CONTENT_LENGTH);
-        !head.status.is_informational() && (!has_length || has(header::TRAILER))
+        let has_length =
+            body.size_hint().exact().is_some() || head.headers.contains_key(header::CONTENT_LENGTH);
+        !head.status.is_informational() && (!has_length || charge::is_announced(&head.headers))
     }
 }
 
@@ -169,7 +169,7 @@ async fn sort(response: Response, keep: Option<Share>) -> Result<Served, Respons
     let keep = keep.filter(|_| !head.status.is_informational());
     let size = body.size_hint().upper().map(|size| size as usize);
     // Reading it whole would lose its trailers.
-    let size = size.filter(|_| !head.headers.contains_key(header::TRAILER));
+    let size = size.filter(|_| !charge::is_announced(&head.headers));
     let (Some(size), Some(memory)) = (size.filter(|size| *size <= MAX_ANSWER_BYTES), &keep) else {
         return Ok(Served { head, body: Content::Stream(body, keep) });
     };

@@ -147,23 +147,24 @@ async fn a_lost_answer_is_found_on_the_chain_and_a_cancelled_permit_is_not_mista
 }
 
 #[tokio::test]
-async fn a_buyer_who_cancels_a_permit_or_draws_less_on_it_gets_no_answer() {
+async fn a_buyer_who_cancels_a_permit_or_draws_on_it_is_served_only_for_the_whole_charge() {
     let anvil = Anvil::with_permits().await;
     let m = open(&anvil, &anvil.own(&anvil.api.base)).await;
     anvil.approve_permit2(m.buyer.signer.address()).await;
-    for calls in [1, 2] {
+    for (calls, drawn, status) in [(1, None, 402), (2, Some("1000"), 402), (3, Some("50000"), 200)]
+    {
         let payment = m.buyer.sign(&m.url).await;
         m.upstream.hold();
         let answer = tokio::spawn(m.buyer.paying(&m.url, &payment).answer());
         m.upstream.called(calls).await;
-        match calls {
-            1 => cancel(&anvil, &m, &payment).await,
-            _ => assert_eq!(draw(&m, &payment, "1000").await["success"], true),
+        match drawn {
+            None => cancel(&anvil, &m, &payment).await,
+            Some(amount) => assert_eq!(draw(&m, &payment, amount).await["success"], true),
         }
         m.upstream.release();
-        assert_eq!(answer.await.unwrap().status, 402);
+        assert_eq!(answer.await.unwrap().status, status);
     }
-    has_earned(&anvil, &m, 1_000).await;
+    has_earned(&anvil, &m, 51_000).await;
 }
 
 #[tokio::test]

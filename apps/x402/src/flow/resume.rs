@@ -161,15 +161,16 @@ impl Flow {
         price: Usd,
         also: Change,
     ) -> Result<Outcome, FlowError> {
-        // A maximum that a redirect has carried is at risk again while its target is served.
-        let _alone = match claim.awaits_charge() && !claim.is_on_ledger() {
-            true => Some(self.room_for_unpaid(&claim).await?),
-            false => None,
-        };
         let (holder, is_cheaper) = (request.holder.clone(), price < claim.charge());
         let event = Event::Follow { holder, request: payment.as_target, is_cheaper };
         let also = Change { forget: Some(claim.id), ..also };
-        Ok(self.grant(request, &self.advance_with(claim, event, also).await?))
+        let lease = Box::pin(self.advance_with(claim.clone(), event, also));
+        // A maximum that a redirect has carried is at risk again while its target is served.
+        let leased = match claim.awaits_charge() && !claim.is_on_ledger() {
+            true => self.within_caps(&claim, lease).await?,
+            false => lease.await?,
+        };
+        Ok(self.grant(request, &leased))
     }
 
     /// The claim that holds the money: `claim` itself, or the one that covers it.

@@ -5,7 +5,6 @@ use std::time::Duration;
 use farebox_kit::clock::DAY_MS;
 use farebox_plane::rail::Outcome;
 use farebox_wire::Usd;
-use tokio::sync::MutexGuard;
 
 use super::{Flow, money::may_serve};
 use crate::{
@@ -46,23 +45,28 @@ impl Flow {
             );
             return Err(FlowError::refused(402, "maximum_too_high", &message));
         }
-        let _alone = self.room_for_unpaid(&claim).await?;
-        let claim = self.claim(claim, Event::ServeFirst(request.holder.clone())).await?;
+        let lease = self.claim(claim.clone(), Event::ServeFirst(request.holder.clone()));
+        self.within_caps(&claim, lease).await
+    }
+
+    /// Runs `lease`, which puts a claim on credit, if the caps leave room for that claim.
+    pub(super) async fn within_caps(
+        &self,
+        claim: &Claim,
+        lease: impl Future<Output = Result<Claim, FlowError>>,
+    ) -> Result<Claim, FlowError> {
+        let _alone = self.serving_first.lock().await;
+        if !self.is_within_caps(claim).await? {
+            return Err(too_much());
+        }
+        let claim = lease.await?;
         // Another replica may have done the same meanwhile. Of any two, the later one sees both.
         if self.context.has_replicas() && !self.is_within_caps(&claim).await? {
-            self.advance(claim, Event::Fail { attempt: 1, voidable: false }).await?;
+            let attempt = claim.progress.attempts;
+            self.advance(claim, Event::Fail { attempt, voidable: false }).await?;
             return Err(too_much());
         }
         Ok(claim)
-    }
-
-    /// Checks the caps. Nothing else is served first while the guard is held.
-    pub(super) async fn room_for_unpaid(
-        &self,
-        claim: &Claim,
-    ) -> Result<MutexGuard<'_, ()>, FlowError> {
-        let alone = self.serving_first.lock().await;
-        self.is_within_caps(claim).await?.then_some(alone).ok_or_else(too_much)
     }
 
     /// The most that one answer may be worth if it is sent before it is paid for.

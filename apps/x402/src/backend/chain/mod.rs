@@ -4,11 +4,12 @@ mod evidence;
 mod facilitator;
 mod reasons;
 mod refund;
+mod settle;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use farebox_chain::{Chain, Fate, NONCE_USED};
+use farebox_chain::{Chain, NONCE_USED};
 use farebox_kit::{ApiError, Context, StartError, config::ChainConfig};
 use farebox_plane::{FindLinkRequest, Unavailable, Wallet};
 use farebox_wire::{
@@ -24,7 +25,7 @@ use tokio::time::{sleep, timeout};
 
 use self::{
     evidence::{ChainPayment, Evidence},
-    facilitator::{Facilitator, SettleVerdict},
+    facilitator::Facilitator,
     reasons::{Meaning, may_be_too_early, meaning, usual},
 };
 use super::{Abilities, Backend, MoneyOutcome};
@@ -37,7 +38,6 @@ use crate::claim::{
     request::NewPayment,
 };
 
-const POLL: Duration = Duration::from_millis(300);
 const AWAIT_BLOCK: Duration = Duration::from_secs(1);
 const SUPPORTED_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a facilitator that names no sender is asked again.
@@ -193,100 +193,6 @@ impl ChainBackend {
             sleep(AWAIT_BLOCK).await;
         }
     }
-
-    /// None without an RPC. A node that fails knows nothing.
-    async fn fate(&self, case: &ChainPayment) -> Option<Fate> {
-        let (chain, seen) = self.chain().zip(case.evidence.seen)?;
-        let (named, now_ms) = (case.named.lock().clone(), self.context.clock.wall_ms());
-        let fate = chain.fate(&case.transfer, seen, named.as_deref(), now_ms).await;
-        Some(fate.unwrap_or_else(|error| {
-            tracing::warn!(network = self.config.id, cause = %error, "cannot read the chain");
-            Fate::Unconfirmed
-        }))
-    }
-
-    /// Whether a permit's buyer has cancelled it or drawn on it while being served. Once we have sent
-    /// it, that cannot be told from a node that lags.
-    async fn is_spent_unsent(&self, case: &ChainPayment) -> bool {
-        let (Transfer::Permit(_), Some(chain)) = (&case.transfer, self.chain()) else {
-            return false;
-        };
-        matches!(chain.sight(&case.transfer, self.context.clock.wall_ms()).await, Ok(None))
-    }
-
-    /// Asks `/settle`, and checks the answer. On a later ask a stranger's refusal proves nothing,
-    /// since it may be refusing a payment that it has already sent.
-    async fn ask(&self, case: &ChainPayment, first: bool) -> MoneyOutcome {
-        let Evidence { request, verified_payer, .. } = &case.evidence;
-        let own = case.evidence.own && self.facilitator.is_own;
-        let refusal =
-            match self.facilitator.settle(request, &case.terms, verified_payer.as_deref()).await {
-                SettleVerdict::Settled { transaction, response } => {
-                    return self.confirm_success(case, transaction, response).await;
-                }
-                SettleVerdict::NotSent if first => return MoneyOutcome::NotSent,
-                SettleVerdict::Refused { reason } if first || own => Some(reason),
-                SettleVerdict::Unclear(Some(named)) => {
-                    *case.named.lock() = Some(named);
-                    None
-                }
-                _ => None,
-            };
-        // Someone else may have sent it first.
-        match (self.fate(case).await, refusal) {
-            (Some(Fate::Unspent) | None, Some(reason)) => {
-                MoneyOutcome::Refused { reason: usual(&reason).into() }
-            }
-            (fate, _) => fate.map_or(MoneyOutcome::InDoubt, outcome_of),
-        }
-    }
-
-    async fn confirm_success(
-        &self,
-        case: &ChainPayment,
-        named: String,
-        response: Option<String>,
-    ) -> MoneyOutcome {
-        *case.named.lock() = Some(named.clone());
-        // Our own facilitator has read the chain already.
-        let read = async || if self.facilitator.is_own { None } else { self.fate(case).await };
-        while let Some(fate) = read().await {
-            match fate {
-                Fate::Paid { transaction } if transaction.eq_ignore_ascii_case(&named) => break,
-                Fate::Unspent | Fate::Unconfirmed => sleep(POLL).await,
-                decided => return outcome_of(decided),
-            }
-        }
-        MoneyOutcome::Settled { tx_hash: Some(named), response }
-    }
-
-    async fn look_into(&self, claim: &Claim, case: &ChainPayment, wanted: bool) -> MoneyOutcome {
-        let now_ms = self.context.clock.wall_ms();
-        // A payment can be on chain only once, so asking again is safe. It stops being useful a
-        // while after the payment has expired.
-        let worth_asking = match self.fate(case).await {
-            Some(Fate::Unspent) => wanted,
-            Some(known) => return outcome_of(known),
-            None => {
-                self.facilitator.is_own
-                    || !case.had_expired(
-                        claim,
-                        now_ms - self.context.config.x402.refund_window_ms.0 as i64,
-                    )
-            }
-        };
-        if worth_asking { self.ask(case, false).await } else { MoneyOutcome::InDoubt }
-    }
-}
-
-fn outcome_of(fate: Fate) -> MoneyOutcome {
-    match fate {
-        Fate::Paid { transaction } => {
-            MoneyOutcome::Settled { tx_hash: Some(transaction), response: None }
-        }
-        Fate::Dead { reason } => MoneyOutcome::Refused { reason: reason.into() },
-        Fate::Unspent | Fate::Unconfirmed => MoneyOutcome::InDoubt,
-    }
 }
 
 fn too_slow() -> Unavailable {
@@ -373,13 +279,7 @@ impl Backend for ChainBackend {
         if case.had_expired(claim, self.context.clock.wall_ms()) {
             return MoneyOutcome::Refused { reason: Reason::Expired.as_str().into() };
         }
-        let ask = async {
-            match self.is_spent_unsent(&case).await {
-                true => MoneyOutcome::Refused { reason: NONCE_USED.into() },
-                false => self.ask(&case, true).await,
-            }
-        };
-        case.conclude(timeout(left, ask).await.ok())
+        case.conclude(timeout(left, self.send(&case)).await.ok())
     }
 
     async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome {
