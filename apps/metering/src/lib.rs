@@ -116,7 +116,6 @@ struct MeteredRequest {
 }
 
 /// Who is waiting for an answer, until it has been sent.
-#[derive(Default)]
 struct Buyer(Option<oneshot::Sender<Response>>);
 
 /// Why a request is not served.

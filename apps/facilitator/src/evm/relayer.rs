@@ -147,11 +147,11 @@ impl Relayer {
             let _ = reply.send(Err(Refusal::Unavailable("the relayer's queue is full".into())));
             return;
         }
-        let waiting = self.waiting.entry(job.transfer.digest()).or_insert_with(|| {
-            let mut undecided = self.flights.iter().filter(|flight| flight.decided_at.is_none());
-            if !undecided.any(|flight| {
-                flight.jobs.iter().any(|sent| sent.transfer.digest() == job.transfer.digest())
-            }) {
+        let digest = job.transfer.digest();
+        let waiting = self.waiting.entry(digest).or_insert_with(|| {
+            let undecided = self.flights.iter().filter(|flight| flight.decided_at.is_none());
+            let mut sent = undecided.flat_map(|flight| &flight.jobs);
+            if !sent.any(|sent| sent.transfer.digest() == digest) {
                 if self.queue.is_empty() {
                     self.queued_at = Instant::now();
                 }

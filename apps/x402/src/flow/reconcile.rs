@@ -114,16 +114,11 @@ impl Flow {
                 self.resolve_doubt(lapsed, Inquirer::Reconcile).await?
             }
             ClaimStatus::InDoubt => self.resolve_doubt(claim, Inquirer::Reconcile).await?,
-            ClaimStatus::Unsent if claim.progress.delivery == DeliveryState::Leased => {
+            _ if claim.progress.is_due_to_lapse(now_ms) => {
                 self.advance(claim, Event::Lapse).await?
             }
             _ if claim.progress.awaits_report_ms(now_ms).is_some() => return Ok(()),
             ClaimStatus::Unsent if overdue => self.advance(claim, Event::Abandon).await?,
-            ClaimStatus::Redeemable | ClaimStatus::Exhausted
-                if claim.progress.delivery == DeliveryState::Leased =>
-            {
-                self.advance(claim, Event::Lapse).await?
-            }
             // The metering app finishes a bill's record.
             ClaimStatus::Redeemable | ClaimStatus::Exhausted if claim.bill.is_some() => {
                 return Ok(());

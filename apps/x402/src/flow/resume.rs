@@ -16,7 +16,7 @@ use crate::{
         error::FlowError,
         receipt::ReceiptView,
         request::{PaymentRequest, PresentedPayment},
-        state::{ClaimStatus, DeliveryState, Event},
+        state::{ClaimStatus, Event},
     },
     store::Change,
 };
@@ -219,12 +219,9 @@ impl Flow {
     /// Marks a claim whose lease has run out. That write shows that the store would take the
     /// lease's report too, so the wait for a late one starts from it.
     async fn lapse_if_over(&self, claim: Claim) -> Result<Claim, FlowError> {
-        match (self.status(&claim), claim.progress.delivery) {
-            (
-                ClaimStatus::Redeemable | ClaimStatus::Exhausted | ClaimStatus::Unsent,
-                DeliveryState::Leased,
-            ) => self.advance(claim, Event::Lapse).await,
-            _ => Ok(claim),
+        match claim.progress.is_due_to_lapse(self.now().steady_ms) {
+            true => self.advance(claim, Event::Lapse).await,
+            false => Ok(claim),
         }
     }
 

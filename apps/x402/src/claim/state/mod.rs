@@ -208,6 +208,15 @@ impl Progress {
         }
     }
 
+    /// Whether its lease has run out, and that is not on record yet. A claim in doubt is left out.
+    pub fn is_due_to_lapse(&self, steady_ms: i64) -> bool {
+        self.delivery == DeliveryState::Leased
+            && matches!(
+                self.status(steady_ms),
+                ClaimStatus::Redeemable | ClaimStatus::Exhausted | ClaimStatus::Unsent
+            )
+    }
+
     /// How much longer the report of a lapsed lease is awaited, if it is.
     pub fn awaits_report_ms(&self, steady_ms: i64) -> Option<u64> {
         let left_ms = self.lease_until_ms - steady_ms;
