@@ -64,3 +64,23 @@ async fn many_payers_of_one_payee_cannot_use_everyones_quota() {
     }
     m.farebox.reached("limits.max_kept_bytes_per_payee", 1).await;
 }
+
+#[tokio::test]
+async fn counting_the_kept_answers_does_not_load_them() {
+    let mut m = limited("").await;
+    m.farebox.kill().await;
+    let bytes = match m.farebox.database {
+        Some(_) => ("int4send(n)", "convert_to(repeat('x', 1000000), 'UTF8')"),
+        None => ("randomblob(32)", "zeroblob(1000000)"),
+    };
+    let sql = format!(
+        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 150)
+         INSERT INTO answers SELECT {}, 9000000000000, {} FROM numbers",
+        bytes.0, bytes.1
+    );
+    m.farebox.sql("ledger", &sql);
+    m.farebox.restart().await;
+    counted(&m, 1500).await;
+    let peak_mb = memory_mb(m.farebox.pids().await["ledger"], "VmHWM");
+    assert!(peak_mb < 150.0, "{peak_mb} MB");
+}

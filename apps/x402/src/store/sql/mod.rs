@@ -201,8 +201,10 @@ impl Store for Sql {
     }
 
     async fn answer_bytes(&self) -> Result<Vec<(String, String, usize)>, StoreError> {
-        let sql = "SELECT coalesce(payer, signer, ''), coalesce(payee_org, ''), CAST(sum(length(answer) + $1) AS BIGINT)
-            FROM answers LEFT JOIN settlements USING (id) GROUP BY 1, 2";
+        // The lengths are taken first, or SQLite would load every answer into memory to sort it.
+        let sql = "WITH sizes AS MATERIALIZED (SELECT id, length(answer) AS bytes FROM answers)
+            SELECT coalesce(payer, signer, ''), coalesce(payee_org, ''), CAST(sum(bytes + $1) AS BIGINT)
+            FROM sizes LEFT JOIN settlements USING (id) GROUP BY 1, 2";
         let read = |row: Row<'_>| Ok((row.get(0)?, row.get(1)?, row.get(2)?));
         self.db.scan(move |db| db.all(sql, params![ANSWER_ROW_BYTES as i64], read)).await
     }
