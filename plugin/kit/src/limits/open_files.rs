@@ -10,6 +10,8 @@ use crate::config::LimitsConfig;
 const OWN_FILES: usize = 192;
 /// For calls to facilitators and nodes, and for connections that are closing.
 const SPARE_FILES: usize = 1_024;
+/// A table for this many takes 8 MiB.
+const MAX_ROOM: usize = 1 << 20;
 
 /// How many files this process may have open.
 pub fn allowed() -> usize {
@@ -29,6 +31,7 @@ pub fn raise(limits: &LimitsConfig) {
     if wanted > allowed() as u64 {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
+    make_room(needed);
     if allowed() < needed {
         tracing::warn!(
             allowed = allowed(),
@@ -36,6 +39,13 @@ pub fn raise(limits: &LimitsConfig) {
             "too few open files are allowed, so the limits on connections and calls are lowered"
         );
     }
+}
+
+/// Grows this process's table of files now. Linux otherwise doubles it in the middle of a rush of
+/// connections, and each time no thread can open a socket for tens of milliseconds.
+pub fn make_room(files: usize) {
+    let last = files.min(allowed()).min(MAX_ROOM).saturating_sub(1);
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), last as i32);
 }
 
 /// Lowers the limits on connections and calls, all in proportion, until they fit in `files`.

@@ -21,9 +21,10 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite},
     net::TcpStream,
     sync::Semaphore,
+    task::yield_now,
     time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::{
@@ -38,6 +39,7 @@ use super::{
 };
 use crate::{ApiError, identity, limits::Limits};
 
+const ACCEPTS_AT_ONCE: usize = 8;
 const SWEEP_EVERY: Duration = Duration::from_millis(100);
 /// How long a connection waits after a refusal for overload.
 const REST_FOR: Duration = Duration::from_secs(1);
@@ -69,7 +71,12 @@ pub async fn serve_public<H, F>(
     let (crowd, open) = (Arc::new(Crowd::new(&limits.config)), TaskTracker::new());
     let _sweeper = AbortOnDropHandle::new(tokio::spawn(keep_sweeping(crowd.clone())));
     let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
+    let mut accepted = 1..;
     while let Some((socket, peer)) = stopping.run_until_cancelled(listener.accept()).await {
+        // In a rush of connections, the requests that are under way go on between each few.
+        if accepted.next().is_some_and(|count: usize| count.is_multiple_of(ACCEPTS_AT_ONCE)) {
+            yield_now().await;
+        }
         let (peer, is_proxy) = (peer.ip(), limits.is_proxy(peer.ip()));
         let address = (!is_proxy).then(|| subscriber(peer));
         let connection = Connection::new(address);
@@ -86,11 +93,18 @@ pub async fn serve_public<H, F>(
         let (handler, served) = (handler.clone(), visitor.clone());
         let service =
             service_fn(move |request| Box::pin(served.clone().serve(handler.clone(), request)));
-        let socket = Socket(socket, visitor.connection.clone(), Seated(crowd.clone(), seat));
-        let serving = http.serve_connection(TokioIo::new(socket), service).with_upgrades();
+        let mut socket = Socket(socket, visitor.connection.clone(), Seated(crowd.clone(), seat));
         // A token of its own spares each poll a lock that all connections share.
-        let stopping = stopping.child_token();
+        let (stopping, http) = (stopping.child_token(), http.clone());
         open.spawn(async move {
+            // A connection gets its buffers only once it has sent something, so idle ones are cheap.
+            tokio::select! {
+                biased;
+                _ = socket.read(&mut []) => {}
+                () = visitor.connection.closed() => return,
+                () = stopping.cancelled() => return,
+            }
+            let serving = http.serve_connection(TokioIo::new(socket), service).with_upgrades();
             let mut serving = pin!(serving);
             tokio::select! {
                 biased;

@@ -61,6 +61,8 @@ pub async fn run() {
         "| Flood | Quiet p99 ms | p99 ms | Times | Slowest ms | Peak RSS MB | The strangers' answers |"
     );
     println!("|---|---|---|---|---|---|---|");
+    // The honest buyer shares this process with the floods, and must not wait for their sockets.
+    farebox_kit::limits::open_files::make_room(20_000);
     let only = std::env::var("FAREBOX_FLOOD").unwrap_or_default();
     let cluster = Cluster::start().await;
     for database in [None, Some(cluster.database())] {
