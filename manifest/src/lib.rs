@@ -79,7 +79,7 @@ pub const APPS: &[Row] = &[
         prefixes: &["/v1/marketplace"],
         stage: Stage::Stable,
         price: Price::Free,
-        peers: &["iam", "wallets"],
+        peers: &["iam", "ledger", "wallets"],
         app: &farebox_marketplace::MarketplaceApp,
     },
     Row {
@@ -87,7 +87,7 @@ pub const APPS: &[Row] = &[
         prefixes: &["/v1/metering", "/credits", "/rpc", "/ai", "/top-up"],
         stage: Stage::Stable,
         price: Price::Listed,
-        peers: &["ledger", "marketplace", "x402"],
+        peers: &["iam", "ledger", "marketplace", "x402"],
         app: &farebox_metering::MeteringApp,
     },
     Row {
@@ -103,7 +103,7 @@ pub const APPS: &[Row] = &[
         prefixes: &["/v1/wallets"],
         stage: Stage::Stable,
         price: Price::Free,
-        peers: &[],
+        peers: &["iam"],
         app: &farebox_wallets::WalletsApp,
     },
     Row {

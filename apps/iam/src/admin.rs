@@ -34,9 +34,9 @@ pub async fn install_key(
     let key = |org: &Org| Key::new(&org.id, "admin.key".into(), &api_key, now_ms);
     let fresh = Org { super_admin: true, ..Org::new("admin".into(), now_ms) };
     let first_key = key(&fresh);
-    if !directory.store.add_org(fresh, first_key).await? {
+    if !directory.store.add_org(fresh, first_key, None).await? {
         let org = directory.store.admin_org().await?.ok_or("the admin's org is missing")?;
-        directory.store.add_key(key(&org), u32::MAX).await?;
+        directory.store.add_key(key(&org), u32::MAX, None).await?;
     }
     Ok(())
 }

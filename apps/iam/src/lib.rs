@@ -1,8 +1,10 @@
 //! Orgs, their API keys, the SuperAdmin, and sign-in for wallets. It calls no other app.
 
 mod admin;
-mod api;
+mod keys;
+mod orgs;
 mod sign_in;
+mod sign_up;
 mod sql;
 mod store;
 
@@ -15,14 +17,17 @@ use farebox_kit::{
     operation::{self, Operation, Spec},
 };
 use farebox_plane::{
-    Empty, FindKeyRequest, FindLinkReply, FindOrgReply, FindOrgRequest, Iam, OpenSessionRequest,
-    ResolveReply, ResolveRequest, Unavailable,
+    BeginFormReply, Empty, FindKeyRequest, FindLinkReply, FindNamesReply, FindOrgReply,
+    FindOrgRequest, FormRequest, Iam, OpenSessionRequest, OrgIds, ResolveReply, ResolveRequest,
+    Unavailable,
 };
 
 use self::store::{Store, hash};
 
 const SESSION_MS: i64 = 12 * 60 * 60 * 1000;
 const MAX_SESSIONS_PER_KEY: u32 = 100;
+const FORM_MS: i64 = 60 * 60 * 1000;
+const MAX_NAME_BYTES: usize = 128;
 
 /// The `iam` app.
 pub struct IamApp;
@@ -31,10 +36,12 @@ struct Directory {
     store: Box<dyn Store>,
     clock: Clock,
     tokens: sign_in::Tokens,
+    door: sign_up::Door,
 }
 
 fn operations() -> Vec<Operation<Directory>> {
-    api::operations().into_iter().chain(sign_in::operations()).collect()
+    let groups = orgs::operations().into_iter().chain(keys::operations());
+    groups.chain([sign_up::operation()]).chain(sign_in::operations()).collect()
 }
 
 #[async_trait]
@@ -50,9 +57,10 @@ impl App for IamApp {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let db = context.open(sql::SCHEMA).await?;
         context.retire(&db, sql::RETIRE);
-        let store = Box::new(sql::Sql(db, Default::default()));
+        let store = Box::new(sql::Sql::new(db));
         let tokens = sign_in::Tokens::new(&store.token_seed(rand::random()).await?, context);
-        let directory = Arc::new(Directory { store, clock: context.clock.clone(), tokens });
+        let (clock, door) = (context.clock.clone(), sign_up::Door::new(context));
+        let directory = Arc::new(Directory { store, clock, tokens, door });
         admin::install_key(
             &directory,
             &context.data_dir.join("admin.key"),
@@ -79,7 +87,12 @@ impl Iam for Directory {
     }
 
     async fn find_key(&self, request: FindKeyRequest) -> Result<FindOrgReply, Unavailable> {
-        Ok(FindOrgReply { exists: self.store.has_key(request.org, request.key_id).await? })
+        let name = self.store.key_name(request.org, request.key_id).await?;
+        Ok(FindOrgReply {
+            exists: name.is_some(),
+            name: name.unwrap_or_default(),
+            suspended: false,
+        })
     }
 
     async fn find_operator(&self, _: Empty) -> Result<FindLinkReply, Unavailable> {
@@ -117,6 +130,33 @@ impl Iam for Directory {
     }
 
     async fn find_org(&self, request: FindOrgRequest) -> Result<FindOrgReply, Unavailable> {
-        Ok(FindOrgReply { exists: self.store.org(&request.org).await?.is_some() })
+        let reply = |org: store::Org| FindOrgReply {
+            exists: true,
+            name: org.name,
+            suspended: org.suspended,
+        };
+        Ok(self.store.org(&request.org).await?.map(reply).unwrap_or_default())
+    }
+
+    async fn find_org_names(&self, request: OrgIds) -> Result<FindNamesReply, Unavailable> {
+        let names = self.store.names(request.orgs).await?.into_iter().collect();
+        Ok(FindNamesReply { names, ..FindNamesReply::default() })
+    }
+
+    async fn find_suspended(&self, _: Empty) -> Result<OrgIds, Unavailable> {
+        Ok(OrgIds { orgs: self.store.suspended().await? })
+    }
+
+    async fn begin_form(&self, request: FormRequest) -> Result<BeginFormReply, Unavailable> {
+        let now_ms = self.clock.wall_ms();
+        let known = self.store.begin_form(request.digest, now_ms - FORM_MS..now_ms).await?;
+        let reply =
+            |(at_ms, is_done)| BeginFormReply { age_ms: Some(now_ms.abs_diff(at_ms)), is_done };
+        Ok(known.map(reply).unwrap_or_default())
+    }
+
+    async fn end_form(&self, request: FormRequest) -> Result<Empty, Unavailable> {
+        self.store.end_form(request.digest, request.is_done).await?;
+        Ok(Empty {})
     }
 }

@@ -44,6 +44,7 @@ impl Payout {
             actor: actor.to_owned(),
             beneficiary: self.org.clone(),
             amount: self.amount,
+            detail: self.note.clone(),
             created_ms: self.decided_ms.unwrap_or(self.created_ms),
         };
         Movement { cause, from, to, amount: self.amount, audit: Some(audit) }

@@ -60,6 +60,7 @@ impl Refund {
             actor: transfer.payee.clone(),
             beneficiary: transfer.payer.clone(),
             amount: self.amount,
+            detail: None,
             created_ms: self.created_ms,
         });
         let movement = |part: &Share| {

@@ -109,6 +109,7 @@ pub struct AuditRecord {
     pub actor: String,
     pub beneficiary: String,
     pub amount: Usd,
+    pub detail: Option<String>,
     pub created_ms: i64,
 }
 
@@ -151,6 +152,7 @@ impl Transfer {
             actor: self.payer.clone(),
             beneficiary: self.payee.clone(),
             amount: self.amount,
+            detail: None,
             created_ms: self.created_ms,
         });
         let credit = |(org, amount): (&String, Usd)| Movement {
@@ -194,6 +196,7 @@ impl Deposit {
             actor: self.actor.clone(),
             beneficiary: self.org.clone(),
             amount: self.amount,
+            detail: None,
             created_ms: self.created_ms,
         };
         let (from, to) =

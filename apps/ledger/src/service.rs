@@ -62,18 +62,17 @@ impl Ledger for Books {
     }
 
     async fn note(&self, request: NoteRequest) -> Result<Empty, Unavailable> {
-        let (NoteRequest { kind, reference, actor }, created_ms) =
-            (request, self.context.clock.wall_ms());
-        self.store
-            .note(AuditRecord {
-                kind,
-                reference,
-                actor,
-                beneficiary: String::new(),
-                amount: Usd::ZERO,
-                created_ms,
-            })
-            .await?;
+        let NoteRequest { kind, reference, actor, beneficiary, detail } = request;
+        let record = AuditRecord {
+            kind,
+            reference,
+            actor,
+            beneficiary,
+            amount: Usd::ZERO,
+            detail: Some(detail).filter(|detail| !detail.is_empty()),
+            created_ms: self.context.clock.wall_ms(),
+        };
+        self.store.note(record).await?;
         Ok(Empty {})
     }
 }

@@ -52,6 +52,7 @@ pub trait Store: Send + Sync {
         actor: String,
         now_ms: i64,
     ) -> Result<Option<Payout>, StoreError>;
+    async fn payout(&self, id: String) -> Result<Option<Payout>, StoreError>;
     /// An org's payouts, or with none, all that wait.
     async fn payouts(
         &self,
@@ -69,5 +70,9 @@ pub trait Store: Send + Sync {
         org: String,
         page: Page,
     ) -> Result<Vec<(i64, (Transfer, State))>, StoreError>;
-    async fn audit(&self, page: Page) -> Result<Vec<(i64, AuditRecord)>, StoreError>;
+    async fn audit(
+        &self,
+        with_sales: bool,
+        page: Page,
+    ) -> Result<Vec<(i64, AuditRecord)>, StoreError>;
 }

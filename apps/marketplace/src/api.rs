@@ -9,7 +9,6 @@ use farebox_kit::{
     page::PageQuery,
 };
 use farebox_plane::FindWalletRequest;
-use farebox_wire::{CRAWLER, LEDGER_NETWORK, STRIPE, networks::Family};
 
 use crate::{
     Catalogue,
@@ -21,7 +20,7 @@ use crate::{
     view::View,
 };
 
-const MAX_EDIT_RACES: usize = 16;
+pub const MAX_EDIT_RACES: usize = 16;
 
 pub fn operations() -> Vec<Operation<Catalogue>> {
     const ALL: &str = "/v1/marketplace/listings";
@@ -60,6 +59,8 @@ pub fn operations() -> Vec<Operation<Catalogue>> {
         .into_iter()
         .chain([crate::plan::operation()])
         .chain(crate::sites::operations())
+        .chain([crate::check::operation()])
+        .chain(crate::takedown::operations())
         .collect()
 }
 
@@ -78,6 +79,7 @@ impl Catalogue {
             org,
             version: 1,
             deleted: false,
+            takedown: None,
             created_ms: now_ms,
             updated_ms: now_ms,
             terms,
@@ -105,7 +107,7 @@ impl Catalogue {
         Ok(self.store.save(drafts, is_trial).await?)
     }
 
-    async fn save(&self, draft: Draft) -> Result<Result<View, Refused>, ApiError> {
+    pub async fn save(&self, draft: Draft) -> Result<Result<View, Refused>, ApiError> {
         let saved = self.save_all(vec![draft], false).await?;
         Ok(saved.map(|mut saved| self.view(saved.remove(0))).map_err(|(_, why)| why))
     }
@@ -130,10 +132,10 @@ impl Catalogue {
         }
         self.check_upload_limit(terms.max_body_bytes)?;
         match address {
-            Some(address) => self
-                .check_splits(caller.scope(), terms)
-                .await
-                .and(self.check_rails(&terms.rails, &address))?,
+            Some(address) => {
+                self.check_splits(caller.scope(), terms).await?;
+                self.check_rails(caller.scope(), &terms.rails, &address).await?
+            }
             None => self.check_payees(caller.scope(), terms).await?,
         }
         self.read_missing_schema(terms).await
@@ -149,7 +151,7 @@ impl Catalogue {
         Ok(())
     }
 
-    async fn owned(&self, caller: &Principal, id: &str) -> Result<Listing, ApiError> {
+    pub async fn owned(&self, caller: &Principal, id: &str) -> Result<Listing, ApiError> {
         let listing = self.store.get(id).await?;
         let listing = listing.filter(|listing| listing.org == caller.scope() && !listing.deleted);
         listing.ok_or_else(|| ApiError::not_found("listing"))
@@ -164,31 +166,13 @@ impl Catalogue {
             .find_wallet(FindWalletRequest { id: terms.wallet.clone() })
             .await?;
         match found.wallet {
-            Some(wallet) if wallet.org == org => self.check_rails(&terms.rails, &wallet.address),
+            Some(wallet) if wallet.org == org => {
+                self.check_rails(org, &terms.rails, &wallet.address).await
+            }
             _ => Err(ApiError::invalid(
                 "wallet: must be the id of one of your own wallets, from POST /v1/wallets",
             )),
         }
-    }
-
-    fn check_rails(&self, rails: &[String], address: &str) -> Result<(), ApiError> {
-        let chains = self
-            .context
-            .config
-            .networks
-            .iter()
-            .filter(|chain| chain.family == Family::of_address(address));
-        let choice: Vec<_> = [LEDGER_NETWORK, CRAWLER]
-            .into_iter()
-            .chain(chains.map(|chain| chain.id.as_str()))
-            .chain(self.context.config.stripe.as_ref().map(|_| STRIPE))
-            .collect();
-        rails.iter().find(|rail| !choice.contains(&rail.as_str())).map_or(Ok(()), |rail| {
-            Err(ApiError::invalid(format!(
-                "rails: {rail} is not set up here, or the wallet cannot receive on it; the choice is {}",
-                choice.join(", ")
-            )))
-        })
     }
 
     /// Applies `change` to the current version of a listing, again if another edit wins the race.

@@ -305,10 +305,7 @@ fn rails(typed: Vec<String>) -> Result<Vec<String>, ApiError> {
     }
     let mut rails = Vec::new();
     for rail in &typed {
-        let named =
-            [STRIPE, CRAWLER].into_iter().find(|name| name.eq_ignore_ascii_case(rail.trim()));
-        let rail = named
-            .map_or_else(|| networks::typed_id(rail), |name| Ok(name.to_owned()))
+        let rail = networks::typed_rail(rail)
             .map_err(|problem| ApiError::invalid(format!("rails: {problem}")))?;
         if !rails.contains(&rail) {
             rails.push(rail);

@@ -102,7 +102,7 @@ impl Catalogue {
     async fn fill_some_facets(&self) -> Result<usize, Unavailable> {
         let mut filled = Vec::new();
         for listing in self.store.without_facets(FILL_AT_ONCE).await? {
-            filled.push((self.facets(&listing.terms).await?, listing.id));
+            filled.push((self.facets(&listing.terms).await?, listing));
         }
         let count = filled.len();
         if count > 0 {

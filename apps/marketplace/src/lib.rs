@@ -1,8 +1,9 @@
-//! What is priced, and which wallet is paid. It calls `iam` and `wallets`, and reads the tools of
+//! What is priced, and which wallet is paid. It calls `iam`, `ledger` and `wallets`, and reads the tools of
 //! publishers' MCP servers.
 
 mod advert;
 mod api;
+mod check;
 mod edit;
 mod facets;
 mod input;
@@ -12,13 +13,16 @@ mod metered;
 mod paths;
 mod pattern;
 mod plan;
+mod rails;
 mod scheme;
 mod sites;
 mod splits;
 mod sql;
 mod store;
+mod takedown;
 mod tools;
 mod view;
+mod words;
 
 use std::sync::Arc;
 
@@ -30,10 +34,10 @@ use farebox_kit::{
     operation::{self, Spec},
 };
 use farebox_plane::{
-    Entry, FindMeteredReply, FindMeteredRequest, FindNamesReply, FindNamesRequest, FindServerReply,
-    FindServerRequest, FindSiteReply, FindSiteRequest, FindToolReply, FindToolRequest,
-    FindUpstreamReply, FindUpstreamRequest, Marketplace, McpServer, PriceReply, PriceRequest,
-    SearchReply, SearchRequest, Unavailable, price_reply::Price,
+    Empty, Entry, FindMeteredReply, FindMeteredRequest, FindNamesReply, FindNamesRequest,
+    FindOrgRequest, FindServerReply, FindServerRequest, FindSiteReply, FindSiteRequest,
+    FindToolReply, FindToolRequest, FindUpstreamReply, FindUpstreamRequest, Marketplace, McpServer,
+    OrgIds, PriceReply, PriceRequest, SearchReply, SearchRequest, Unavailable, price_reply::Price,
 };
 
 use self::store::Store;
@@ -89,18 +93,32 @@ impl App for MarketplaceApp {
 #[async_trait]
 impl Marketplace for Catalogue {
     async fn price(&self, request: PriceRequest) -> Result<PriceReply, Unavailable> {
-        let listing = self.store.for_sale(&request.listing).await?;
-        let mut price = listing.and_then(|listing| listing.price(&request));
-        if let Some(Price::Priced(offer)) = &mut price {
-            self.add_fee(offer).await?;
-        }
-        Ok(PriceReply { price })
+        let Some(listing) = self.store.for_sale(&request.listing).await? else {
+            return Ok(PriceReply::default());
+        };
+        let Some(price) = listing.price(&request) else { return Ok(PriceReply::default()) };
+        let org =
+            self.context.peers.iam.find_org(FindOrgRequest { org: listing.org.clone() }).await?;
+        let is_closed = org.suspended || listing.takedown.is_some();
+        let mut offer = match price {
+            Price::Priced(offer) => offer,
+            // Its free paths close too, except to the holders of its passes.
+            Price::Free(_) if is_closed => listing.offer(listing.terms.price_range().1),
+            free => return Ok(PriceReply { price: Some(free) }),
+        };
+        offer.is_closed = is_closed;
+        self.confine(&mut offer).await?;
+        self.add_fee(&mut offer).await?;
+        Ok(PriceReply { price: Some(Price::Priced(offer)) })
     }
 
     async fn find_names(&self, request: FindNamesRequest) -> Result<FindNamesReply, Unavailable> {
-        Ok(FindNamesReply {
-            names: self.store.names(request.listings).await?.into_iter().collect(),
-        })
+        let mut reply = FindNamesReply::default();
+        for (id, name, is_deleted) in self.store.names(request.listings).await? {
+            reply.deleted.extend(is_deleted.then(|| id.clone()));
+            reply.names.insert(id, name);
+        }
+        Ok(reply)
     }
 
     async fn find_metered(
@@ -111,8 +129,14 @@ impl Marketplace for Catalogue {
             Some(key) => self.store.tool(key).await?.into_iter().collect(),
             None => self.store.metered(MAX_METERED).await?,
         };
+        let suspended = match request.key {
+            Some(_) => Vec::new(),
+            None => self.context.peers.iam.find_suspended(Empty {}).await?.orgs,
+        };
         let wanted = found.iter().filter(|listing| {
-            !listing.deleted && (request.key.is_some() || !listing.terms.private)
+            let is_public = !listing.terms.private && listing.takedown.is_none();
+            !listing.deleted
+                && (request.key.is_some() || is_public && !suspended.contains(&listing.org))
         });
         Ok(FindMeteredReply {
             listings: wanted
@@ -175,22 +199,35 @@ impl Marketplace for Catalogue {
     }
 
     async fn search(&self, mut request: SearchRequest) -> Result<SearchReply, Unavailable> {
-        request.words.iter_mut().for_each(|word| *word = word.to_lowercase());
+        request.words.iter_mut().for_each(|word| *word = words::wanted(word));
+        let (iam, network) = (&self.context.peers.iam, request.network.clone());
+        let suspended = iam.find_suspended(Empty {}).await?.orgs;
         let (store, public_url) = (self.store.clone(), self.context.public_url.clone());
         let search = async move {
             let is_one = request.listing.is_some();
             let (listings, total) = match request.server.take() {
                 Some(server) => store.server_tools(server, request.limit, request.offset).await?,
-                None => store.search(request).await?,
+                None => store.search(request, suspended).await?,
             };
             let entries = listings.iter().map(|listing| {
                 let routes = (is_one && listing.terms.tool.is_none()).then(|| listing.routes());
                 Entry { routes: routes.unwrap_or_default(), ..listing.entry(&public_url) }
             });
-            Ok(SearchReply { entries: entries.collect(), total })
+            Ok::<_, Unavailable>(SearchReply { entries: entries.collect(), total })
         };
         // With a process for each app, the caller's lane is not this one's.
         let found = self.context.limits.caller(&HeaderMap::new()).browse(search).await;
-        found.map_err(|refusal| Unavailable::new("marketplace", refusal))?
+        let mut found = found.map_err(|refusal| Unavailable::new("marketplace", refusal))??;
+        let orgs = found.entries.iter().filter_map(|entry| Some(entry.offer.as_ref()?.org.clone()));
+        let names = iam.find_org_names(OrgIds { orgs: orgs.collect() }).await?.names;
+        for Entry { offer, publisher, .. } in &mut found.entries {
+            let Some(offer) = offer else { continue };
+            *publisher = names.get(&offer.org).cloned().unwrap_or_default();
+            self.confine(offer).await?;
+            // The stored facets know nothing of which rails the operator allows.
+            let is_left_out = |id: &String| !offer.rails.is_empty() && !offer.rails.contains(id);
+            offer.is_closed |= network.as_ref().is_some_and(is_left_out);
+        }
+        Ok(found)
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{meter::Metered, paths};
+use crate::{meter::Metered, paths, words};
 
 #[derive(Clone)]
 pub struct Listing {
@@ -19,6 +19,8 @@ pub struct Listing {
     /// Counts edits, so that two at once cannot undo each other.
     pub version: u32,
     pub deleted: bool,
+    /// Why the operator has taken it down, if they have.
+    pub takedown: Option<String>,
     pub created_ms: i64,
     pub updated_ms: i64,
     pub terms: Terms,
@@ -217,7 +219,7 @@ impl Listing {
         }
     }
 
-    fn offer(&self, amount: Usd) -> Offer {
+    pub fn offer(&self, amount: Usd) -> Offer {
         Offer {
             amount_micros: amount.micros(),
             org: self.org.clone(),
@@ -229,6 +231,7 @@ impl Listing {
             is_maximum: self.terms.scheme == Scheme::Upto,
             access_secs: self.terms.access_seconds,
             honours_passes: self.terms.sold_passes,
+            is_closed: self.takedown.is_some(),
             signed_quotes: self.terms.signed_quotes,
             signed_receipts: self.terms.signed_receipts,
             advert: self.terms.advert().map(Box::new),
@@ -269,11 +272,12 @@ impl Listing {
     pub fn words(&self) -> Option<String> {
         let Terms { name, description, private, upstream, service_url, .. } = &self.terms;
         let public = !self.deleted
+            && self.takedown.is_none()
             && !private
             && (self.terms.metered.is_none() || self.terms.kind == Kind::Model)
             && (upstream.is_some() || service_url.is_some());
         let lines = [name].into_iter().chain(description).chain(&self.terms.tags);
-        public.then(|| lines.map(|line| line.to_lowercase()).collect::<Vec<_>>().join("\n"))
+        public.then(|| lines.map(|line| words::fold(line)).collect::<Vec<_>>().join("\n"))
     }
 
     pub fn entry(&self, public_url: &str) -> Entry {
@@ -317,6 +321,7 @@ impl Listing {
             routes: Vec::new(),
             updated_ms: self.updated_ms,
             model: None,
+            publisher: String::new(),
         }
     }
 }
@@ -365,6 +370,7 @@ mod tests {
             org: "o".into(),
             version: 1,
             deleted: false,
+            takedown: None,
             created_ms: 0,
             updated_ms: 0,
             terms,

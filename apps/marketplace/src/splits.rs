@@ -44,17 +44,22 @@ impl Catalogue {
         Ok(())
     }
 
+    /// The SuperAdmin's org.
+    pub async fn operator(&self) -> Result<&String, Unavailable> {
+        let find = async || {
+            let found = self.context.peers.iam.find_operator(Empty {}).await?;
+            found.org.ok_or_else(|| Unavailable::new("iam", "the admin's org is missing"))
+        };
+        self.operator.get_or_try_init(find).await
+    }
+
     /// The operator pays itself no fee.
     pub async fn add_fee(&self, offer: &mut Offer) -> Result<(), Unavailable> {
         let basis_points = self.context.config.marketplace.fee_percent.basis_points();
         if basis_points == 0 {
             return Ok(());
         }
-        let find = async || {
-            let found = self.context.peers.iam.find_operator(Empty {}).await?;
-            found.org.ok_or_else(|| Unavailable::new("iam", "the admin's org is missing"))
-        };
-        let operator = self.operator.get_or_try_init(find).await?;
+        let operator = self.operator().await?;
         if *operator != offer.org {
             offer.cuts.insert(0, Cut { org: operator.clone(), basis_points, fee: true });
         }

@@ -83,16 +83,21 @@ pub trait Store: Send + Sync {
     async fn tool(&self, name: &str) -> Result<Option<Listing>, StoreError>;
     /// An org's live tools.
     async fn tools(&self, org: String) -> Result<Vec<Listing>, StoreError>;
-    /// The id and the name of each of these listings that exists.
-    async fn names(&self, ids: Vec<String>) -> Result<Vec<(String, String)>, StoreError>;
+    /// The id and the name of each of these listings that exists, and whether it is deleted.
+    async fn names(&self, ids: Vec<String>) -> Result<Vec<(String, String, bool)>, StoreError>;
     /// The oldest live bundles, nodes and models.
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError>;
-    /// A page of the public listings that match, and how many do. The words are in lower case.
-    async fn search(&self, search: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError>;
+    /// A page of the public listings that match, and how many do. It leaves out those of the
+    /// `hidden` orgs. The words have been through [`crate::words::fold`].
+    async fn search(
+        &self,
+        search: SearchRequest,
+        hidden: Vec<String>,
+    ) -> Result<(Vec<Listing>, u32), StoreError>;
     /// Some of the public listings that have no facets yet.
     async fn without_facets(&self, limit: u32) -> Result<Vec<Listing>, StoreError>;
-    /// Takes each listing's facets and its id, and passes over one that has some by now.
-    async fn add_facets(&self, facets: Vec<(String, String)>) -> Result<(), StoreError>;
+    /// Stores each listing's facets and its words, and passes over one that has facets by now.
+    async fn add_facets(&self, facets: Vec<(String, Listing)>) -> Result<(), StoreError>;
     /// Stores a server, and gives the name of its endpoint. Unless it `is_named`, that is the one
     /// that it last had, if any.
     async fn put_server(

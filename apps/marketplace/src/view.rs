@@ -44,6 +44,11 @@ pub struct View {
     wallet: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_url: Option<String>,
+    /// Why the operator has taken it down, if they have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    takedown: Option<String>,
     /// A tool's name on the upstream MCP server.
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream_tool: Option<String>,
@@ -136,6 +141,8 @@ impl View {
             tool: terms.tool.as_ref().map(|tool| tool.name.clone()),
             wallet: terms.wallet,
             upstream: terms.upstream,
+            service_url: terms.service_url,
+            takedown: listing.takedown,
             upstream_tool: terms.tool.as_ref().and_then(|tool| tool.upstream_name.clone()),
             input_schema: terms.tool.map(|tool| tool.input_schema).or(terms.input_schema),
             title: about.title,

@@ -129,6 +129,7 @@ where
 {
     let meter = meter.clone();
     post(async move |name: Result<Path<String>, _>, request: Request| {
+        request.extensions().get().map_or(Ok(()), identity::check_payer)?;
         let name =
             name.map(|Path(name)| name.trim_end_matches('/').to_lowercase()).unwrap_or_default();
         let (purchase, (buyer, answer)) = (meter.settle.read(request).await?, oneshot::channel());

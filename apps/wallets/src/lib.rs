@@ -1,4 +1,4 @@
-//! Where money lands, and which org a signing address belongs to. It calls no other app.
+//! Where money lands, and which org a signing address belongs to. It calls `iam`.
 
 mod api;
 mod crawlers;
@@ -15,8 +15,8 @@ use farebox_kit::{
 };
 use farebox_plane::{
     CrawlerKey, FindCrawlerReply, FindCrawlerRequest, FindLinkReply, FindLinkRequest,
-    FindPayeeReply, FindWalletReply, FindWalletRequest, Unavailable, Wallet, Wallets,
-    find_crawler_request::By,
+    FindOrgRequest, FindPayeeReply, FindWalletReply, FindWalletRequest, Iam, Unavailable, Wallet,
+    Wallets, find_crawler_request::By,
 };
 
 use self::store::Store;
@@ -27,6 +27,7 @@ pub struct WalletsApp;
 struct Registry {
     store: Box<dyn Store>,
     clock: Clock,
+    iam: Arc<dyn Iam>,
 }
 
 fn operations() -> Vec<Operation<Registry>> {
@@ -45,7 +46,8 @@ impl App for WalletsApp {
 
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Box::new(sql::Sql(context.open(sql::SCHEMA).await?, Default::default()));
-        let registry = Arc::new(Registry { store, clock: context.clock.clone() });
+        let (clock, iam) = (context.clock.clone(), context.peers.iam.clone());
+        let registry = Arc::new(Registry { store, clock, iam });
         Ok(Started::new(
             operation::routes(&registry, operations()),
             Some(Provides::Wallets(registry)),
@@ -83,7 +85,12 @@ impl Wallets for Registry {
     }
 
     async fn find_payee(&self, request: FindLinkRequest) -> Result<FindPayeeReply, Unavailable> {
-        Ok(FindPayeeReply { known: self.store.has_address(&request.address).await? })
+        for org in self.store.orgs_at(request.address).await? {
+            if !self.iam.find_org(FindOrgRequest { org }).await?.suspended {
+                return Ok(FindPayeeReply { known: true });
+            }
+        }
+        Ok(FindPayeeReply { known: false })
     }
 
     async fn find_link(&self, request: FindLinkRequest) -> Result<FindLinkReply, Unavailable> {

@@ -80,9 +80,9 @@ impl Store for Sql {
         self.1.links.read(&self.0, address, |db, address| linked_org(db, address)).await
     }
 
-    async fn has_address(&self, address: &str) -> Result<bool, StoreError> {
-        let sql = "SELECT 1 FROM wallets WHERE address = $1 LIMIT 1";
-        Ok(self.0.one(sql, params![address.to_owned()], |_| Ok(())).await?.is_some())
+    async fn orgs_at(&self, address: String) -> Result<Vec<String>, StoreError> {
+        let sql = "SELECT org FROM wallets WHERE address = $1";
+        self.0.read(move |db| db.all(sql, params![address], |row| row.get(0))).await
     }
 
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError> {

@@ -35,7 +35,8 @@ pub trait Store: Send + Sync {
     async fn add(&self, wallet: Wallet, max_per_org: u32) -> Result<Added, StoreError>;
     async fn get(&self, id: &str) -> Result<Option<Wallet>, StoreError>;
     async fn linked_org(&self, address: &str) -> Result<Option<String>, StoreError>;
-    async fn has_address(&self, address: &str) -> Result<bool, StoreError>;
+    /// The orgs that receive at an address.
+    async fn orgs_at(&self, address: String) -> Result<Vec<String>, StoreError>;
     async fn list(&self, org: String, page: Page) -> Result<Vec<(i64, Wallet)>, StoreError>;
     /// Adds a key, or changes what it requires. False if another org has it, or this one has too many.
     async fn add_crawler(&self, key: CrawlerKey, max_per_org: u32) -> Result<bool, StoreError>;

@@ -1,6 +1,6 @@
 //! The headers that say who is calling.
 
-use axum::http::{HeaderMap, HeaderName, HeaderValue, header, request::Parts};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header, request::Parts};
 
 use crate::{ApiError, Principal};
 
@@ -103,6 +103,21 @@ pub fn wallet(headers: &HeaderMap) -> Option<Principal> {
 pub fn account_holder(head: &Parts) -> Result<Principal, ApiError> {
     let keyed = head.extensions.get::<Principal>().cloned();
     keyed.or_else(|| wallet(&head.headers)).ok_or_else(no_key)
+}
+
+/// Refuses a caller who may buy nothing.
+pub fn check_payer(caller: &Principal) -> Result<(), ApiError> {
+    match caller {
+        Principal { read_only: true, .. } => Err(ApiError::forbidden("this API key can only read")),
+        Principal { suspended: true, .. } => Err(suspended()),
+        _ => Ok(()),
+    }
+}
+
+/// The answer to an org that the operator has suspended.
+pub fn suspended() -> ApiError {
+    let message = "the operator has suspended this org, so it cannot buy or be paid out";
+    ApiError::new(StatusCode::FORBIDDEN, "org_suspended", message)
 }
 
 pub fn no_key() -> ApiError {

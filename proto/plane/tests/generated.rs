@@ -9,7 +9,8 @@ use prost::Message;
 use prost_build::{Config, Service, ServiceGenerator};
 
 /// The methods that a released trait lacked. They have a default, so its implementations still build.
-const ADDED: [&str; 2] = ["find_server", "readiness"];
+const ADDED: [&str; 6] =
+    ["find_server", "readiness", "find_org_names", "find_suspended", "begin_form", "end_form"];
 
 struct Traits;
 

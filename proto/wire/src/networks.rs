@@ -108,6 +108,18 @@ pub fn find(id: &str) -> Option<&'static Known> {
     KNOWN.iter().find(|network| network.id == id)
 }
 
+/// The same as [`typed_id`], and it also reads `stripe` and `crawler`.
+pub fn typed_rail(typed: &str) -> Result<String, String> {
+    let is_named = |name: &&str| name.eq_ignore_ascii_case(typed.trim());
+    let named = [crate::STRIPE, crate::CRAWLER].into_iter().find(is_named);
+    named.map_or_else(|| typed_id(typed), |name| Ok(name.to_owned()))
+}
+
+/// What a person calls a network: its well-known name, `ledger`, or else its id.
+pub fn name_of(id: &str) -> &str {
+    if id == crate::LEDGER_NETWORK { "ledger" } else { find(id).map_or(id, |known| known.name) }
+}
+
 /// The CAIP-2 id for what a person typed: an id, a well-known name, or `ledger`.
 pub fn typed_id(typed: &str) -> Result<String, String> {
     let (typed, name) = (typed.trim(), typed.trim().to_lowercase().replace([' ', '_'], "-"));

@@ -201,6 +201,27 @@ impl Marketplace for Link {
     }
 }
 
+macro_rules! iam_that_knows_nobody {
+    ($($name:ident($input:ty) -> $output:ty;)*) => {
+        #[async_trait]
+        impl Iam for Link {$(
+            async fn $name(&self, _: $input) -> Result<$output, Unavailable> {
+                self.reply(Default::default()).await
+            }
+        )*}
+    };
+}
+
+iam_that_knows_nobody! {
+    resolve(ResolveRequest) -> ResolveReply;
+    find_org(FindOrgRequest) -> FindOrgReply;
+    find_key(FindKeyRequest) -> FindOrgReply;
+    find_operator(Empty) -> FindLinkReply;
+    open_session(OpenSessionRequest) -> ResolveReply;
+    find_session(ResolveRequest) -> ResolveReply;
+    close_session(ResolveRequest) -> Empty;
+}
+
 #[async_trait]
 impl Wallets for Link {
     async fn find_wallet(&self, _: FindWalletRequest) -> Result<FindWalletReply, Unavailable> {

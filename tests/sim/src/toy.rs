@@ -142,6 +142,7 @@ pub async fn open_shop(jar: Arc<Jar>) -> Settle {
     let (world, _) = World::start(chaos.clone()).await;
     let link = Arc::new(Link { life: Life { chaos, death: Default::default() }, world });
     let mut context = Context::new("".into(), Config::default(), "http://toy".into(), "run".into());
+    context.peers.iam = link.clone();
     (context.peers.marketplace, context.peers.wallets) = (link.clone(), link);
     let store = Arc::new(Sql::open(Db::in_memory(SCHEMA).unwrap()).unwrap());
 

@@ -174,8 +174,8 @@ impl World {
 
     fn start_rail(link: Arc<Link>, mut context: Context) {
         let peers = &mut context.peers;
-        (peers.marketplace, peers.wallets, peers.ledger) =
-            (link.clone(), link.clone(), link.clone());
+        (peers.marketplace, peers.wallets) = (link.clone(), link.clone());
+        (peers.iam, peers.ledger) = (link.clone(), link.clone());
         tokio::spawn(async move {
             let network =
                 Config::parse(&format!("[[networks]]\nid = '{CHAIN}'\nfacilitator = 'http://sim'"));

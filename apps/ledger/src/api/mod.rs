@@ -119,18 +119,23 @@ struct AuditRecord {
     actor: String,
     beneficiary: String,
     amount: Usd,
+    /// What was said of it, such as the reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<String>,
     created_at: String,
 }
 
 impl From<rules::AuditRecord> for AuditRecord {
     fn from(record: rules::AuditRecord) -> Self {
-        let rules::AuditRecord { kind, reference, actor, beneficiary, amount, created_ms } = record;
+        let rules::AuditRecord { kind, reference, actor, beneficiary, amount, detail, created_ms } =
+            record;
         Self {
             r#type: kind,
             r#ref: reference,
             actor,
             beneficiary,
             amount,
+            detail,
             created_at: rfc3339(created_ms),
         }
     }
@@ -144,6 +149,18 @@ struct Asset {
     network: &'static str,
     asset: String,
     decimals: u8,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct AuditQuery {
+    /// Whether to include the record of each sale; true by default.
+    sales: Option<bool>,
+    /// How many to return; 50 by default.
+    #[schema(minimum = 1, maximum = 500)]
+    limit: Option<u32>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
 }
 
 farebox_kit::page_of!(UsagePage { usage: Usage });
@@ -186,9 +203,9 @@ async fn usage(
     Ok(page.finish(app.store.usage(caller.scope().to_owned(), page).await?).into())
 }
 
-async fn audit(app: Arc<Books>, _: Principal, query: PageQuery) -> Result<AuditPage, ApiError> {
-    let page = query.page()?;
-    Ok(page.finish(app.store.audit(page).await?).into())
+async fn audit(app: Arc<Books>, _: Principal, query: AuditQuery) -> Result<AuditPage, ApiError> {
+    let page = PageQuery { limit: query.limit, cursor: query.cursor }.page()?;
+    Ok(page.finish(app.store.audit(query.sales != Some(false), page).await?).into())
 }
 
 async fn asset(app: Arc<Books>, _: Principal, _: NoInput) -> Result<Asset, ApiError> {

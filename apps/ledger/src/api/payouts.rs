@@ -7,11 +7,12 @@ use axum::http::{Method, StatusCode};
 use farebox_kit::{
     ApiError, Principal,
     clock::rfc3339,
-    ids,
+    identity, ids,
     operation::{Access, Operation},
     page::PageQuery,
     text,
 };
+use farebox_plane::FindOrgRequest;
 use farebox_wire::Usd;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -41,7 +42,7 @@ pub fn operations() -> [Operation<Books>; 4] {
             .access(Access::SuperAdmin),
         Operation::new(Method::POST, "/v1/ledger/payouts/{id}/decision", decide)
             .command("ledger payouts decide", "Record that a payout has been sent, or reject it")
-            .fails(409, "It has been decided the other way.")
+            .fails(409, "It has been decided already, in another way or with another note, or its org is suspended.")
             .access(Access::SuperAdmin),
     ]
 }
@@ -125,6 +126,7 @@ farebox_kit::page_of!(PayoutPage { payouts: View });
 
 // It uses `caller.org`, so a SuperAdmin inspecting an org moves none of its money.
 async fn request(app: Arc<Books>, caller: Principal, input: PayoutInput) -> Result<View, ApiError> {
+    identity::check_payer(&caller)?;
     if input.amount == Usd::ZERO {
         return Err(ApiError::invalid("amount: must be more than 0"));
     }
@@ -183,16 +185,24 @@ async fn decide(
         PayoutOutcome::Rejected => PayoutState::Rejected,
     };
     let note = text::line("note", &input.note, MAX_TEXT_BYTES)?;
-    match app
-        .store
-        .decide_payout(input.id, (state, note), caller.org, app.context.clock.wall_ms())
-        .await?
+    let missing = || ApiError::not_found("payout");
+    let Payout { id, org, state: was, .. } =
+        app.store.payout(input.id).await?.ok_or_else(missing)?;
+    if (was, state) == (PayoutState::Requested, PayoutState::Paid)
+        && app.context.peers.iam.find_org(FindOrgRequest { org }).await?.suspended
     {
-        Some(payout) if payout.state == state => Ok(payout.into()),
-        Some(payout) => Err(ApiError::conflict(format!(
-            "this payout has been {} already",
-            payout.state.as_str()
+        return Err(ApiError::conflict(
+            "its org is suspended, and is paid out nothing; reject it, or leave it waiting",
+        ));
+    }
+    let now_ms = app.context.clock.wall_ms();
+    let payout = app.store.decide_payout(id, (state, note.clone()), caller.org, now_ms).await?;
+    match payout.ok_or_else(missing)? {
+        payout if (payout.state, payout.note.as_ref()) == (state, Some(&note)) => Ok(payout.into()),
+        payout => Err(ApiError::conflict(format!(
+            "already decided: this payout was recorded as {}, with the note “{}”; your note, “{note}”, was not recorded",
+            payout.state.as_str(),
+            payout.note.unwrap_or_default(),
         ))),
-        None => Err(ApiError::not_found("payout")),
     }
 }

@@ -44,6 +44,7 @@ fn audit_record(row: Row<'_>) -> SqlResult<AuditRecord> {
         actor: row.get("actor")?,
         beneficiary: row.get("beneficiary")?,
         amount: Usd::from_micros(row.get("amount")?),
+        detail: row.get("detail")?,
         created_ms: row.get("created_ms")?,
     })
 }
@@ -142,6 +143,10 @@ impl Store for Sql {
             .await
     }
 
+    async fn payout(&self, id: String) -> Result<Option<Payout>, StoreError> {
+        self.db.one("SELECT * FROM payouts WHERE id = $1", params![id], payouts::payout).await
+    }
+
     async fn payouts(
         &self,
         org: Option<String>,
@@ -184,8 +189,16 @@ impl Store for Sql {
         self.db.page(query.sql(), page, Some(org), |row| Ok((transfer(row, 1)?, row.get(3)?))).await
     }
 
-    async fn audit(&self, page: Page) -> Result<Vec<(i64, AuditRecord)>, StoreError> {
-        let sql = "SELECT * FROM audit WHERE seq < $1 ORDER BY seq DESC LIMIT $2";
+    async fn audit(
+        &self,
+        with_sales: bool,
+        page: Page,
+    ) -> Result<Vec<(i64, AuditRecord)>, StoreError> {
+        let rows = match with_sales {
+            true => "audit WHERE".into(),
+            false => self.db.table_by("audit", "acts") + " WHERE type != 'x402.settlement' AND",
+        };
+        let sql = format!("SELECT * FROM {rows} seq < $1 ORDER BY seq DESC LIMIT $2");
         self.db.page(sql, page, None, audit_record).await
     }
 }

@@ -36,6 +36,7 @@ pub const SCHEMA: Schema = Schema {
             migration!("0006_restores.sql"),
             migration!("0007_keys_and_proofs.sql"),
             migration!("0008_maximums_and_passes.sql"),
+            migration!("0009_acts.sql"),
         ],
     )
 };

@@ -147,9 +147,18 @@ pub fn save_audit<'a>(
     db: Conn<'_>,
     records: impl Iterator<Item = &'a AuditRecord>,
 ) -> SqlResult<()> {
-    let records = records
-        .map(|r| params![&r.kind, &r.reference, &r.actor, &r.beneficiary, r.amount, r.created_ms]);
-    let sql = "INSERT INTO audit (type, ref, actor, beneficiary, amount, created_ms) VALUES ($1, $2, $3, $4, $5, $6)";
+    let records = records.map(|r| {
+        params![
+            &r.kind,
+            &r.reference,
+            &r.actor,
+            &r.beneficiary,
+            r.amount,
+            r.created_ms,
+            r.detail.as_ref()
+        ]
+    });
+    let sql = "INSERT INTO audit (type, ref, actor, beneficiary, amount, created_ms, detail) VALUES ($1, $2, $3, $4, $5, $6, $7)";
     db.defer(sql, records)
 }
 

@@ -31,6 +31,7 @@ pub const SCHEMA: Schema = Schema::new(
         migration!("0005_slugs.sql"),
         migration!("0006_servers.sql"),
         migration!("0007_models.sql"),
+        migration!("0008_takedowns.sql"),
     ],
 )
 .with_memos();
@@ -59,6 +60,7 @@ fn listing(row: Row<'_>) -> SqlResult<Listing> {
         org: row.get("org")?,
         version: row.get("version")?,
         deleted: row.get("deleted")?,
+        takedown: row.get("takedown")?,
         created_ms: row.get("created_ms")?,
         updated_ms: row.get("updated_ms")?,
         terms: Terms { secret_header: row.json("secret")?, ..row.json("terms")? },
@@ -70,8 +72,8 @@ fn site(row: Row<'_>) -> SqlResult<Site> {
 }
 
 /// The catalogue's listings that a search matches. The parameters are its kind, its words, its
-/// facets and its listing, in that order.
-fn matching(db: &Db, search: &SearchRequest) -> String {
+/// facets, its listing and, if it `hides` any, a JSON list of orgs, in that order.
+fn matching(db: &Db, search: &SearchRequest, hides: bool) -> String {
     let mut parameters = 2..;
     let mut has = |column: &str| {
         let at = parameters.next().unwrap_or_default();
@@ -88,19 +90,33 @@ fn matching(db: &Db, search: &SearchRequest) -> String {
             .iter()
             .map(|_| format!(" AND ({} OR {})", has("facets"), has("facets"))),
     );
-    let listings = match search.listing.as_ref().and(parameters.next()) {
+    let listings = match search.listing.as_ref().and_then(|_| parameters.next()) {
         Some(at) => format!("listings WHERE id = ${at} AND"),
         None => format!("{} WHERE", db.table_by("listings", "catalogue")),
     };
+    if let Some(at) = parameters.next().filter(|_| hides) {
+        let orgs = db.either(
+            format!("json_each(${at})"),
+            format!("json_array_elements_text(${at}::text::json)"),
+        );
+        tests += &format!(
+            " AND seq NOT IN (SELECT seq FROM listings WHERE NOT deleted AND org IN (SELECT value FROM {orgs}))"
+        );
+    }
     format!(
         "FROM {listings} words IS NOT NULL AND (kind = coalesce($1, kind) OR kind = 'model' AND $1 = 'route'){tests}"
     )
 }
 
-fn search(db: Conn<'_>, matching: &str, search: &SearchRequest) -> SqlResult<(Vec<Listing>, u32)> {
+fn search(
+    db: Conn<'_>,
+    matching: &str,
+    search: &SearchRequest,
+    hidden: Option<String>,
+) -> SqlResult<(Vec<Listing>, u32)> {
     let (SearchRequest { words, kind, limit, offset, .. }, facets) =
         (search, facets::wanted(search));
-    let texts = words.iter().chain(facets.iter().flatten()).chain(&search.listing);
+    let texts = words.iter().chain(facets.iter().flatten()).chain(&search.listing).chain(&hidden);
     let mut values: Vec<_> =
         [kind.as_ref().value()].into_iter().chain(texts.map(Param::value)).collect();
     let total = db.one(&format!("SELECT count(*) {matching}"), &values, |row| row.get(0))?;
@@ -142,13 +158,15 @@ impl Store for Sql {
         self.db.scan(move |db| db.all(sql, params![&org], listing)).await
     }
 
-    async fn names(&self, mut ids: Vec<String>) -> Result<Vec<(String, String)>, StoreError> {
+    async fn names(&self, mut ids: Vec<String>) -> Result<Vec<(String, String, bool)>, StoreError> {
         ids.sort_unstable();
         ids.dedup();
         let sets: Vec<_> = ids.into_iter().map(|id| params![id]).collect();
-        let name = |row: Row<'_>| Ok((row.get(0)?, row.json::<Terms>(1)?.name));
+        let name = |row: Row<'_>| Ok((row.get(0)?, row.json::<Terms>(1)?.name, row.get(2)?));
         self.db
-            .scan(move |db| db.each("SELECT id, terms FROM listings WHERE id = $1", &sets, name))
+            .scan(move |db| {
+                db.each("SELECT id, terms, deleted FROM listings WHERE id = $1", &sets, name)
+            })
             .await
     }
 
@@ -161,9 +179,14 @@ impl Store for Sql {
         self.db.scan(move |db| db.all(&sql, params![limit], listing)).await
     }
 
-    async fn search(&self, request: SearchRequest) -> Result<(Vec<Listing>, u32), StoreError> {
-        let matching = matching(&self.db, &request);
-        self.db.scan(move |db| search(db, &matching, &request)).await
+    async fn search(
+        &self,
+        request: SearchRequest,
+        hidden: Vec<String>,
+    ) -> Result<(Vec<Listing>, u32), StoreError> {
+        let hidden = (!hidden.is_empty()).then(|| serde_json::json!(hidden).to_string());
+        let matching = matching(&self.db, &request, hidden.is_some());
+        self.db.scan(move |db| search(db, &matching, &request, hidden)).await
     }
 
     async fn get(&self, id: &str) -> Result<Option<Listing>, StoreError> {
@@ -188,10 +211,12 @@ impl Store for Sql {
         self.db.scan(move |db| db.all(sql, params![limit], listing)).await
     }
 
-    async fn add_facets(&self, facets: Vec<(String, String)>) -> Result<(), StoreError> {
-        let sql = "UPDATE listings SET facets = $1 WHERE id = $2 AND facets IS NULL";
+    async fn add_facets(&self, facets: Vec<(String, Listing)>) -> Result<(), StoreError> {
+        let sql = "UPDATE listings SET facets = $1, words = $3 WHERE id = $2 AND facets IS NULL";
         let add = move |db: Conn<'_>| {
-            facets.iter().try_for_each(|(facets, id)| db.run(sql, params![facets, id]).map(drop))
+            facets.iter().try_for_each(|(facets, it)| {
+                db.run(sql, params![facets, &it.id, it.words()]).map(drop)
+            })
         };
         self.db.write(["names".into()], add).await
     }

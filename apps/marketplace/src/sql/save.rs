@@ -115,7 +115,7 @@ fn add(db: Conn<'_>, new: &Listing, facets: &str) -> SqlResult<bool> {
 
 fn replace(db: Conn<'_>, new: &Listing, facets: &str) -> SqlResult<bool> {
     let sql = "UPDATE listings SET version = $2, deleted = $3, updated_ms = $4, terms = $5, secret = $6, words = $7, slug = $8,
-            facets = $9, server = $10, own_name = $11
+            facets = $9, server = $10, own_name = $11, takedown = $12
         WHERE id = $1 AND version = $2 - 1";
     let ((terms, secret), words, slug) = (stored(&new.terms), new.words(), new.terms.slug.as_ref());
     let (server, own_name) = on_server(&new.terms).unzip();
@@ -130,7 +130,8 @@ fn replace(db: Conn<'_>, new: &Listing, facets: &str) -> SqlResult<bool> {
         slug,
         facets,
         server,
-        own_name
+        own_name,
+        new.takedown.as_ref()
     ];
     Ok(db.run(sql, values)? == 1)
 }

@@ -97,7 +97,7 @@ pub async fn settled_claim(flow: &Flow, id: &str) -> Result<Claim, ApiError> {
 }
 
 /// It uses `caller.org`, so a SuperAdmin inspecting an org sees none of its receipts.
-pub async fn receipt_for(
+async fn receipt_for(
     flow: &Flow,
     caller: &Principal,
     claim: Claim,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use axum::http::Method;
 use farebox_kit::{ApiError, Principal, ids, operation::Operation, text};
+use farebox_plane::{FindOrgRequest, NoteRequest};
 use farebox_wire::Usd;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::receipts::{receipt_for, settled_claim};
+use super::receipts::settled_claim;
 use crate::{
     claim::{
         receipt::ReceiptView,
@@ -46,7 +47,10 @@ async fn create(
     input: RefundInput,
 ) -> Result<ReceiptView, ApiError> {
     let claim = settled_claim(&flow, &input.id).await?;
-    if claim.payee_org != caller.org {
+    let is_for_payee = claim.payee_org != caller.org
+        && caller.super_admin
+        && is_suspended(&flow, &claim.payee_org).await?;
+    if claim.payee_org != caller.org && !is_for_payee {
         let paid_it = claim.payer.as_ref() == Some(&caller.org);
         return Err(if paid_it {
             ApiError::forbidden("only its payee can refund a payment")
@@ -70,6 +74,23 @@ async fn create(
         created_ms: flow.now().wall_ms,
         lease_until_ms: 0,
     };
+    if is_for_payee {
+        let note = NoteRequest {
+            kind: "x402.refund.ordered".into(),
+            reference: claim.id.to_string(),
+            actor: caller.key_id,
+            beneficiary: claim.payee_org.clone(),
+            detail: format!("{} USD", refund.amount),
+        };
+        flow.context.peers.ledger.note(note).await?;
+    }
     flow.refund(claim, refund).await?;
-    receipt_for(&flow, &caller, settled_claim(&flow, &input.id).await?).await
+    let claim = settled_claim(&flow, &input.id).await?;
+    let refunds = flow.store.refunds(claim.id).await?;
+    Ok(ReceiptView::in_full(claim, refunds, true))
+}
+
+/// The operator can refund in the place of such an org, out of its balance.
+async fn is_suspended(flow: &Flow, org: &str) -> Result<bool, ApiError> {
+    Ok(flow.context.peers.iam.find_org(FindOrgRequest { org: org.to_owned() }).await?.suspended)
 }

@@ -169,6 +169,7 @@ async fn find(
             kind: "x402.lookup".into(),
             reference: claim.id.to_string(),
             actor: caller.key_id.clone(),
+            ..NoteRequest::default()
         };
         flow.context.peers.ledger.note(look).await?;
         let refunds = flow.store.refunds(claim.id).await?;

@@ -85,6 +85,14 @@ impl FlowError {
         Self::refused(503, "unknown_payee", why).retry_after(60)
     }
 
+    pub(crate) fn not_for_sale() -> Self {
+        Self::refused(
+            403,
+            "not_for_sale",
+            "the operator has stopped this listing's sales; nothing was charged",
+        )
+    }
+
     pub(crate) fn in_flight() -> Self {
         Self::refused(409, "payment_in_flight", "this payment is being served by another request")
             .retry_after(1)

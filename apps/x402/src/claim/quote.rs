@@ -23,6 +23,8 @@ pub struct Quote {
     pub access_ms: Option<i64>,
     /// Its passes count, even if it sells no more of them.
     pub honours_passes: bool,
+    /// It sells nothing more. Its terms are stated only so that a pass can be shown.
+    pub is_closed: bool,
     pub payee: Wallet,
     pub serve_first: bool,
     pub resource: Resource,

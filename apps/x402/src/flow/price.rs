@@ -34,6 +34,9 @@ impl Flow {
             Some(Price::Free(_)) => return Ok(None),
             None => return Err(FlowError::refused(404, "not_found", "no such listing")),
         };
+        if offer.is_closed && !offer.honours_passes {
+            return Err(FlowError::not_for_sale());
+        }
         let payee = self.payee(&offer).await?;
         let accepts = self.accepts(&offer, &payee, request.principal.is_some()).await;
         let why_none = accepts.as_ref().err().cloned();
@@ -42,6 +45,7 @@ impl Flow {
             is_maximum: offer.is_maximum,
             access_ms: Some(i64::from(offer.access_secs) * 1000).filter(|ms| *ms > 0),
             honours_passes: offer.honours_passes,
+            is_closed: offer.is_closed,
             payee,
             serve_first: offer.serve_first,
             resource: Resource {

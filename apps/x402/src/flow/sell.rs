@@ -67,6 +67,7 @@ impl Flow {
         {
             return Ok(outcome);
         }
+        self.check_parties(request, &quote, &verified.claim).await?;
         if verified.claim.bill.is_some() {
             Box::pin(self.check_bill(&verified.claim)).await?;
         }

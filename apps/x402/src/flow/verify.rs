@@ -1,6 +1,8 @@
 //! Checks a new payment with its dialect, its scheme and its backend, in that order. Nothing here
 //! writes.
 
+use farebox_kit::identity;
+use farebox_plane::FindOrgRequest;
 use farebox_wire::{
     shares::{self, Share},
     x402::Reason,
@@ -104,6 +106,26 @@ impl Flow {
             only_identifies: scheme.only_identifies(),
             lacks_funds: found.lacks_funds,
         })
+    }
+
+    /// Turns away a sale that the operator, or the payer's own key, does not allow.
+    pub(super) async fn check_parties(
+        &self,
+        request: &PaymentRequest,
+        quote: &Quote,
+        claim: &Claim,
+    ) -> Result<(), FlowError> {
+        if quote.is_closed {
+            return Err(FlowError::not_for_sale());
+        }
+        let caller = request.principal.as_ref();
+        caller.map_or(Ok(()), identity::check_payer)?;
+        let unchecked = claim.payer.as_ref().filter(|org| caller.is_none_or(|it| it.org != **org));
+        let Some(org) = unchecked.cloned() else { return Ok(()) };
+        match self.context.peers.iam.find_org(FindOrgRequest { org }).await?.suspended {
+            true => Err(identity::suspended().into()),
+            false => Ok(()),
+        }
     }
 
     /// Turns away a payer who cannot pay, before that costs a write.

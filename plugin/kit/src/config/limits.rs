@@ -33,6 +33,8 @@ pub struct LimitsConfig {
     pub max_kept_bytes: NonZeroUsize,
     pub max_kept_bytes_per_payer: NonZeroUsize,
     pub max_kept_bytes_per_payee: NonZeroUsize,
+    pub max_signups_per_hour: NonZeroUsize,
+    pub max_signups_per_hour_per_address: NonZeroUsize,
 }
 
 impl Default for LimitsConfig {
@@ -58,6 +60,8 @@ impl Default for LimitsConfig {
             max_kept_bytes: at_most(2_048 * MIB),
             max_kept_bytes_per_payer: at_most(128 * MIB),
             max_kept_bytes_per_payee: at_most(1_024 * MIB),
+            max_signups_per_hour: at_most(1_000),
+            max_signups_per_hour_per_address: at_most(10),
         }
     }
 }

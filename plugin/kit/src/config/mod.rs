@@ -1,6 +1,7 @@
 //! `farebox.toml`.
 
 mod limits;
+mod marketplace;
 mod metering;
 mod networks;
 mod operations;
@@ -13,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use farebox_wire::{Usd, shares::Percent};
+use farebox_wire::Usd;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::de::{DeTable, DeValue};
@@ -21,6 +22,7 @@ use toml::de::{DeTable, DeValue};
 use self::networks::Variable;
 pub use self::{
     limits::LimitsConfig,
+    marketplace::{MarketplaceConfig, Signup},
     metering::{MeteringConfig, SignInConfig},
     networks::{CDP_FACILITATOR, CdpConfig, ChainConfig, FacilitatorConfig, Relayer, Secret},
     operations::{TelemetryConfig, TlsConfig},
@@ -44,6 +46,7 @@ pub struct Config {
     pub public_url: Option<String>,
     pub trusted_proxies: Vec<Network>,
     pub beta: Vec<String>,
+    pub signup: Signup,
     pub max_body_bytes: usize,
     pub max_upload_bytes: usize,
     #[serde(deserialize_with = "operations::database")]
@@ -73,14 +76,6 @@ pub struct PlaneConfig {
     pub deadline_ms: Millis,
     pub restart_after_ms: Millis,
     pub tcp: Option<PlaneTcp>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct MarketplaceConfig {
-    /// What the operator keeps of each payment on the ledger or by card.
-    pub fee_percent: Percent,
 }
 
 /// The plane on TCP. Every field is required, so it is never open or in the clear.
@@ -130,6 +125,7 @@ impl Default for Config {
             public_url: None,
             trusted_proxies: Vec::new(),
             beta: Vec::new(),
+            signup: Signup::Closed,
             max_body_bytes: DEFAULT_MAX_BODY_BYTES,
             max_upload_bytes: 256 * 1024 * 1024,
             database: None,

@@ -58,6 +58,8 @@ pub struct Spec {
     pub own_org_only: bool,
     /// Whether it is a costly read, which payments outrank.
     pub is_browsing: bool,
+    /// Whether it only pays, so that a key which can change nothing else may call it.
+    pub is_paying: bool,
     /// The statuses that only it answers, and when.
     own_errors: Vec<(u16, &'static str)>,
 }
@@ -119,6 +121,7 @@ impl<S: Send + Sync + 'static> Operation<S> {
             for_wallets: false,
             own_org_only: false,
             is_browsing: false,
+            is_paying: false,
             own_errors: Vec::new(),
         };
         Self { spec, handler, max_body_bytes: MAX_BODY_BYTES }
@@ -164,6 +167,12 @@ impl<S: Send + Sync + 'static> Operation<S> {
         self
     }
 
+    /// Opens it to a key that can only pay and read.
+    pub fn paying(mut self) -> Self {
+        self.spec.is_paying = true;
+        self
+    }
+
     /// Raises the limit on its body from 256 KiB, and documents the 413 as `when`.
     pub fn max_body_bytes(self, max_body_bytes: usize, when: &'static str) -> Self {
         Self { max_body_bytes, ..self }.fails(413, when)
@@ -189,7 +198,11 @@ impl<S: Send + Sync + 'static> Operation<S> {
                     "this needs the SuperAdmin's key, from admin.key in the data folder",
                 ))
             }
-            (_, Some(principal)) if principal.pay_only && self.spec.method != Method::GET => {
+            (_, Some(principal)) if self.spec.method == Method::GET => Ok(principal),
+            (_, Some(principal)) if self.spec.is_paying || principal.read_only => {
+                identity::check_payer(&principal).map(|()| principal)
+            }
+            (_, Some(principal)) if principal.pay_only => {
                 Err(ApiError::forbidden("this API key can only pay and read"))
             }
             (_, Some(principal)) => Ok(principal),

@@ -12,7 +12,7 @@ use axum::{
 };
 use serde_json::{Map, Value};
 
-use super::{Field, Operation};
+use super::{Access, Field, Operation};
 use crate::{
     ApiError, identity,
     limits::{Caller, hold_body},
@@ -53,7 +53,12 @@ impl<S: Send + Sync + 'static> Route<S> {
     async fn serve(&self, mut request: Request) -> Result<Response, ApiError> {
         let wallet =
             self.operation.spec.for_wallets.then(|| identity::wallet(request.headers())).flatten();
-        let principal = self.operation.authorize(request.extensions_mut().remove().or(wallet))?;
+        let mut principal =
+            self.operation.authorize(request.extensions_mut().remove().or(wallet))?;
+        if self.operation.spec.access == Access::Public {
+            // The console has named its visitor's.
+            principal.client.get_or_insert_with(|| identity::client(request.headers(), true));
+        }
         let (mut head, body) = request.into_parts();
         let input = self.input(&mut head, body).await?;
         let output = (self.operation.handler)(self.state.clone(), principal, input);

@@ -2,6 +2,27 @@
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Empty {}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct OrgIds {
+    #[prost(string, repeated, tag = "1")]
+    pub orgs: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FormRequest {
+    /// A hash of who sent the form, and of all that it holds.
+    #[prost(bytes = "vec", tag = "1")]
+    pub digest: ::prost::alloc::vec::Vec<u8>,
+    #[prost(bool, tag = "2")]
+    pub is_done: bool,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct BeginFormReply {
+    /// Absent if the form is new.
+    #[prost(uint64, optional, tag = "1")]
+    pub age_ms: ::core::option::Option<u64>,
+    #[prost(bool, tag = "2")]
+    pub is_done: bool,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindKeyRequest {
     #[prost(string, tag = "1")]
     pub org: ::prost::alloc::string::String,
@@ -50,16 +71,29 @@ pub struct Principal {
     /// The key can pay and read, and change nothing.
     #[prost(bool, tag = "6")]
     pub pay_only: bool,
+    /// It cannot pay either. `pay_only` is set too.
+    #[prost(bool, tag = "7")]
+    pub read_only: bool,
+    /// The operator has suspended its org.
+    #[prost(bool, tag = "8")]
+    pub suspended: bool,
+    /// For an operation that is open to anyone: the network address that it was called from.
+    #[prost(string, optional, tag = "9")]
+    pub client: ::core::option::Option<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindOrgRequest {
     #[prost(string, tag = "1")]
     pub org: ::prost::alloc::string::String,
 }
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindOrgReply {
     #[prost(bool, tag = "1")]
     pub exists: bool,
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(bool, tag = "3")]
+    pub suspended: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindWalletRequest {
@@ -140,6 +174,9 @@ pub struct FindNamesReply {
         ::prost::alloc::string::String,
         ::prost::alloc::string::String,
     >,
+    /// The listings among them that have been deleted.
+    #[prost(string, repeated, tag = "2")]
+    pub deleted: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindMeteredRequest {
@@ -286,6 +323,9 @@ pub struct Offer {
     /// It sells such passes, or once did.
     #[prost(bool, tag = "13")]
     pub honours_passes: bool,
+    /// The operator has stopped its sales. Only those who have paid already are served.
+    #[prost(bool, tag = "14")]
+    pub is_closed: bool,
 }
 /// What a challenge tells indexes about a listing. The first two are JSON, and absent if too large.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -462,6 +502,9 @@ pub struct Entry {
     /// A model's prices, without its upstream. Its `offer` is then for a short prompt and a full answer.
     #[prost(message, optional, tag = "14")]
     pub model: ::core::option::Option<Metered>,
+    /// The name of its org. Only a search gives it.
+    #[prost(string, tag = "15")]
+    pub publisher: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct PricedRoute {
@@ -521,6 +564,11 @@ pub struct NoteRequest {
     pub reference: ::prost::alloc::string::String,
     #[prost(string, tag = "3")]
     pub actor: ::prost::alloc::string::String,
+    /// The org that the act concerns, and what was said of it.
+    #[prost(string, tag = "4")]
+    pub beneficiary: ::prost::alloc::string::String,
+    #[prost(string, tag = "5")]
+    pub detail: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindTokenReply {
@@ -557,12 +605,23 @@ pub trait Iam: Send + Sync {
         &self,
         request: ResolveRequest,
     ) -> Result<ResolveReply, crate::Unavailable>;
-    /// Says whether an org exists.
+    /// Finds an org by its id.
     async fn find_org(
         &self,
         request: FindOrgRequest,
     ) -> Result<FindOrgReply, crate::Unavailable>;
-    /// Says whether an org has an unrevoked key with this id.
+    /// Finds what orgs are called.
+    async fn find_org_names(
+        &self,
+        _: OrgIds,
+    ) -> Result<FindNamesReply, crate::Unavailable> {
+        Ok(Default::default())
+    }
+    /// Finds every org that is suspended.
+    async fn find_suspended(&self, _: Empty) -> Result<OrgIds, crate::Unavailable> {
+        Ok(Default::default())
+    }
+    /// Finds an org's unrevoked key by its id. The reply's `name` is the key's.
     async fn find_key(
         &self,
         request: FindKeyRequest,
@@ -586,6 +645,17 @@ pub trait Iam: Send + Sync {
         &self,
         request: ResolveRequest,
     ) -> Result<Empty, crate::Unavailable>;
+    /// Remembers for an hour that the console is carrying out a form, unless it has that form already.
+    async fn begin_form(
+        &self,
+        _: FormRequest,
+    ) -> Result<BeginFormReply, crate::Unavailable> {
+        Ok(Default::default())
+    }
+    /// Marks the form as done, or else forgets it.
+    async fn end_form(&self, _: FormRequest) -> Result<Empty, crate::Unavailable> {
+        Ok(Default::default())
+    }
 }
 #[async_trait::async_trait]
 impl Iam for crate::Absent {
@@ -599,6 +669,15 @@ impl Iam for crate::Absent {
         &self,
         _: FindOrgRequest,
     ) -> Result<FindOrgReply, crate::Unavailable> {
+        Err(Self::error("iam"))
+    }
+    async fn find_org_names(
+        &self,
+        _: OrgIds,
+    ) -> Result<FindNamesReply, crate::Unavailable> {
+        Err(Self::error("iam"))
+    }
+    async fn find_suspended(&self, _: Empty) -> Result<OrgIds, crate::Unavailable> {
         Err(Self::error("iam"))
     }
     async fn find_key(
@@ -631,6 +710,15 @@ impl Iam for crate::Absent {
     ) -> Result<Empty, crate::Unavailable> {
         Err(Self::error("iam"))
     }
+    async fn begin_form(
+        &self,
+        _: FormRequest,
+    ) -> Result<BeginFormReply, crate::Unavailable> {
+        Err(Self::error("iam"))
+    }
+    async fn end_form(&self, _: FormRequest) -> Result<Empty, crate::Unavailable> {
+        Err(Self::error("iam"))
+    }
 }
 #[async_trait::async_trait]
 impl Iam for crate::Remote {
@@ -645,6 +733,18 @@ impl Iam for crate::Remote {
         request: FindOrgRequest,
     ) -> Result<FindOrgReply, crate::Unavailable> {
         self.call("/farebox.Iam/FindOrg", tonic::Request::new(request)).await
+    }
+    async fn find_org_names(
+        &self,
+        request: OrgIds,
+    ) -> Result<FindNamesReply, crate::Unavailable> {
+        self.call("/farebox.Iam/FindOrgNames", tonic::Request::new(request)).await
+    }
+    async fn find_suspended(
+        &self,
+        request: Empty,
+    ) -> Result<OrgIds, crate::Unavailable> {
+        self.call("/farebox.Iam/FindSuspended", tonic::Request::new(request)).await
     }
     async fn find_key(
         &self,
@@ -676,6 +776,15 @@ impl Iam for crate::Remote {
     ) -> Result<Empty, crate::Unavailable> {
         self.call("/farebox.Iam/CloseSession", tonic::Request::new(request)).await
     }
+    async fn begin_form(
+        &self,
+        request: FormRequest,
+    ) -> Result<BeginFormReply, crate::Unavailable> {
+        self.call("/farebox.Iam/BeginForm", tonic::Request::new(request)).await
+    }
+    async fn end_form(&self, request: FormRequest) -> Result<Empty, crate::Unavailable> {
+        self.call("/farebox.Iam/EndForm", tonic::Request::new(request)).await
+    }
 }
 /// Serves [`Iam`] over gRPC.
 pub fn iam_routes(service: std::sync::Arc<dyn Iam>) -> axum::Router {
@@ -695,6 +804,24 @@ pub fn iam_routes(service: std::sync::Arc<dyn Iam>) -> axum::Router {
                 &service,
                 |service, request| async move {
                     service.find_org(request.into_inner()).await
+                },
+            ),
+        )
+        .route(
+            "/farebox.Iam/FindOrgNames",
+            crate::serve::unary(
+                &service,
+                |service, request| async move {
+                    service.find_org_names(request.into_inner()).await
+                },
+            ),
+        )
+        .route(
+            "/farebox.Iam/FindSuspended",
+            crate::serve::unary(
+                &service,
+                |service, request| async move {
+                    service.find_suspended(request.into_inner()).await
                 },
             ),
         )
@@ -743,6 +870,24 @@ pub fn iam_routes(service: std::sync::Arc<dyn Iam>) -> axum::Router {
                 },
             ),
         )
+        .route(
+            "/farebox.Iam/BeginForm",
+            crate::serve::unary(
+                &service,
+                |service, request| async move {
+                    service.begin_form(request.into_inner()).await
+                },
+            ),
+        )
+        .route(
+            "/farebox.Iam/EndForm",
+            crate::serve::unary(
+                &service,
+                |service, request| async move {
+                    service.end_form(request.into_inner()).await
+                },
+            ),
+        )
 }
 /// Where money lands, and who a signing address pays for.
 #[async_trait::async_trait]
@@ -757,7 +902,7 @@ pub trait Wallets: Send + Sync {
         &self,
         request: FindLinkRequest,
     ) -> Result<FindLinkReply, crate::Unavailable>;
-    /// Says whether any org receives at an address.
+    /// Says whether any org that is not suspended receives at an address.
     async fn find_payee(
         &self,
         request: FindLinkRequest,

@@ -287,6 +287,9 @@ pub struct CompleteRequest {
     /// With `delivered`, for a maximum that has not been collected: the charge, as in `SettleRequest`.
     #[prost(string, optional, tag = "9")]
     pub charge: ::core::option::Option<::prost::alloc::string::String>,
+    /// Without `delivered`: what went wrong, in up to 200 bytes, for the operator's timeline.
+    #[prost(string, optional, tag = "10")]
+    pub cause: ::core::option::Option<::prost::alloc::string::String>,
 }
 /// An answer with the status 301, 302, 303, 307 or 308.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -67,10 +67,12 @@ impl From<Resource> for FoundResource {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[schema(example = json!({"listing": "lst_8f3a61c2d04b97e5a1f0", "name": "Forecasts", "price": "0.01", "priceRange": "0.01"}))]
+#[schema(example = json!({"listing": "lst_8f3a61c2d04b97e5a1f0", "name": "Forecasts", "publisher": "Weather Co", "price": "0.01", "priceRange": "0.01"}))]
 struct ResourceMetadata {
     listing: String,
     name: String,
+    /// The name that its org has chosen.
+    publisher: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<String>,
     /// What `accepts` asks for: the listing's own price or, if that is 0, its dearest.
@@ -132,6 +134,9 @@ pub async fn terms(
     if offer.amount_micros == 0 {
         return Ok(Some(Vec::new()));
     }
+    if offer.is_closed {
+        return Ok(None);
+    }
     match async { flow.accepts(offer, &flow.payee(offer).await?, keyed).await }.await {
         Ok(accepts) => Ok(Some(accepts.terms.clone())),
         Err(FlowError::Down(outage)) => Err(outage.into()),
@@ -177,6 +182,7 @@ pub async fn resource(
             output_example: entry.output_example.and_then(|example| example.parse().ok()),
             listing: entry.listing,
             name: entry.name,
+            publisher: entry.publisher,
             description: offer.description,
             price: Usd::from_micros(offer.amount_micros),
             price_range: Usd::from_micros(entry.min_micros)

@@ -1,4 +1,4 @@
-//! The operations under `/v1/iam`.
+//! The operations on API keys.
 
 use std::sync::Arc;
 
@@ -6,26 +6,19 @@ use axum::http::Method;
 use farebox_kit::{
     ApiError, Principal,
     clock::rfc3339,
-    operation::{Access, ById, NoInput, Operation},
+    operation::{ById, NoInput, Operation},
     page::PageQuery,
     text,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Directory, store};
+use crate::{Directory, MAX_NAME_BYTES, store};
 
-const MAX_NAME_BYTES: usize = 128;
 const MAX_LIVE_KEYS: u32 = 1000;
 
 pub fn operations() -> Vec<Operation<Directory>> {
     vec![
-        Operation::new(Method::POST, "/v1/iam/orgs", create_org)
-            .command("iam orgs create", "Create an org and its first API key")
-            .access(Access::SuperAdmin),
-        Operation::new(Method::GET, "/v1/iam/orgs", list_orgs)
-            .command("iam orgs list", "List every org")
-            .access(Access::SuperAdmin),
         Operation::new(Method::GET, "/v1/iam/me", me)
             .command("iam me get", "Show whose API key this is"),
         Operation::new(Method::POST, "/v1/iam/keys", create_key)
@@ -39,14 +32,6 @@ pub fn operations() -> Vec<Operation<Directory>> {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(example = json!({"name": "Weather Co"}))]
-struct OrgInput {
-    /// A label of up to 128 bytes.
-    name: String,
-}
-
-#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schema(example = json!({"name": "agent"}))]
 struct KeyInput {
@@ -54,31 +39,18 @@ struct KeyInput {
     name: Option<String>,
     /// Whether it can only pay and read, so that its holder cannot get round a budget.
     pay_only: Option<bool>,
+    /// Whether it can only read, as for a colleague who keeps the books.
+    read_only: Option<bool>,
 }
 
 /// A new org or key.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(example = json!({"id": "org_91d4f07a3be6c2580f4d", "apiKey": "fbx_..."}))]
-struct Issued {
-    id: String,
+pub struct Issued {
+    pub id: String,
     /// Shown only this once.
-    api_key: String,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(example = json!({"id": "org_91d4f07a3be6c2580f4d", "name": "Weather Co", "createdAt": "2026-01-15T09:30:00Z"}))]
-struct Org {
-    id: String,
-    name: String,
-    created_at: String,
-}
-
-impl From<store::Org> for Org {
-    fn from(org: store::Org) -> Self {
-        Self { id: org.id, name: org.name, created_at: rfc3339(org.created_ms) }
-    }
+    pub api_key: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -92,6 +64,8 @@ struct Key {
     revoked_at: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pay_only: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    read_only: Option<bool>,
 }
 
 impl From<store::Key> for Key {
@@ -102,7 +76,8 @@ impl From<store::Key> for Key {
             name: key.name,
             created_at,
             revoked_at,
-            pay_only: key.pay_only.then_some(true),
+            pay_only: (key.pay_only && !key.read_only).then_some(true),
+            read_only: key.read_only.then_some(true),
         }
     }
 }
@@ -118,36 +93,18 @@ struct Me {
     name: String,
     key_id: String,
     super_admin: bool,
+    /// Present if the operator has suspended the org.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspended: Option<bool>,
 }
 
-farebox_kit::page_of!(OrgPage { orgs: Org });
 farebox_kit::page_of!(KeyPage { keys: Key });
-
-async fn create_org(
-    app: Arc<Directory>,
-    _: Principal,
-    input: OrgInput,
-) -> Result<Issued, ApiError> {
-    let org =
-        store::Org::new(text::line("name", &input.name, MAX_NAME_BYTES)?, app.clock.wall_ms());
-    let issued = Issued { id: org.id.clone(), api_key: store::new_api_key() };
-    let key = store::Key::new(&org.id, "first".into(), &issued.api_key, org.created_ms);
-    app.store.add_org(org, key).await?;
-    Ok(issued)
-}
-
-async fn list_orgs(
-    app: Arc<Directory>,
-    _: Principal,
-    query: PageQuery,
-) -> Result<OrgPage, ApiError> {
-    let page = query.page()?;
-    Ok(page.finish(app.store.orgs(page).await?).into())
-}
 
 async fn me(app: Arc<Directory>, caller: Principal, _: NoInput) -> Result<Me, ApiError> {
     let org = app.store.org(&caller.org).await?.ok_or_else(|| ApiError::not_found("org"))?;
-    Ok(Me { org: org.id, name: org.name, key_id: caller.key_id, super_admin: caller.super_admin })
+    let (Principal { key_id, super_admin, .. }, suspended) =
+        (caller, org.suspended.then_some(true));
+    Ok(Me { org: org.id, name: org.name, key_id, super_admin, suspended })
 }
 
 async fn create_key(
@@ -157,12 +114,22 @@ async fn create_key(
 ) -> Result<Issued, ApiError> {
     let name = text::line("name", input.name.as_deref().unwrap_or("key"), MAX_NAME_BYTES)?;
     let api_key = store::new_api_key();
+    let read_only = input.read_only == Some(true);
     let key = store::Key {
-        pay_only: input.pay_only.unwrap_or_default(),
+        pay_only: read_only || input.pay_only == Some(true),
+        read_only,
         ..store::Key::new(caller.scope(), name, &api_key, app.clock.wall_ms())
     };
     let id = key.id.clone();
-    if !app.store.add_key(key, MAX_LIVE_KEYS).await? {
+    // A key that the operator makes for another org can spend that org's money.
+    let act = caller.inspecting.map(|org| store::Act {
+        kind: "iam.key.created".into(),
+        org,
+        actor: caller.key_id,
+        detail: format!("{} ({id})", key.name),
+        created_ms: key.created_ms,
+    });
+    if !app.store.add_key(key, MAX_LIVE_KEYS, act).await? {
         return Err(ApiError::conflict(format!(
             "an org can hold {MAX_LIVE_KEYS} keys; revoke one first"
         )));
