@@ -8,7 +8,7 @@ async fn a_tampered_store_fails_the_audit() {
         ("UPDATE balance_slots SET available = available + 1", "differs from its entries"),
         ("DELETE FROM entries WHERE seq = 3", "not to zero"),
         (
-            "INSERT INTO entries SELECT seq + 100, cause, source, org, account, amount FROM entries WHERE cause = 'hold'",
+            "INSERT INTO entries SELECT seq + 100, cause, source, org, account, amount, at_ms FROM entries WHERE cause = 'hold'",
             "repeated",
         ),
         ("UPDATE entries SET seq = seq + 100 WHERE cause = 'deposit'", "overdraws"),

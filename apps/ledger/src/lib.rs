@@ -11,6 +11,7 @@ mod rules;
 mod service;
 mod sheet;
 mod sql;
+mod statement;
 mod store;
 
 use std::sync::Arc;
@@ -57,7 +58,7 @@ impl Books {
 
     /// The routes of its operations.
     pub fn routes(self: &Arc<Self>) -> axum::Router {
-        operation::routes(self, api::operations())
+        operation::routes(self, api::operations()).merge(api::csv_routes(self))
     }
 }
 

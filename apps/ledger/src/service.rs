@@ -11,6 +11,7 @@ use farebox_wire::Usd;
 use crate::{
     Books,
     rules::{AuditRecord, Deposit},
+    statement::TOP_UP_REF,
 };
 
 impl Books {
@@ -53,8 +54,10 @@ impl Ledger for Books {
     }
 
     async fn top_up(&self, request: TopUpRequest) -> Result<Empty, Unavailable> {
-        let (amount, reference) =
-            (Usd::from_micros(request.amount_micros), format!("top-up:{}", request.settlement_id));
+        let (amount, reference) = (
+            Usd::from_micros(request.amount_micros),
+            [TOP_UP_REF, &request.settlement_id].concat(),
+        );
         let credited = self.deposit(&request.org, &request.org, amount, &reference).await?;
         credited.then_some(Empty {}).ok_or_else(|| {
             Unavailable::new("ledger", format!("another deposit has the ref {reference}"))

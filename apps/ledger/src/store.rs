@@ -1,5 +1,7 @@
 //! What the app keeps.
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_wire::{SettlementId, Usd};
@@ -8,6 +10,7 @@ use crate::{
     balance::Balance,
     payout::{Payout, PayoutState},
     rules::{AuditRecord, Deposit, State, Token, Transfer},
+    statement::{Entry, Place},
 };
 
 /// Tokens to be bought, all or none.
@@ -30,6 +33,16 @@ pub enum Requested {
     Payout(Box<Payout>),
     Unaffordable,
     TooMany,
+}
+
+/// The marketplace's money, across all orgs.
+pub struct Overview {
+    pub payments: i64,
+    pub volume: Usd,
+    pub refunded: Usd,
+    pub fees_micros: i64,
+    pub owed: Usd,
+    pub payouts_waiting: Usd,
 }
 
 #[async_trait]
@@ -70,6 +83,23 @@ pub trait Store: Send + Sync {
         org: String,
         page: Page,
     ) -> Result<Vec<(i64, (Transfer, State))>, StoreError>;
+    /// Makes sure that no entry will be dated before `month_ms` from now on.
+    async fn close_before(&self, month_ms: i64) -> Result<(), StoreError>;
+    /// What `org` had available at a time.
+    async fn balance_at(&self, org: String, at_ms: i64) -> Result<i64, StoreError>;
+    /// Up to `limit` of its entries on `available`, oldest first.
+    async fn entries(
+        &self,
+        org: String,
+        after: Place,
+        end_ms: i64,
+        limit: u32,
+    ) -> Result<Vec<Entry>, StoreError>;
+    async fn overview(
+        &self,
+        operator: String,
+        period_ms: Range<i64>,
+    ) -> Result<Overview, StoreError>;
     async fn audit(
         &self,
         with_sales: bool,

@@ -105,3 +105,10 @@ pub fn span(field: &str, typed: &str) -> Result<Range<i64>, ApiError> {
     })?;
     Ok(start.as_millisecond()..start.as_millisecond() + length)
 }
+
+/// From the start of `from` to the end of `to`. Either may be left out.
+pub fn period(from: Option<&str>, to: Option<&str>) -> Result<Range<i64>, ApiError> {
+    let start = from.map_or(Ok(0), |from| span("from", from).map(|span| span.start))?;
+    let end = to.map_or(Ok(i64::MAX), |to| span("to", to).map(|span| span.end))?;
+    if start >= end { Err(ApiError::invalid("to: must be after `from`")) } else { Ok(start..end) }
+}

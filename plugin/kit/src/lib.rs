@@ -6,6 +6,8 @@
 mod app;
 pub mod clock;
 pub mod config;
+#[doc(hidden)]
+pub mod csv;
 pub mod finish;
 pub mod ids;
 #[doc(hidden)]

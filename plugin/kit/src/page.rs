@@ -20,11 +20,15 @@ pub struct PageQuery {
 }
 
 impl PageQuery {
+    /// How many to return, once that is checked.
+    pub fn limit(&self) -> Result<u32, ApiError> {
+        let limit =
+            Some(self.limit.unwrap_or(DEFAULT_LIMIT)).filter(|it| (1..=MAX_LIMIT).contains(it));
+        limit.ok_or_else(|| ApiError::invalid(format!("limit: must be from 1 to {MAX_LIMIT}")))
+    }
+
     pub fn page(&self) -> Result<Page, ApiError> {
-        let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
-        if !(1..=MAX_LIMIT).contains(&limit) {
-            return Err(ApiError::invalid(format!("limit: must be from 1 to {MAX_LIMIT}")));
-        }
+        let limit = self.limit()?;
         let before = self.cursor.as_deref().map_or(Ok(i64::MAX), |cursor| cursor.trim().parse());
         let before =
             before.map_err(|_| ApiError::invalid("cursor: must be the `next` of a page"))?;

@@ -38,7 +38,7 @@ pub mod x402;
 
 #[cfg(feature = "signatures")]
 pub use alloy_primitives::{Address, B256, U256};
-pub use money::Usd;
+pub use money::{Usd, signed_usd};
 #[cfg(feature = "signatures")]
 pub use settlement_id::SettlementId;
 

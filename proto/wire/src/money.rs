@@ -117,6 +117,11 @@ impl<'de> Deserialize<'de> for Usd {
     }
 }
 
+/// Prints a gain or a loss, given in millionths of a dollar.
+pub fn signed_usd(micros: i64) -> String {
+    format!("{}{}", if micros < 0 { "-" } else { "" }, Usd::from_micros(micros.unsigned_abs()))
+}
+
 #[cfg(test)]
 mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};

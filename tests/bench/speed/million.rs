@@ -17,8 +17,8 @@ const BOOK: &str = "
         SELECT id, 'posted', payer, payee_org, amount, listing, created_ms FROM settlements WHERE seq > ?sold;
     UPDATE settlements SET transfer = seq WHERE seq > ?sold;
     INSERT INTO unswept SELECT seq FROM settlements WHERE seq > ?sold;
-    INSERT INTO entries (cause, source, org, account, amount)
-        SELECT column1, seq, iif(column2, payer, payee), column3, column4 * amount FROM transfers CROSS JOIN
+    INSERT INTO entries (cause, source, org, account, amount, at_ms)
+        SELECT column1, seq, iif(column2, payer, payee), column3, column4 * amount, iif(column3 = 'available', created_ms, NULL) FROM transfers CROSS JOIN
         (VALUES ('hold', 1, 'available', -1), ('hold', 0, 'pending', 1), ('post', 0, 'pending', -1), ('post', 0, 'available', 1))
         WHERE seq > ?sold;
     INSERT INTO audit (type, ref, actor, beneficiary, amount, created_ms)

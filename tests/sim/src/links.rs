@@ -11,7 +11,7 @@ use farebox_plane::{
     },
     *,
 };
-use farebox_wire::{SettlementId, Usd};
+use farebox_wire::{SettlementId, Usd, shares::Share};
 use farebox_x402::{
     claim::{
         Claim,
@@ -136,6 +136,8 @@ store_through_faults! {
     }
     Statements {
         settled(filter: Filter, page: Page) -> Vec<(i64, Claim)>;
+        sum(filter: Filter) -> Sums;
+        given_back(ids: Vec<SettlementId>) -> Vec<(SettlementId, Share)>;
         by_transaction(hash: String) -> Vec<Claim>;
         sweep() -> ();
         sums(org: String, role: Role, days: Range<i64>, top: u32) -> (Vec<(i64, Sums)>, Vec<(String, Sums)>);

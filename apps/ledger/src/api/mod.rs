@@ -1,6 +1,8 @@
 //! The operations under `/v1/ledger`.
 
+mod overview;
 mod payouts;
+mod statement;
 mod tokens;
 
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use farebox_wire::{LEDGER_NETWORK, Usd};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::statement::csv_routes;
 use crate::{
     Books,
     rules::{self, Account},
@@ -46,7 +49,11 @@ pub fn operations() -> Vec<Operation<Books>> {
             .for_agents()
             .access(Access::Public),
     ];
-    own.into_iter().chain(tokens::operations()).chain(payouts::operations()).collect()
+    own.into_iter()
+        .chain([statement::operation(), overview::operation()])
+        .chain(tokens::operations())
+        .chain(payouts::operations())
+        .collect()
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -5,6 +5,9 @@ mod payouts;
 mod refunds;
 mod schema;
 mod sheets;
+mod statements;
+
+use std::ops::Range;
 
 use async_trait::async_trait;
 use farebox_kit::{
@@ -24,7 +27,8 @@ use crate::{
     payout::{Payout, PayoutState},
     rules::{AuditRecord, Deposit, State, Token, Transfer},
     sheet::Sheet,
-    store::{Bought, Purchase, Requested, Store},
+    statement::{Entry, Place},
+    store::{Bought, Overview, Purchase, Requested, Store},
 };
 
 pub struct Sql {
@@ -187,6 +191,32 @@ impl Store for Sql {
             bounds: None,
         };
         self.db.page(query.sql(), page, Some(org), |row| Ok((transfer(row, 1)?, row.get(3)?))).await
+    }
+
+    async fn close_before(&self, month_ms: i64) -> Result<(), StoreError> {
+        statements::close_before(&self.db, month_ms).await
+    }
+
+    async fn balance_at(&self, org: String, at_ms: i64) -> Result<i64, StoreError> {
+        self.db.scan(move |db| statements::balance_at(db, &org, at_ms)).await
+    }
+
+    async fn entries(
+        &self,
+        org: String,
+        after: Place,
+        end_ms: i64,
+        limit: u32,
+    ) -> Result<Vec<Entry>, StoreError> {
+        self.db.scan(move |db| statements::entries(db, &org, after, end_ms, limit)).await
+    }
+
+    async fn overview(
+        &self,
+        operator: String,
+        period_ms: Range<i64>,
+    ) -> Result<Overview, StoreError> {
+        self.db.scan(move |db| statements::overview(db, &operator, period_ms)).await
     }
 
     async fn audit(

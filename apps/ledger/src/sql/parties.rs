@@ -12,6 +12,8 @@ stored_enum! {
         Payee = "payee",
         /// It signed, and sent no API key.
         Wallet = "wallet",
+        /// It has the fee or a split. Only a payment that has been swept is found by this side.
+        Partner = "partner",
     }
 }
 
@@ -22,6 +24,7 @@ impl Side {
             Self::Payer => "settlements.payer",
             Self::Payee => "payee_org",
             Self::Wallet => "(CASE WHEN api_key_id IS NULL THEN signer END)",
+            Self::Partner => "CAST(NULL AS TEXT)",
         }
     }
 }

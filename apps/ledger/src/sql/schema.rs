@@ -37,6 +37,7 @@ pub const SCHEMA: Schema = Schema {
             migration!("0007_keys_and_proofs.sql"),
             migration!("0008_maximums_and_passes.sql"),
             migration!("0009_acts.sql"),
+            migration!("0010_statements.sql"),
         ],
     )
 };

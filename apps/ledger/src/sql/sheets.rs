@@ -30,6 +30,22 @@ const CHANGE_SLOT: &str = "INSERT INTO balance_slots AS has VALUES ($1, $2, $3, 
     pending = CASE WHEN has.pending >= $7 THEN has.pending - $7 + $4 END,
     reserved = CASE WHEN has.reserved >= $8 THEN has.reserved - $8 + $5 END";
 
+/// The statement that adds a movement's two entries, given an engine's words for the later of two
+/// times, and for now. One on `available` is dated, and never in a month that has been closed.
+#[rustfmt::skip]
+macro_rules! add_entries {
+    ($later:literal, $now:literal) => {
+        concat!(
+            "INSERT INTO entries (cause, source, org, account, amount, at_ms) VALUES
+            ($1, $2, $3, $4, -$7, CASE WHEN $4 = 'available' THEN ", add_entries!(@date $later, $now), " END),
+            ($1, $2, $5, $6, $7, CASE WHEN $6 = 'available' THEN ", add_entries!(@date $later, $now), " END)"
+        )
+    };
+    (@date $later:literal, $now:literal) => {
+        concat!($later, "(", $now, ", coalesce((SELECT closed_ms FROM identity), 0))")
+    };
+}
+
 /// Rows are read at different instants, so a balance may just have changed.
 impl From<OutOfRange> for SqlError {
     fn from(_: OutOfRange) -> Self {
@@ -121,8 +137,13 @@ impl Sheet {
         db.defer(CHANGE_SLOT, slots)?;
 
         // Numbered while their balances are locked, so that in `seq` order none overdraws.
-        let sql = "INSERT INTO entries (cause, source, org, account, amount)
-            VALUES ($1, $2, $3, $4, -$7), ($1, $2, $5, $6, $7)";
+        let sql = match db {
+            Conn::Sqlite(_) => add_entries!("max", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
+            Conn::Postgres(_) => add_entries!(
+                "greatest",
+                "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
+            ),
+        };
         let entries = self.movements.iter().map(|(source, it)| {
             params![it.cause, *source, &it.from.0, it.from.1, &it.to.0, it.to.1, it.amount]
         });

@@ -4,11 +4,11 @@
 mod budgets;
 mod discovery;
 mod doubts;
+mod export;
 mod keys;
 mod receipts;
 mod refunds;
 mod service;
-mod statement;
 mod timeline;
 mod totals;
 
@@ -33,5 +33,5 @@ pub fn operations() -> Vec<Operation<Flow>> {
 }
 
 pub fn routes(flow: &Arc<Flow>) -> Router {
-    operation::routes(flow, operations()).merge(keys::routes(flow)).merge(statement::routes(flow))
+    operation::routes(flow, operations()).merge(keys::routes(flow)).merge(export::routes(flow))
 }

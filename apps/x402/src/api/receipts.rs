@@ -1,10 +1,11 @@
 //! The operations under `/v1/x402/settlements`.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use axum::http::Method;
 use farebox_kit::{
-    ApiError, Principal, clock,
+    ApiError, Principal,
+    clock::period,
     operation::{ById, Operation},
     page::PageQuery,
     text,
@@ -15,7 +16,7 @@ use utoipa::ToSchema;
 use crate::{
     claim::{Claim, receipt::ReceiptView},
     flow::Flow,
-    store::{ALL_TIME, Filter, Party, Role, Status},
+    store::{Filter, Party, Role, Status},
 };
 
 const MAX_LISTING_BYTES: usize = 64;
@@ -59,12 +60,8 @@ pub struct ReceiptQuery {
 
 farebox_kit::page_of!(ReceiptPage { settlements: ReceiptView });
 
-/// From the start of `from` to the end of `to`.
-pub fn period(from: Option<&str>, to: Option<&str>) -> Result<Range<i64>, ApiError> {
-    let start =
-        from.map_or(Ok(ALL_TIME.start), |from| clock::span("from", from).map(|span| span.start))?;
-    let end = to.map_or(Ok(ALL_TIME.end), |to| clock::span("to", to).map(|span| span.end))?;
-    if start >= end { Err(ApiError::invalid("to: must be after `from`")) } else { Ok(start..end) }
+pub fn listing(typed: Option<&String>) -> Result<Option<String>, ApiError> {
+    typed.map(|id| text::line("listing", id, MAX_LISTING_BYTES)).transpose()
 }
 
 /// It uses `caller.org`, so a SuperAdmin inspecting an org sees none of its receipts.
@@ -73,15 +70,10 @@ pub fn filter(caller: &Principal, query: &ReceiptQuery) -> Result<Filter, ApiErr
         (Some(address), Role::Payer) => Party::Wallet(address.clone()),
         (_, role) => Party::Org(caller.org.clone(), role),
     };
-    let listing = query
-        .listing
-        .as_ref()
-        .map(|id| text::line("listing", id, MAX_LISTING_BYTES))
-        .transpose()?;
     Ok(Filter {
         party,
         created_ms: period(query.from.as_deref(), query.to.as_deref())?,
-        listing,
+        listing: listing(query.listing.as_ref())?,
         status: query.status,
     })
 }

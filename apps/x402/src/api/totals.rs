@@ -5,17 +5,17 @@ use std::{sync::Arc, time::Duration};
 use axum::http::Method;
 use farebox_kit::{
     ApiError, Principal,
-    clock::{self, day_of},
+    clock::{self, day_of, period},
     operation::Operation,
 };
 use farebox_wire::Usd;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::receipts::period;
+use super::receipts::listing;
 use crate::{
     flow::Flow,
-    store::{Role, Sums},
+    store::{Filter, Party, Role, Status, Sums},
 };
 
 const MAX_LISTINGS: u32 = 100;
@@ -46,6 +46,10 @@ struct TotalsQuery {
     from: Option<String>,
     /// The last UTC day.
     to: Option<String>,
+    /// Only those for the listing with this id. With this or `status`, the answer has only the total.
+    listing: Option<String>,
+    /// Only those with this status.
+    status: Option<Status>,
 }
 
 /// Payments that have ended and were not voided. A refund counts on the day of its payment.
@@ -82,6 +86,17 @@ fn total(of: String, Sums { payments, gross, refunded }: Sums) -> Total {
 
 async fn get(flow: Arc<Flow>, caller: Principal, query: TotalsQuery) -> Result<Totals, ApiError> {
     let period = period(query.from.as_deref(), query.to.as_deref())?;
+    if query.listing.is_some() || query.status.is_some() {
+        let party = Party::Org(caller.org, query.role.unwrap_or_default());
+        let filter = Filter {
+            party,
+            created_ms: period,
+            listing: listing(query.listing.as_ref())?,
+            status: query.status,
+        };
+        let total = total("all".into(), flow.store.sum(filter).await?);
+        return Ok(Totals { total, days: Vec::new(), listings: Vec::new() });
+    }
     let (days, listings) = flow
         .store
         .sums(

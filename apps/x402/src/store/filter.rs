@@ -42,6 +42,8 @@ pub enum Party {
     Org(String, Role),
     /// What an address signed, and sent with no API key.
     Wallet(String),
+    /// What an org has the fee or a split of.
+    Partner(String),
 }
 
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 use async_trait::async_trait;
 use farebox_kit::{db::StoreError, page::Page};
 use farebox_plane::rail::Answer;
-use farebox_wire::{SettlementId, Usd};
+use farebox_wire::{SettlementId, Usd, shares::Share};
 
 pub use self::filter::{ALL_TIME, Filter, Party, Role, Status, Sums};
 use crate::claim::{
@@ -168,6 +168,13 @@ pub trait Refunds: Send + Sync {
 pub trait Statements: Send + Sync {
     /// The claims whose money moved that match.
     async fn settled(&self, filter: Filter, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
+    /// The sums of those that have ended with their payee.
+    async fn sum(&self, filter: Filter) -> Result<Sums, StoreError>;
+    /// What each org has given towards the refunds of these payments, on the ledger.
+    async fn given_back(
+        &self,
+        ids: Vec<SettlementId>,
+    ) -> Result<Vec<(SettlementId, Share)>, StoreError>;
     /// The first claims that a transaction paid, or refunded.
     async fn by_transaction(&self, hash: String) -> Result<Vec<Claim>, StoreError>;
     /// Adds the claims that have closed to the sums, and to the look-ups by party.

@@ -79,6 +79,8 @@ fn spread_over_a_month(data_dir: &Path) -> Result<()> {
             shifts AS (SELECT of, CAST(age * (age + 1) / 2 * {DAYS} * {DAY_MS} AS INTEGER) AS ms FROM ages)
         UPDATE settlements SET created_ms = created_ms - ms, settled_ms = settled_ms - ms, delivery_ms = delivery_ms - ms, closed_ms = closed_ms - ms
             FROM shifts WHERE seq = of;
+        UPDATE entries SET at_ms = (SELECT min(created_ms) - 1 FROM settlements) WHERE at_ms IS NOT NULL AND cause = 'deposit';
+        UPDATE entries SET at_ms = created_ms FROM settlements WHERE at_ms IS NOT NULL AND cause != 'deposit' AND transfer = source;
         DELETE FROM tallies; DELETE FROM parties;
         INSERT OR IGNORE INTO unswept SELECT seq FROM settlements WHERE settled_ms IS NOT NULL; COMMIT"
     );

@@ -16,6 +16,15 @@ pub fn print(answer: &Value, columns: &[&str], as_json: bool) -> Result<()> {
         // A page starts with its items.
         Some((name, Value::Array(items))) if items.is_empty() => writeln!(out, "no {name}")?,
         Some((_, Value::Array(items))) => rows(&mut out, items, columns)?,
+        Some((name, _)) if name == "opening" => {
+            rows(&mut out, answer["entries"].as_array().map_or(&[], Vec::as_slice), columns)?;
+            writeln!(
+                out,
+                "Opening {}, closing {}",
+                cell(&answer["opening"]),
+                cell(&answer["closing"])
+            )?;
+        }
         _ => members().try_for_each(|(name, value)| writeln!(out, "{name}\t{}", cell(value)))?,
     }
     out.flush()?;

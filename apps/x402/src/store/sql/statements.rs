@@ -10,6 +10,7 @@ use farebox_kit::{
     params,
 };
 use farebox_ledger::money::{PartyQuery, Side};
+use farebox_wire::{SettlementId, shares::Share};
 
 use super::{
     Sql,
@@ -45,7 +46,7 @@ fn matching(db: &Db, side: Side, filter: &Filter) -> String {
         "created_ms >= $4 AND created_ms < $5 AND listing = coalesce($6, listing) AND ({})",
         condition(filter.status)
     );
-    if filter.status.is_some_and(|status| status != Status::Settled) {
+    if side != Side::Partner && filter.status.is_some_and(|status| status != Status::Settled) {
         return format!(
             "SELECT * FROM {} WHERE (payment = 'voided' OR payment = 'owed' OR refunded > 0)
             AND {} = $3 AND {condition} AND seq < $1 ORDER BY seq DESC LIMIT $2",
@@ -63,7 +64,8 @@ fn matching(db: &Db, side: Side, filter: &Filter) -> String {
         "parties.seq >= (SELECT min(first_seq) {tallies})
         AND parties.seq < (SELECT CASE WHEN max(last_seq) < $1 THEN max(last_seq) + 1 ELSE $1 END {tallies})"
     );
-    let bounds = Some(bounds.as_str()).filter(|_| filter.is_narrow() && side != Side::Wallet);
+    let bounds = Some(bounds.as_str())
+        .filter(|_| filter.is_narrow() && matches!(side, Side::Payer | Side::Payee));
     PartyQuery {
         side,
         columns: "settlements.*",
@@ -74,6 +76,15 @@ fn matching(db: &Db, side: Side, filter: &Filter) -> String {
     .sql()
 }
 
+fn side_of(party: &Party) -> (Side, String) {
+    match party.clone() {
+        Party::Org(org, Role::Payer) => (Side::Payer, org),
+        Party::Org(org, Role::Payee) => (Side::Payee, org),
+        Party::Wallet(address) => (Side::Wallet, address),
+        Party::Partner(org) => (Side::Partner, org),
+    }
+}
+
 fn sums(row: Row<'_>) -> SqlResult<Sums> {
     Ok(Sums { payments: row.get(1)?, gross: row.usd(2)?, refunded: row.usd(3)? })
 }
@@ -81,15 +92,46 @@ fn sums(row: Row<'_>) -> SqlResult<Sums> {
 #[async_trait]
 impl Statements for Sql {
     async fn settled(&self, filter: Filter, page: Page) -> Result<Vec<(i64, Claim)>, StoreError> {
-        let (side, party) = match filter.party.clone() {
-            Party::Org(org, Role::Payer) => (Side::Payer, org),
-            Party::Org(org, Role::Payee) => (Side::Payee, org),
-            Party::Wallet(address) => (Side::Wallet, address),
-        };
+        let (side, party) = side_of(&filter.party);
+        if side == Side::Partner && page.before == i64::MAX {
+            self.sweep().await?;
+        }
         let (sql, Range { start, end }) = (matching(&self.db, side, &filter), filter.created_ms);
         let values =
             params![page.before, page.rows(), party, start, end, filter.listing, day_of(start)];
         self.db.scan(move |db| db.all(&sql, values, numbered)).await
+    }
+
+    async fn sum(&self, filter: Filter) -> Result<Sums, StoreError> {
+        self.sweep().await?;
+        let tallies = "FROM tallies WHERE org = $1 AND role = $2 AND day_ms >= $6 AND day_ms < $4";
+        let sql = format!(
+            "SELECT 0, count(*), CAST(coalesce(sum(captured), 0) AS BIGINT), CAST(coalesce(sum(refunded), 0) AS BIGINT)
+            FROM parties CROSS JOIN settlements WHERE party = $1 AND role = $2 AND settlements.seq = parties.seq
+                AND parties.seq BETWEEN (SELECT min(first_seq) {tallies}) AND (SELECT max(last_seq) {tallies})
+                AND created_ms >= $3 AND created_ms < $4 AND listing = coalesce($5, listing)
+                AND (payment = 'cleared' OR payment = 'owed') AND ({})",
+            condition(filter.status)
+        );
+        let ((side, party), Range { start, end }) = (side_of(&filter.party), filter.created_ms);
+        let values = params![party, side, start, end, filter.listing, day_of(start)];
+        Ok(self.db.scan(move |db| db.one(&sql, values, sums)).await?.unwrap_or_default())
+    }
+
+    async fn given_back(
+        &self,
+        ids: Vec<SettlementId>,
+    ) -> Result<Vec<(SettlementId, Share)>, StoreError> {
+        let sql =
+            "SELECT settlements.id, parts FROM settlements JOIN transfer_refunds USING (transfer)
+            WHERE settlements.id = $1 AND state = 'done'";
+        let read = |row: Row<'_>| Ok((SettlementId(row.get(0)?), row.json::<Vec<Share>>(1)?));
+        let sets: Vec<_> = ids.iter().map(|id| params![id.0.to_vec()]).collect();
+        let refunds = self.db.scan(move |db| db.each(sql, &sets, read)).await?;
+        Ok(refunds
+            .into_iter()
+            .flat_map(|(id, parts)| parts.into_iter().map(move |part| (id, part)))
+            .collect())
     }
 
     async fn by_transaction(&self, hash: String) -> Result<Vec<Claim>, StoreError> {

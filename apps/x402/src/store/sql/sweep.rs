@@ -1,7 +1,7 @@
 //! Adds settlements that have closed to the sums by day, and to the look-ups by party. It runs in the
 //! background, so that a payment's own writes do not pay for either.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use farebox_kit::{
     clock::day_of,
@@ -9,14 +9,15 @@ use farebox_kit::{
     params,
 };
 use farebox_ledger::money::Side;
-use farebox_wire::Usd;
+use farebox_wire::{Usd, shares::Share};
 
 use crate::{claim::Claim, store::Role};
 
 const STEP: u32 = 8192;
 /// A claim counts in the sums if it has closed with the money still its payee's.
 const CLOSED: &str = "SELECT unswept.seq, payer, payee_org, CASE WHEN api_key_id IS NULL THEN signer END, listing, created_ms,
-    CASE WHEN payment = 'cleared' OR payment = 'owed' THEN captured END
+    CASE WHEN payment = 'cleared' OR payment = 'owed' THEN captured END,
+    CASE WHEN shares IS NOT NULL OR upto IS NOT NULL THEN (SELECT shares FROM transfers WHERE transfers.seq = transfer) END
     FROM unswept CROSS JOIN settlements WHERE settlements.seq = unswept.seq AND NOT open ORDER BY unswept.seq LIMIT $1";
 
 #[derive(Default)]
@@ -117,6 +118,9 @@ impl Step {
         for (column, side) in (1..).zip([Side::Payer, Side::Payee, Side::Wallet]) {
             self.parties.extend(row.get::<Option<String>>(column)?.map(|party| (party, side, seq)));
         }
+        let shares = row.json::<Option<Vec<Share>>>(7)?.unwrap_or_default();
+        let partners: BTreeSet<_> = shares.into_iter().map(|share| share.org).collect();
+        self.parties.extend(partners.into_iter().map(|org| (org, Side::Partner, seq)));
         let more = Tally {
             payments: captured.is_some().into(),
             gross: captured.unwrap_or_default(),
