@@ -105,10 +105,11 @@ impl Tools {
             return lease.failed().await;
         }
         let hand_over = call.head.extensions.get::<HandOver>().cloned().unwrap_or_default();
-        let result =
-            lease.run(self.run(call, Some(lease.paid()))).await.flatten().unwrap_or_else(failure);
+        let ran = lease.run(self.run(call, Some(lease.paid()))).await.flatten();
+        let cause = ran.as_ref().err().map(ToString::to_string);
+        let result = ran.unwrap_or_else(failure);
         if result.is_error == Some(true) {
-            lease.failed().await;
+            lease.failed_because(cause.as_deref().unwrap_or("the tool reported an error")).await;
             let _ = buyer.send(result);
             return;
         }

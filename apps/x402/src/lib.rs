@@ -128,6 +128,7 @@ impl App for X402App {
     async fn start(&self, context: &Context) -> Result<Started, StartError> {
         let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?)?);
         context.retire(&store.db, sql::RETIRE);
+        context.retire(&store.db, sql::RETIRE_FAILURES);
         let issuer = Arc::new(Issuer::new(&store.receipt_key(rand::random()).await?));
         let identity = api::did_routes(&issuer, &context.public_url);
         let ways = register(&store, issuer, context).await?;

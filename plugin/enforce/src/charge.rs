@@ -131,7 +131,7 @@ pub async fn at_the_end(
         (Ok(_), Some((answer, _memory))) => lease.delivered(Some(answer)).await,
         _ if is_charged => {}
         (Ok(_), None) => lease.delivered(None).await,
-        (Err(_), _) => lease.failed().await,
+        (Err(_), _) => lease.failed_because(crate::error::BROKE_OFF).await,
     }
     match ended {
         Ok(None) => {}

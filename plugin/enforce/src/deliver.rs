@@ -66,7 +66,7 @@ pub async fn once(
     buyer: oneshot::Sender<Response>,
 ) {
     if buyer.is_closed() {
-        return lease.failed().await;
+        return lease.failed_because(error::BUYER_LEFT).await;
     }
     let is_kept = keep.is_some();
     let handler = async { sort(handler.await, keep).await };
@@ -189,7 +189,8 @@ pub fn has_room(memory: &mut Share, bytes: usize) -> bool {
 
 /// Reports a failure, and tells the buyer of a charge that was not given back.
 async fn fail(lease: Lease, mut failure: Response) -> Response {
-    let voided = lease.report(false, None).await.is_some_and(|reply| reply.voided);
+    let voided =
+        lease.report_failure(&error::cause_of(&failure)).await.is_some_and(|reply| reply.voided);
     let receipt = lease.receipt();
     let charge = Some(receipt.payment_response.as_str()).filter(|json| !voided && !json.is_empty());
     charge::take(failure.headers_mut(), None);

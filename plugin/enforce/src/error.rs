@@ -139,8 +139,26 @@ pub(crate) fn panicked() -> ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        self.respond_with(serde_json::to_vec(&self.body).unwrap_or_default().into())
+        let mut response =
+            self.respond_with(serde_json::to_vec(&self.body).unwrap_or_default().into());
+        if self.status.is_server_error() {
+            response.extensions_mut().insert(OwnFailure(self.body.message));
+        }
+        response
     }
+}
+
+/// Marks an answer as our own, and not an upstream's with the same status.
+#[derive(Clone)]
+struct OwnFailure(String);
+
+pub(crate) const BROKE_OFF: &str = "the upstream's answer broke off";
+pub(crate) const BUYER_LEFT: &str = "the buyer left before the upstream was called";
+
+/// Why an answer is no delivery.
+pub(crate) fn cause_of(failure: &Response) -> String {
+    let own = failure.extensions().get::<OwnFailure>().map(|own| own.0.clone());
+    own.unwrap_or_else(|| format!("the upstream answered {}", failure.status()))
 }
 
 impl ApiError {

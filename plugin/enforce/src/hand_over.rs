@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Lease, Settle,
+    Lease, Settle, error,
     lease::RETRY_EVERY,
     probe::{self, Ending, Probe, Watcher},
 };
@@ -133,7 +133,7 @@ impl Lease {
     pub(crate) async fn conclude(&self, ending: Ending) {
         match ending {
             Ending::Over { .. } | Ending::Flowing => self.delivered(None).await,
-            Ending::Broken(_held) => drop(self.report(false, None).await),
+            Ending::Broken(_held) => drop(self.report_failure(error::BROKE_OFF).await),
         }
     }
 

@@ -134,12 +134,21 @@ impl Lease {
 
     /// Reports that the buyer was served. It may be repeated, to add the `answer` to keep.
     pub async fn delivered(&self, answer: Option<Answer>) {
-        self.report(true, answer).await;
+        self.report(CompleteRequest { answer, ..self.draft(true) }).await;
     }
 
     /// Reports that the buyer was not served.
     pub async fn failed(self) {
-        self.report(false, None).await;
+        self.report(self.draft(false)).await;
+    }
+
+    /// The same, with what went wrong, for the operator's timeline. Put no secret in it.
+    pub async fn failed_because(self, cause: &str) {
+        self.report_failure(cause).await;
+    }
+
+    pub(crate) async fn report_failure(&self, cause: &str) -> Option<CompleteReply> {
+        self.report(CompleteRequest { cause: Some(cause.to_owned()), ..self.draft(false) }).await
     }
 
     /// Asks for a whole lease again. The reply's `lease_ms` is 0 if none was granted.
@@ -178,12 +187,7 @@ impl Lease {
     }
 
     /// None if the rail has yet to hear it.
-    pub(crate) async fn report(
-        &self,
-        delivered: bool,
-        answer: Option<Answer>,
-    ) -> Option<CompleteReply> {
-        let report = CompleteRequest { answer, ..self.draft(delivered) };
+    async fn report(&self, report: CompleteRequest) -> Option<CompleteReply> {
         let outage = match self.settle.rail.complete(report.clone()).await {
             Ok(reply) => return Some(reply),
             Err(outage) => outage,

@@ -32,6 +32,17 @@ impl Family {
         if address.starts_with("0x") { Self::Evm } else { Self::Solana }
     }
 
+    /// Whether `id` has the form of a transaction's hash or, on Solana, of its signature.
+    pub fn is_transaction(self, id: &str) -> bool {
+        match self {
+            Self::Evm => crate::evm::strict_hex(id).is_some_and(|bytes| bytes.len() == 32),
+            Self::Solana => {
+                (64..=88).contains(&id.len())
+                    && id.bytes().all(|byte| byte.is_ascii_alphanumeric() && byte != b'0')
+            }
+        }
+    }
+
     /// Reads an address of this family as people type it, and gives its usual form.
     pub fn address(self, typed: &str) -> Result<String, String> {
         match self {

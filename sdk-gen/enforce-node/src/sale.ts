@@ -109,7 +109,7 @@ export class Sale {
   begin(status: number, headers: Header[], isWhole: boolean): Verdict | Promise<Verdict> {
     if (!this.isInTime) return this.#tooLate().then((answer) => ({ answer }));
     clearTimeout(this.#timer);
-    if (status >= 400) return this.fail().then((headers) => ({ headers }));
+    if (status >= 400) return this.fail(`the handler answered ${status}`).then((headers) => ({ headers }));
     this.#state = "answering";
     const kept = headers.filter(({ name }) => name !== CHARGE);
     if (this.receipt.keepAnswer) this.#kept = { status, headers: kept, chunks: [], bytes: 0 };
@@ -155,9 +155,9 @@ export class Sale {
   }
 
   /** The handler has thrown, or its answer has broken off. Gives the headers that say so. */
-  async fail(): Promise<Header[]> {
+  async fail(cause?: string): Promise<Header[]> {
     this.#kept = undefined;
-    const reply = this.#finish() ? await this.#report(false) : undefined;
+    const reply = this.#finish() ? await this.#report(false, { cause }) : undefined;
     return this.receipt.failureHeaders.filter(({ name }) => !(reply?.voided && name === "payment-response"));
   }
 
@@ -183,7 +183,7 @@ export class Sale {
   }
 
   async #replace(answer: Answer): Promise<Answer> {
-    const marks = (await this.fail()).filter(({ name }) => name !== "cache-control");
+    const marks = (await this.fail(`the buyer got ${answer.status} in the handler's place`)).filter(({ name }) => name !== "cache-control");
     return { ...answer, headers: [...answer.headers, ...marks] };
   }
 

@@ -141,7 +141,7 @@ pub async fn resolve_doubts(world: &World) {
                 json!({"outcome": "settled", "txHash": transaction(id)})
             }
             () if world.chain.pending.lock().contains(&id) => continue,
-            () if is_short(id) || expires_ms <= world.chaos.wall_ms() => {
+            () if expires_ms <= world.chaos.wall_ms() => {
                 json!({"outcome": "refused"})
             }
             () => continue,

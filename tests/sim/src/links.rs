@@ -17,6 +17,7 @@ use farebox_x402::{
         Claim,
         budget::{Budget, Subject},
         refund::{Refund, RefundAdmission},
+        remark::Remark,
     },
     store::{
         Budgets, Change, CoverSearch, Filter, Refunds, Role, Statements, Store, Sums, Unpaid,
@@ -116,6 +117,7 @@ store_through_faults! {
         open(after: Option<Claim>, limit: u32) -> Vec<Claim>;
         unpaid(signer: &str, since_ms: i64) -> Unpaid;
         doubts(page: Page) -> Vec<(i64, Claim)>;
+        remarks(id: SettlementId) -> Vec<Remark>;
         answer(id: SettlementId, wall_ms: i64) -> Option<Answer>;
         answer_bytes() -> Vec<(String, String, usize)>;
         forget_answers(wall_ms: i64, limit: u32) -> usize;

@@ -28,7 +28,7 @@ pub fn operations() -> [Operation<Flow>; 3] {
     ]
 }
 
-/// It replaces the subject's limits, and keeps what has been spent.
+/// It replaces the subject's limits, unless `keepOthers` is set. What has been spent stays.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schema(example = json!({"subject": "key_47a0e3d9c15b82f6d3a9", "perDay": "5.00"}))]
@@ -43,6 +43,8 @@ struct BudgetInput {
     per_month: Option<Usd>,
     /// Lets the key pay from your balance with no signature. It needs `perPayment` and `perDay`, and is off by default.
     auto_pay: Option<bool>,
+    /// Whether the fields that are left out stay as they are.
+    keep_others: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -97,11 +99,17 @@ fn subject(typed: &str) -> Result<String, ApiError> {
 async fn set(flow: Arc<Flow>, caller: Principal, input: BudgetInput) -> Result<View, ApiError> {
     let (org, subject, peers) =
         (caller.scope().to_owned(), subject(&input.subject)?, &flow.context.peers);
-    let BudgetInput { per_payment, per_day, per_month, .. } = input;
+    let kept = match input.keep_others {
+        Some(true) => flow.store.budgets_of([(org.clone(), subject.clone())].into()).await?.pop(),
+        _ => None,
+    };
+    let kept = kept.unwrap_or_default();
+    let per_payment = input.per_payment.or(kept.per_payment);
+    let (per_day, per_month) = (input.per_day.or(kept.per_day), input.per_month.or(kept.per_month));
     if per_payment.or(per_day).or(per_month).is_none() {
         return Err(ApiError::invalid("perPayment, perDay, perMonth: give at least one"));
     }
-    let auto_pay = input.auto_pay == Some(true);
+    let auto_pay = input.auto_pay.unwrap_or(kept.auto_pay);
     if auto_pay && !(subject.starts_with("key_") && per_payment.and(per_day).is_some()) {
         return Err(ApiError::invalid(
             "autoPay: only for an API key, with both perPayment and perDay",

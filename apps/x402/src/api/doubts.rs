@@ -10,21 +10,22 @@ use farebox_kit::{
     page::PageQuery,
     text,
 };
-use farebox_wire::{Usd, x402::Reason};
+use farebox_plane::{FindKeyRequest, NoteRequest};
+use farebox_wire::Usd;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::lookup;
 use crate::{
-    backend::MoneyOutcome,
     claim::{
         Claim,
-        error::FlowError,
+        remark::{Remark, RemarkKind},
         state::{DeliveryState, PaymentState},
     },
     flow::Flow,
 };
 
-const MAX_HASH_BYTES: usize = 128;
+const MAX_NOTE_BYTES: usize = 256;
 
 pub fn operations() -> Vec<Operation<Flow>> {
     vec![
@@ -33,11 +34,11 @@ pub fn operations() -> Vec<Operation<Flow>> {
             .columns(&["id", "state", "amount", "network", "from", "txHash", "createdAt"])
             .access(Access::SuperAdmin),
         Operation::new(Method::POST, "/v1/x402/doubts/{id}/resolution", resolve)
-            .command("x402 doubts resolve", "Say what became of a payment in doubt")
+            .command("x402 doubts resolve", "Say what became of a payment in doubt, or close one that is stuck")
             .access(Access::SuperAdmin)
             .fails(
                 409,
-                "The payment is not in doubt, or is on the ledger, which decides for itself.",
+                "The payment is not in such a state, has yet to expire, or the chain or another payment's record says otherwise.",
             ),
     ]
 }
@@ -55,7 +56,7 @@ pub fn operations() -> Vec<Operation<Flow>> {
 struct Doubt {
     id: String,
     /// `in_doubt`; `unsent` or `uncollectable` if it was served and not paid; `owed` if it was paid
-    /// and never served. Once resolved, `settled` or `refused`.
+    /// and never served. Once resolved, `settled`, `refused` or `closed`.
     state: &'static str,
     /// Whether the buyer has been served.
     delivered: bool,
@@ -103,6 +104,7 @@ farebox_kit::page_of!(DoubtPage { doubts: Doubt });
 enum Finding {
     Settled,
     Refused,
+    Closed,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -111,10 +113,13 @@ enum Finding {
 struct Resolution {
     /// The settlement id.
     id: String,
-    /// `settled` if the chain shows the transfer; `refused` if it has expired without one.
+    /// `settled` if the chain shows the transfer; `refused` if it has expired without one; `closed`
+    /// to take a payment that is owed or uncollectable off the queue.
     outcome: Finding,
     /// The transaction that paid, for `settled`.
     tx_hash: Option<String>,
+    /// What you found or did, in up to 256 bytes. `closed` needs one.
+    note: Option<String>,
 }
 
 async fn list(flow: Arc<Flow>, _: Principal, query: PageQuery) -> Result<DoubtPage, ApiError> {
@@ -123,29 +128,57 @@ async fn list(flow: Arc<Flow>, _: Principal, query: PageQuery) -> Result<DoubtPa
 }
 
 async fn resolve(flow: Arc<Flow>, caller: Principal, input: Resolution) -> Result<Doubt, ApiError> {
-    let hash = match (input.outcome, input.tx_hash) {
-        (Finding::Settled, Some(hash)) => Some(text::line("txHash", &hash, MAX_HASH_BYTES)?),
-        (Finding::Refused, None) => None,
-        _ => return Err(ApiError::invalid("txHash: give it for `settled`, and only then")),
+    let (kind, hash) = match (input.outcome, input.tx_hash) {
+        (Finding::Settled, Some(typed)) => {
+            (RemarkKind::Settled, Some(lookup::transaction("txHash", &typed)?))
+        }
+        (Finding::Settled, None) => {
+            return Err(ApiError::invalid("txHash: give the transaction that paid"));
+        }
+        (_, Some(_)) => return Err(ApiError::invalid("txHash: give it only if the money moved")),
+        (Finding::Refused, None) => (RemarkKind::Refused, None),
+        (Finding::Closed, None) => (RemarkKind::Closed, None),
     };
+    let note = input.note.map(|note| text::line("note", &note, MAX_NOTE_BYTES)).transpose()?;
+    if kind == RemarkKind::Closed && note.is_none() {
+        return Err(ApiError::invalid("note: say how it was made good, or why it is given up"));
+    }
     let missing = || ApiError::not_found("settlement");
     let claim =
         flow.store.get(input.id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
-    let outcome = match hash {
-        Some(_) => MoneyOutcome::Settled { tx_hash: hash, response: None },
-        None => MoneyOutcome::Refused { reason: Reason::InvalidTransactionState.as_str().into() },
+    let (peers, detail) = (&flow.context.peers, note.unwrap_or_default());
+    let key = peers
+        .iam
+        .find_key(FindKeyRequest { org: caller.org, key_id: caller.key_id.clone() })
+        .await?;
+    let remark = Remark {
+        settlement: claim.id,
+        kind,
+        actor: format!("{} ({})", key.name, caller.key_id),
+        detail: detail.clone(),
+        created_ms: flow.now().wall_ms,
     };
-    let not_in_doubt = || {
-        ApiError::conflict("only a payment on a chain or a card that is in doubt can be resolved")
+    let record = NoteRequest {
+        kind: format!("x402.doubt.{}", kind.as_str()),
+        reference: claim.id.to_string(),
+        actor: caller.key_id,
+        beneficiary: claim.payee_org.clone(),
+        detail,
     };
-    if flow.is_local(&claim) || claim.progress.delivery == DeliveryState::Leased {
-        return Err(not_in_doubt());
+    let doubt = match kind {
+        RemarkKind::Closed => {
+            flow.record_closing(&claim, remark).await?;
+            Doubt { state: "closed", ..claim.into() }
+        }
+        _ => flow.record_finding(claim, hash, remark).await?.into(),
+    };
+    // The remark is the decision's own record, so a failure here must not make it look undone.
+    if let Err(outage) = peers.ledger.note(record).await {
+        tracing::warn!(
+            settlement = doubt.id,
+            cause = outage.cause,
+            "a decision is missing from the audit trail"
+        );
     }
-    let claim = flow.record(claim, outcome, None).await.map_err(|error| match error {
-        FlowError::Down(outage) => outage.into(),
-        _ => not_in_doubt(),
-    })?;
-    let payment = claim.progress.payment.as_str();
-    tracing::warn!(settlement = %claim.id, payment, key = caller.key_id, "an operator resolved a payment in doubt");
-    Ok(claim.into())
+    Ok(doubt)
 }

@@ -6,6 +6,7 @@ mod discovery;
 mod doubts;
 mod export;
 mod keys;
+mod lookup;
 mod receipts;
 mod refunds;
 mod service;

@@ -13,7 +13,11 @@ use farebox_plane::{Unavailable, Wallet};
 use farebox_wire::Usd;
 
 use self::pace::Pace;
-pub use self::{chain::ChainBackend, ledger::LedgerBackend, stripe::StripeBackend};
+pub use self::{
+    chain::ChainBackend,
+    ledger::LedgerBackend,
+    stripe::{StripeBackend, is_payment_intent},
+};
 use crate::claim::{
     Claim, credential::Authorization, error::FlowError, quote::Destination, refund::Refund,
     request::NewPayment,
@@ -98,6 +102,13 @@ pub trait Backend: Send + Sync {
     /// Finds out what became of an earlier `settle`. If `wanted`, the buyer is waiting or has been
     /// served, and the backend may send the payment again.
     async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome;
+
+    /// Holds what an operator says of a payment in doubt against the backend's own records: that it
+    /// was paid in `tx_hash` or, with none, that it never was. True if they prove it, and false if
+    /// they cannot tell.
+    async fn check_finding(&self, _: &Claim, _tx_hash: Option<&str>) -> Result<bool, ApiError> {
+        Ok(false)
+    }
 
     /// Gives a settled payment back. It is called only with [`Abilities::can_void`], and never
     /// with [`Abilities::is_local`].

@@ -12,6 +12,7 @@ pub mod quote;
 pub mod receipt;
 pub mod redirect;
 pub mod refund;
+pub mod remark;
 pub mod request;
 pub mod state;
 pub mod upto;

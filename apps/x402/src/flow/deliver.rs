@@ -7,6 +7,7 @@ use farebox_plane::{
     Unavailable,
     rail::{CompleteReply, CompleteRequest, MAX_ANSWER_BYTES, Outcome, Receipt, Redirect, Stage},
 };
+use farebox_wire::SettlementId;
 use prost::Message;
 
 use super::{Flow, MAX_RACES, measure};
@@ -17,12 +18,14 @@ use crate::{
         error::FlowError,
         fingerprint::{EMPTY_DIGEST, as_target},
         redirect::{NextRequest, next_request},
+        remark::{Remark, RemarkKind},
         request::PaymentRequest,
         state::{DeliveryState, Event, MAX_HOPS, PaymentState},
     },
     store::Change,
 };
 
+const MAX_CAUSE_BYTES: usize = 200;
 const KEEP_ANSWER_MS: i64 = DAY_MS;
 const MAX_ANSWER_HEAD_BYTES: usize = 128 * 1024;
 
@@ -145,7 +148,9 @@ impl Flow {
                 && self.kept.admit(&claim, answer.encoded_len())
         });
         let keep = answer.map(|answer| (id, answer.clone(), now.wall_ms + KEEP_ANSWER_MS));
-        let keep = Change { keep, ..Change::default() };
+        let cause = report.cause.as_deref().filter(|_| matches!(event, Event::Fail { .. }));
+        let remark = cause.map(|cause| failure_remark(id, attempt, cause, now.wall_ms).into());
+        let keep = Change { keep, remark, ..Change::default() };
         if claim.progress.after(event.clone(), now).is_some() {
             let is_delivery = matches!(event, Event::Deliver { .. });
             let charged =
@@ -226,6 +231,13 @@ impl Flow {
     fn failure(&self, claim: &Claim, attempt: u32) -> Event {
         Event::Fail { attempt, voidable: self.can_void(claim) && claim.bill.is_none() }
     }
+}
+
+/// A publisher's own service words the cause, so it is cut to one short line.
+fn failure_remark(settlement: SettlementId, attempt: u32, cause: &str, created_ms: i64) -> Remark {
+    let cause = cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].replace(char::is_control, " ");
+    let detail = format!("Attempt {attempt} failed: {cause}.");
+    Remark { settlement, kind: RemarkKind::Failed, actor: String::new(), detail, created_ms }
 }
 
 /// The fingerprint of the request that a redirect leads to, and that of a GET if some clients would

@@ -4,6 +4,7 @@
 
 mod bills;
 mod cover;
+mod decide;
 mod deliver;
 mod kept;
 mod limits;

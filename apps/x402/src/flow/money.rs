@@ -89,15 +89,7 @@ impl Flow {
         outcome: MoneyOutcome,
         holder: Option<LeaseHolder>,
     ) -> Result<Claim, FlowError> {
-        let event = match outcome {
-            MoneyOutcome::Settled { tx_hash, response } => {
-                Event::Settle { captured: claim.charge(), tx_hash, response, holder }
-            }
-            MoneyOutcome::Refused { reason } => Event::Refuse(reason),
-            MoneyOutcome::NotSent => Event::NotSent,
-            MoneyOutcome::InDoubt => Event::Doubt { tx_hash: None },
-            MoneyOutcome::Pending { tx_hash } => Event::Doubt { tx_hash: Some(tx_hash) },
-        };
+        let event = event_of(&claim, outcome, holder);
         self.advance(claim, event).await
     }
 
@@ -125,6 +117,18 @@ impl Flow {
     pub async fn give_up(&self, claim: Claim) -> Result<Claim, FlowError> {
         let voidable = self.can_void(&claim);
         self.close(self.advance(claim, Event::GiveUp { voidable }).await?).await
+    }
+}
+
+pub fn event_of(claim: &Claim, outcome: MoneyOutcome, holder: Option<LeaseHolder>) -> Event {
+    match outcome {
+        MoneyOutcome::Settled { tx_hash, response } => {
+            Event::Settle { captured: claim.charge(), tx_hash, response, holder }
+        }
+        MoneyOutcome::Refused { reason } => Event::Refuse(reason),
+        MoneyOutcome::NotSent => Event::NotSent,
+        MoneyOutcome::InDoubt => Event::Doubt { tx_hash: None },
+        MoneyOutcome::Pending { tx_hash } => Event::Doubt { tx_hash: Some(tx_hash) },
     }
 }
 

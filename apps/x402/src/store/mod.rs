@@ -18,6 +18,7 @@ use crate::claim::{
     Claim, Frozen,
     budget::{Budget, Subject},
     refund::{Refund, RefundAdmission},
+    remark::Remark,
     state::{DeliveryState, PaymentState},
 };
 
@@ -37,6 +38,7 @@ pub struct Change {
     pub keep: Option<(SettlementId, Answer, i64)>,
     /// The claim whose kept answer is out of date.
     pub forget: Option<SettlementId>,
+    pub remark: Option<Box<Remark>>,
 }
 
 /// What became of a change. Unless it is done, nothing was written.
@@ -111,8 +113,11 @@ pub trait Store: Budgets + Refunds + Statements {
     /// Sums the unsettled claims on credit that are open, or were made after `since_ms`. A maximum
     /// that the ledger has set aside is no risk, and does not count.
     async fn unpaid(&self, signer: &str, since_ms: i64) -> Result<Unpaid, StoreError>;
-    /// The claims that are in doubt, delivered and unsettled, or owed and not yet refunded.
+    /// The claims that are in doubt, delivered and unsettled, or owed and not yet refunded. It leaves
+    /// out those that the operator has closed.
     async fn doubts(&self, page: Page) -> Result<Vec<(i64, Claim)>, StoreError>;
+    /// Oldest first.
+    async fn remarks(&self, id: SettlementId) -> Result<Vec<Remark>, StoreError>;
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError>;
     /// The bytes that kept answers take for each paying org, or signer if there is no org, and payee.
     async fn answer_bytes(&self) -> Result<Vec<(String, String, usize)>, StoreError>;

@@ -154,7 +154,7 @@ class Sale:
         named = [(name.lower(), value) for name, value in headers]
         others = [header for header in named if not WITHHELD.match(header[0])]
         if status >= 400:
-            return others + await self._fail() + [(b"cache-control", b"no-store")]
+            return others + await self._fail(f"the handler answered {status}") + [(b"cache-control", b"no-store")]
         if self._receipt["keepAnswer"] and status != 101:
             self._kept_head = {"status": status, "headers": listed([it for it in named if it[0] != CHARGE])}
         if stated := [value.decode(errors="replace") for name, value in named if name == CHARGE]:
@@ -242,13 +242,13 @@ class Sale:
     async def _replace(self, answer: Json) -> None:
         if not self._is_replaced:
             self._is_replaced = True
-            answer["headers"] += listed(await self._fail())
+            answer["headers"] += listed(await self._fail(f"the buyer got {answer['status']} in the handler's place"))
             await send_answer(self._scope, self._send, answer)
 
-    async def _fail(self) -> RawHeaders:
+    async def _fail(self, cause: str) -> RawHeaders:
         """Reports a failure before the buyer sees it, and gives the headers that say so."""
         self._kept_head = None
-        reply = await self._end(delivered=False) or {}
+        reply = await self._end(delivered=False, cause=cause) or {}
         marks = raw(self._receipt["failureHeaders"])
         return [mark for mark in marks if not (reply.get("voided") and mark[0] == b"payment-response")]
 
@@ -256,9 +256,9 @@ class Sale:
         named = {key: self._receipt[key] for key in ("settlementId", "attempt")}
         return named | self._stated | {"delivered": delivered, "redirect": self._redirect}
 
-    def _end(self, *, delivered: bool) -> "asyncio.Future[Json | None]":
+    def _end(self, *, delivered: bool, cause: str | None = None) -> "asyncio.Future[Json | None]":
         """Reports how the delivery ended, unless that has been done."""
         if self._is_over:
             return asyncio.ensure_future(asyncio.sleep(0, None))
         self._is_over = True
-        return self._rail.report(self._draft(delivered=delivered))
+        return self._rail.report(self._draft(delivered=delivered) | {"cause": cause})

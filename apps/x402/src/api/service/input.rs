@@ -165,6 +165,8 @@ pub struct CompleteInput {
     redirect: Option<RedirectAnswer>,
     /// With `delivered`, for a maximum that has not been collected: what to take of it, in US dollars.
     charge: Option<String>,
+    /// Without `delivered`: what went wrong, in up to 200 bytes, for the operator's timeline.
+    cause: Option<String>,
     /// In place of the rest: a `settle` that failed, and may have taken a lease.
     unheard: Option<UnheardCall>,
 }
@@ -216,6 +218,7 @@ impl CompleteInput {
             delivered: self.delivered == Some(true),
             renew: self.renew == Some(true),
             charge: self.charge,
+            cause: self.cause,
             answer,
             redirect,
             unheard,

@@ -2,6 +2,7 @@
 
 mod evidence;
 mod facilitator;
+mod finding;
 mod reasons;
 mod refund;
 mod settle;
@@ -285,6 +286,10 @@ impl Backend for ChainBackend {
     async fn inquire(&self, claim: &Claim, wanted: bool) -> MoneyOutcome {
         let Some(case) = ChainPayment::of(claim) else { return MoneyOutcome::InDoubt };
         case.conclude(timeout(self.deadline(), self.look_into(claim, &case, wanted)).await.ok())
+    }
+
+    async fn check_finding(&self, claim: &Claim, tx_hash: Option<&str>) -> Result<bool, ApiError> {
+        self.check_on_chain(claim, tx_hash).await
     }
 
     async fn check_refund(&self, claim: &Claim, refund: &Refund) -> Result<(), ApiError> {

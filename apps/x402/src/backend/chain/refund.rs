@@ -3,7 +3,6 @@
 use farebox_chain::{Chain, RpcError};
 use farebox_kit::ApiError;
 use farebox_plane::Unavailable;
-use farebox_wire::{evm, networks::Family};
 
 use crate::claim::{Claim, refund::Refund};
 
@@ -13,13 +12,7 @@ pub async fn check(node: &Chain, claim: &Claim, refund: &Refund) -> Result<(), A
     let Claim { frozen, progress } = claim;
     let (payee, signer) = (&frozen.payee, &frozen.signer);
     let expected = format!("{} USDC from {payee} to {signer}", refund.amount);
-    let well_formed = |hash: &&str| match node.config.family {
-        Family::Solana => {
-            (64..=88).contains(&hash.len()) && hash.bytes().all(|byte| byte.is_ascii_alphanumeric())
-        }
-        _ => evm::strict_hex(hash).is_some_and(|bytes| bytes.len() == 32),
-    };
-    let hash = refund.tx_hash.as_deref().filter(well_formed);
+    let hash = refund.tx_hash.as_deref().filter(|hash| node.config.family.is_transaction(hash));
     let hash = hash.ok_or_else(|| {
         ApiError::invalid(format!("txHash: send {expected} yourself, and give that transaction"))
     })?;

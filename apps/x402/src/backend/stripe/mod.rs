@@ -177,6 +177,12 @@ impl StripeBackend {
     }
 }
 
+pub fn is_payment_intent(id: &str) -> bool {
+    let is_plain =
+        |rest: &str| rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    id.strip_prefix("pi_").is_some_and(|rest| !rest.is_empty() && is_plain(rest))
+}
+
 fn action_of(evidence: &Option<String>) -> Option<CardAction> {
     serde_json::from_str(evidence.as_ref()?).ok()
 }
@@ -242,6 +248,22 @@ impl Backend for StripeBackend {
             }
             Some(charge) => self.find_charge(claim, &charge).await,
             None => MoneyOutcome::InDoubt,
+        }
+    }
+
+    async fn check_finding(&self, claim: &Claim, tx_hash: Option<&str>) -> Result<bool, ApiError> {
+        let Some(id) = tx_hash else { return Ok(false) };
+        if !is_payment_intent(id) {
+            return Err(ApiError::invalid("txHash: for a card, give the id of its PaymentIntent"));
+        }
+        let Some(intent) = self.retrieve(id).await else { return Ok(false) };
+        match intent["metadata"]["settlement"] == claim.id.to_string()
+            && intent["status"] == "succeeded"
+        {
+            true => Ok(true),
+            false => Err(ApiError::conflict(
+                "txHash: this PaymentIntent has not succeeded, or is another payment's",
+            )),
         }
     }
 

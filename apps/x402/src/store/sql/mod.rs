@@ -34,7 +34,7 @@ use self::{
     unique::BY_BILL,
 };
 use crate::{
-    claim::Claim,
+    claim::{Claim, remark::Remark},
     store::{ANSWER_ROW_BYTES, Change, CoverSearch, Store, Unpaid, Written},
 };
 
@@ -46,6 +46,8 @@ const MAX_REMEMBERED_FUNDS: usize = 65_536;
 pub(crate) const RETIRE: &str = "DELETE FROM settlements WHERE seq IN (SELECT seq FROM settlements
     WHERE (payment = 'refused' OR payment = 'covered') AND expires_ms < $1 AND delivery != 'delivered'
     AND seq < (SELECT max(seq) FROM settlements) LIMIT $2)";
+/// Deletes the causes of old failures. The operator's decisions stay.
+pub(crate) const RETIRE_FAILURES: &str = "DELETE FROM remarks WHERE seq IN (SELECT seq FROM remarks WHERE kind = 'failed' AND created_ms < $1 LIMIT $2)";
 
 /// The store in a database that has [`SCHEMA`].
 pub struct Sql {
@@ -187,8 +189,24 @@ impl Store for Sql {
         let claims = self.db.table_by("settlements", "doubts");
         let sql = format!("SELECT * FROM {claims} WHERE (payment = 'owed'
             OR (payment = 'dispatched' AND delivery != 'leased') OR (delivery = 'delivered' AND settled_ms IS NULL))
-            AND refunded < coalesce(captured, amount) AND seq < $1 ORDER BY seq DESC LIMIT $2");
+            AND refunded < coalesce(captured, amount) AND seq < $1
+            AND NOT EXISTS (SELECT 1 FROM remarks WHERE settlement = settlements.id AND kind = 'closed')
+            ORDER BY seq DESC LIMIT $2");
         self.db.page(sql, page, None, claim).await
+    }
+
+    async fn remarks(&self, id: SettlementId) -> Result<Vec<Remark>, StoreError> {
+        let sql = "SELECT kind, actor, detail, created_ms FROM remarks WHERE settlement = $1 ORDER BY seq";
+        let read = move |row: Row<'_>| {
+            Ok(Remark {
+                settlement: id,
+                kind: row.get(0)?,
+                actor: row.get(1)?,
+                detail: row.get(2)?,
+                created_ms: row.get(3)?,
+            })
+        };
+        self.db.read(move |db| db.all(sql, params![&id], read)).await
     }
 
     async fn answer(&self, id: SettlementId, wall_ms: i64) -> Result<Option<Answer>, StoreError> {

@@ -24,6 +24,7 @@ use crate::{
     claim::{
         Claim,
         budget::{counted, is_free},
+        remark::Remark,
         state::PaymentState,
     },
     store::{Change, Written},
@@ -63,6 +64,7 @@ struct Batch<'a> {
     free_seqs: std::vec::IntoIter<i64>,
     answers: Vec<&'a (SettlementId, Answer, i64)>,
     stale_answers: Vec<SettlementId>,
+    remarks: Vec<&'a Remark>,
 }
 
 /// Returns what became of each change, and the ledger's sheet as they left it.
@@ -128,6 +130,7 @@ impl<'a> Batch<'a> {
             free_seqs: seqs.rows()?.into_iter(),
             answers: Vec::new(),
             stale_answers: Vec::new(),
+            remarks: Vec::new(),
         })
     }
 
@@ -166,6 +169,7 @@ impl<'a> Batch<'a> {
         self.answers.retain(|(id, ..)| Some(*id) != change.forget);
         self.stale_answers.extend(change.forget);
         self.answers.extend(&change.keep);
+        self.remarks.extend(change.remark.as_deref());
         Ok(Written::Done)
     }
 
@@ -233,6 +237,11 @@ impl<'a> Batch<'a> {
         let answers =
             self.answers.iter().map(|(id, answer, ms)| params![id, *ms, answer.encode_to_vec()]);
         db.defer("INSERT INTO answers VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", answers)?;
+        let remarks = self
+            .remarks
+            .iter()
+            .map(|it| params![&it.settlement, it.kind, &it.actor, &it.detail, it.created_ms]);
+        db.defer("INSERT INTO remarks (settlement, kind, actor, detail, created_ms) VALUES ($1, $2, $3, $4, $5)", remarks)?;
         self.budgets.save(db)?;
         self.sheet.save(db)
     }
