@@ -2,7 +2,7 @@
 //! paid for afterwards, on credit or out of a signed maximum.
 //!
 //! It owns credits and debts, and sells top-ups of the ledger the same way. It calls `marketplace`
-//! for prices and upstreams, the rail for every payment, and `ledger` to credit a top-up.
+//! for prices and upstreams, the rail for every payment, and `iam` and `ledger` to credit a top-up.
 
 mod ai;
 mod api;
@@ -25,7 +25,7 @@ use axum::{
     extract::{Path, Request},
     http::{HeaderMap, HeaderValue, Method, header},
     response::{IntoResponse, Response},
-    routing::{MethodRouter, post},
+    routing::{MethodFilter, MethodRouter, on},
 };
 use farebox_kit::{
     ApiError, App, Context, Settle, StartError, Started,
@@ -98,7 +98,10 @@ impl MeteringApp {
             .spawn(context.stopping.clone().run_until_cancelled_owned(meter.clone().recover()));
         let paid = Router::new()
             .route("/credits/purchase/{bundle}", route(&meter, credits::purchase))
-            .route("/top-up/{name}", route(&meter, top_up::serve))
+            .route(
+                "/top-up/{name}",
+                route_by(MethodFilter::GET.or(MethodFilter::POST), &meter, top_up::serve),
+            )
             .route("/rpc/{*node}", route(&meter, rpc::call))
             .route("/ai/{*model}", ai::routes(&meter))
             .route("/v1/metering/debts/payment", route(&meter, ai::credit::pay_debt))
@@ -121,14 +124,25 @@ struct Buyer(Option<oneshot::Sender<Response>>);
 /// Why a request is not served.
 struct Refused(Box<Response>);
 
-/// Runs each request in a task of its own, so that hanging up neither strands a payment nor makes
-/// the upstream's work free.
 fn route<F>(meter: &Arc<Meter>, handler: fn(Arc<Meter>, MeteredRequest) -> F) -> MethodRouter
 where
     F: Future<Output = ()> + Send + 'static,
 {
+    route_by(MethodFilter::POST, meter, handler)
+}
+
+/// Runs each request in a task of its own, so that hanging up neither strands a payment nor makes
+/// the upstream's work free.
+fn route_by<F>(
+    methods: MethodFilter,
+    meter: &Arc<Meter>,
+    handler: fn(Arc<Meter>, MeteredRequest) -> F,
+) -> MethodRouter
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     let meter = meter.clone();
-    post(async move |name: Result<Path<String>, _>, request: Request| {
+    on(methods, async move |name: Result<Path<String>, _>, request: Request| {
         request.extensions().get().map_or(Ok(()), identity::check_payer)?;
         let name =
             name.map(|Path(name)| name.trim_end_matches('/').to_lowercase()).unwrap_or_default();

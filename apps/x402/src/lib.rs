@@ -29,11 +29,12 @@ use farebox_wire::x402::offer_receipt::Issuer;
 pub use self::flow::{RailService, WaysToPay};
 use self::{
     backend::{ChainBackend, LedgerBackend, StripeBackend},
+    claim::seal::Seal,
     dialect::{
-        Bazaar, Crawler, Dialects, EvmCharge, GasSponsoring, Intent, Key, OpenIntent, PaymentAuth,
-        QuoteTokens, SignInWithX, SignedReceipts, X402V1,
+        Bazaar, Checkout, Crawler, Dialects, EvmCharge, GasSponsoring, Intent, Key, OpenIntent,
+        PaymentAuth, QuoteTokens, SignInWithX, SignedReceipts, X402V1,
     },
-    scheme::{AutoPay, Card, CrawlerProof, Exact, PassProof, Upto},
+    scheme::{AutoPay, ByVoucher, Card, CrawlerProof, Exact, PassCookie, PassProof, Upto},
     store::{
         Quotes, Store,
         sql::{self, Sql},
@@ -53,6 +54,7 @@ impl WaysToPay {
                 Arc::new(Upto { clock: context.clock.clone() }),
             ],
             backends: vec![Arc::new(LedgerBackend::new(store, context))],
+            seal: Seal::new(&rand::random()),
         }
     }
 }
@@ -61,6 +63,7 @@ impl WaysToPay {
 async fn register(
     store: &Arc<Sql>,
     issuer: Arc<Issuer>,
+    seal: Seal,
     context: &Context,
 ) -> Result<WaysToPay, StartError> {
     let mut ways = WaysToPay::basic(store.clone(), store.clone(), context);
@@ -89,6 +92,11 @@ async fn register(
     ways.dialects.add(sign_in.clone());
     ways.dialects.supplement(sign_in);
     ways.dialects.supplement(GasSponsoring);
+
+    ways.schemes.push(Arc::new(ByVoucher { seal: seal.clone(), context: context.clone() }));
+    ways.schemes.push(Arc::new(PassCookie { seal: seal.clone(), clock: clock.clone() }));
+    ways.dialects.add_checkout(Checkout::new(&tokens, seal.clone(), context));
+    ways.seal = seal;
 
     let evm_charge = EvmCharge { tokens: tokens.clone(), clock: clock.clone() };
     let version_1 = X402V1 { tokens, config: context.config.clone() };
@@ -129,9 +137,10 @@ impl App for X402App {
         let store = Arc::new(Sql::open(context.open(sql::SCHEMA).await?)?);
         context.retire(&store.db, sql::RETIRE);
         context.retire(&store.db, sql::RETIRE_FAILURES);
-        let issuer = Arc::new(Issuer::new(&store.receipt_key(rand::random()).await?));
+        let seed = store.receipt_key(rand::random()).await?;
+        let issuer = Arc::new(Issuer::new(&seed));
         let identity = api::did_routes(&issuer, &context.public_url);
-        let ways = register(&store, issuer, context).await?;
+        let ways = register(&store, issuer, Seal::new(&seed), context).await?;
         let rail = RailService::start(store, ways, context).await?;
         let totals = api::keep_up(rail.flow.clone());
         context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(totals));

@@ -1,12 +1,15 @@
 //! Finds a request's credential, whichever dialect it is in.
 
 use axum::{
-    http::{HeaderMap, HeaderName, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use farebox_plane::rail::{Dialect, Header, Http, SettleRequest};
 use farebox_wire::{
-    headers::{CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE, PAYMENT_QUOTE, SIGN_IN_WITH_X, token_in},
+    headers::{
+        CRAWLER_EXACT_PRICE, CRAWLER_MAX_PRICE, PAYMENT_COOKIE, PAYMENT_QUOTE, SIGN_IN_WITH_X,
+        token_in,
+    },
     problem::{PROBLEM_JSON, Problem},
     x402::{self, Reason},
 };
@@ -76,6 +79,7 @@ pub fn find(head: &Parts, token_header: &str) -> Result<Option<Found>, Unreadabl
     // Most requests have none, and one look at each name is quicker than a search for each header.
     let may_carry_one = |name: &str| {
         name == "authorization"
+            || name == "cookie"
             || name.starts_with("payment-")
             || name.ends_with("-payment")
             || name == SIGN_IN_WITH_X
@@ -108,7 +112,10 @@ pub fn find(head: &Parts, token_header: &str) -> Result<Option<Found>, Unreadabl
     }
     let named = found.pop().map(|(dialect, text)| Found { dialect, header: String::new(), text });
     // An answer to HEAD has no body, so it is never worth a payment.
-    Ok(named.or_else(|| unnamed(headers)).filter(|_| head.method != Method::HEAD))
+    Ok(named
+        .or_else(|| unnamed(headers))
+        .or_else(|| in_cookie(headers))
+        .filter(|_| head.method != Method::HEAD))
 }
 
 /// What a request's headers say about paying: its credential, its idempotency key and its wishes.
@@ -143,6 +150,21 @@ fn unnamed(headers: &HeaderMap) -> Option<Found> {
     Some(Found { dialect: Dialect::default(), header, text })
 }
 
+fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(header::COOKIE).iter();
+    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';')).map(<[u8]>::trim_ascii)
+}
+
+fn payment_in(cookie: &[u8]) -> Option<&[u8]> {
+    cookie.strip_prefix(PAYMENT_COOKIE.as_bytes())?.strip_prefix(b"=")
+}
+
+/// A browser puts the cookie with the longest path first.
+fn in_cookie(headers: &HeaderMap) -> Option<Found> {
+    let text = text(cookies(headers).find_map(payment_in)?);
+    Some(Found { dialect: Dialect::default(), header: header::COOKIE.to_string(), text })
+}
+
 /// The headers that the rail reads. A crawler's signature can cover any.
 fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
     let all = matches!(dialect, Dialect::CrawlerToken | Dialect::CrawlerSignature);
@@ -161,6 +183,14 @@ fn relevant(headers: &HeaderMap, dialect: Dialect) -> Vec<Header> {
 
 /// Keeps a credential from the handler, which could spend it if it has not been.
 pub fn withhold(headers: &mut HeaderMap, token_header: &str) {
+    if cookies(headers).any(|cookie| payment_in(cookie).is_some()) {
+        let others: Vec<_> =
+            cookies(headers).filter(|cookie| payment_in(cookie).is_none()).collect();
+        let others =
+            HeaderValue::from_bytes(&others.join(&b"; "[..])).ok().filter(|it| !it.is_empty());
+        headers.remove(header::COOKIE);
+        headers.extend(others.map(|others| (header::COOKIE, others)));
+    }
     if PRICES.into_iter().chain([token_header]).any(|name| headers.contains_key(name)) {
         SIGNATURE.into_iter().chain([token_header]).for_each(|name| drop(headers.remove(name)));
     }

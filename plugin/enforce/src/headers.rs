@@ -126,7 +126,12 @@ pub fn mark_paid(
     payment_response: &str,
     receipt: &[Header],
 ) {
-    headers.extend(to_map(receipt));
+    let mut marks = to_map(receipt);
+    // The handler's own cookies stay.
+    if let Some(pass) = marks.remove(header::SET_COOKIE) {
+        headers.append(header::SET_COOKIE, pass);
+    }
+    headers.extend(marks);
     if !payment_response.is_empty() {
         set(headers, PAYMENT_RESPONSE, encode_header(payment_response));
     }

@@ -15,6 +15,8 @@ pub mod limits;
 pub mod operation;
 pub mod outbound;
 pub mod page;
+#[doc(hidden)]
+pub mod pay_command;
 pub mod rate;
 mod replica;
 mod retention;

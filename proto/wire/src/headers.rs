@@ -1,5 +1,7 @@
 //! The request headers that carry credentials other than x402's.
 
+/// The cookie in which a browser sends the payment that it has made on our 402 page, or its pass.
+pub const PAYMENT_COOKIE: &str = "farebox_payment";
 /// The request header that carries the proof of a pass.
 pub const SIGN_IN_WITH_X: &str = "sign-in-with-x";
 /// The request header that carries a quote beside a credential, or as one.

@@ -25,12 +25,16 @@ export type Admission = { sale?: Sale; answer?: Answer };
 const DEFAULT_MAX_BODY_BYTES = 8 * 1024 * 1024;
 /** No other header leaves the service, so its own logins and cookies stay with it. */
 const ABOUT_PAYING = /payment|^crawler-|^signature|^sign-in-with-x$|^(idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$/;
+/** A browser that pays on the 402 page sends this one. */
+const PAYMENT_COOKIE = /(?:^|;)\s*(farebox_payment=[^;]*)/;
 
 function headersForFarebox(headers: [string, string][]): Header[] {
   const all = headers.map(([name, value]) => ({ name: name.toLowerCase(), value }));
-  return all.filter(({ name, value }) =>
-    name === "authorization" ? /^payment /i.test(value) : ABOUT_PAYING.test(name),
-  );
+  return all.flatMap(({ name, value }) => {
+    const cookie = name === "cookie" && PAYMENT_COOKIE.exec(value)?.[1];
+    if (cookie) return [{ name, value: cookie }];
+    return (name === "authorization" ? /^payment /i.test(value) : ABOUT_PAYING.test(name)) ? [{ name, value }] : [];
+  });
 }
 
 /** Clients pick a new boundary for each try, so a multipart body also gets a digest without it. */
@@ -57,7 +61,7 @@ export async function admit(rail: Rail, asked: Asked): Promise<Admission> {
   const request = { method, url, path, headers, client, callId, willComplete: true, stage: "mayCollect" };
   // A call that failed may have taken a lease, which would make the buyer's next try a second sale.
   const release = () => void rail.report({ unheard: { callId, headers } });
-  const hasPayment = headers.some(({ name }) => /^(authorization|payment-|crawler-)|^(x-payment|sign-in-with-x)$/.test(name));
+  const hasPayment = headers.some(({ name }) => /^(authorization|payment-|crawler-)|^(x-payment|sign-in-with-x|cookie)$/.test(name));
   try {
     // A body is not read until something needs it, so an unpaid upload takes no memory.
     let settled = asked.hasBody && !hasPayment ? await rail.settle({ ...request, bodyUnread: true }) : undefined;

@@ -90,7 +90,7 @@ async function deliver(sale: Sale, request: Request, response: Response): Promis
     return toResponse(verdict.answer);
   }
   [...headers.keys()].filter((name) => WITHHELD_HEADERS.test(name)).forEach((name) => headers.delete(name));
-  verdict.headers.forEach(({ name, value }) => headers.set(name, value));
+  verdict.headers.forEach(({ name, value }) => headers[name === "set-cookie" ? "append" : "set"](name, value));
   if (!body) await end(sale);
   // A server may drop an answer unread if its buyer has gone.
   if (request.signal.aborted) sale.hungUp();

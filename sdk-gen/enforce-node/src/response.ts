@@ -69,7 +69,8 @@ export function deliver(sale: Sale, response: ServerResponse, socket: Socket): v
     if (!verdict.answer) {
       const withheld = response.getHeaderNames().filter((name) => WITHHELD_HEADERS.test(name));
       withheld.forEach((name) => response.removeHeader(name));
-      return setHeaders(response, verdict.headers);
+      const cookies = [response.getHeader("set-cookie") ?? []].flat().map((value) => ({ name: "set-cookie", value: String(value) }));
+      return setHeaders(response, [...cookies, ...verdict.headers]);
     }
     const { status, headers, body } = verdict.answer;
     response.getHeaderNames().forEach((name) => response.removeHeader(name));

@@ -12,6 +12,7 @@ mod refunds;
 mod service;
 mod timeline;
 mod totals;
+mod vouchers;
 
 use std::sync::Arc;
 
@@ -22,8 +23,13 @@ pub use self::{keys::did_routes, totals::keep_up};
 use crate::flow::Flow;
 
 pub fn operations() -> Vec<Operation<Flow>> {
-    let single =
-        [refunds::operation(), timeline::operation(), totals::operation(), keys::operation()];
+    let single = [
+        refunds::operation(),
+        timeline::operation(),
+        totals::operation(),
+        keys::operation(),
+        vouchers::operation(),
+    ];
     let groups = receipts::operations().into_iter().chain(doubts::operations());
     groups
         .chain(budgets::operations())

@@ -18,7 +18,7 @@ use super::{Abilities, Backend, MoneyOutcome};
 use crate::{
     claim::{
         Claim, credential::Authorization, error::FlowError, evidence::BY_TOKEN, quote::Destination,
-        refund::Refund, request::NewPayment,
+        refund::Refund, request::NewPayment, seal::VOUCHER,
     },
     store::Store,
 };
@@ -74,7 +74,7 @@ impl Backend for LedgerBackend {
 
     fn abilities(&self) -> Abilities {
         Abilities {
-            schemes: &[x402::EXACT, x402::UPTO, CRAWLER, AUTO_PAY],
+            schemes: &[x402::EXACT, x402::UPTO, CRAWLER, AUTO_PAY, VOUCHER],
             can_void: true,
             can_split: true,
             is_local: true,

@@ -34,7 +34,8 @@ pub enum Carrier {
 pub enum Credential {
     /// It pays an entry of `accepts`, which names its scheme and its network.
     Stated(Box<Envelope>),
-    /// Its dialect implies the scheme and the network. The scheme says what `payload` holds.
+    /// Its dialect implies the scheme and the network. The scheme says what `payload` holds,
+    /// and an `identifier` in it is the payment's idempotency key.
     Implied { scheme: &'static str, network: &'static str, payload: Value },
 }
 

@@ -37,7 +37,24 @@ pub struct Invalid {
     pub(crate) payment_response: Option<String>,
 }
 
+pub const SPENT: &str = "payment_spent";
+const KEY_REUSED: &str = "idempotency_key_reused";
+
+impl Invalid {
+    /// For a repeat of a request whose answer was not kept.
+    pub(crate) fn not_kept() -> Self {
+        let message =
+            "you have paid for this, and it was sent to you; no copy was kept to send again";
+        Self { reason: SPENT.into(), message, payment_response: None }
+    }
+}
+
 impl FlowError {
+    /// Whether the credential has paid already, for this request or for another.
+    pub(crate) fn is_used_up(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if [SPENT, KEY_REUSED].contains(&refusal.reason.as_str()))
+    }
+
     pub fn invalid(reason: Reason, message: &'static str) -> Self {
         Self::rejected(reason.as_str(), message)
     }
@@ -99,12 +116,8 @@ impl FlowError {
     }
 
     pub(crate) fn spent(id: SettlementId) -> Self {
-        Self::refused(
-            402,
-            "payment_spent",
-            "this payment has been used; ask again without it for new terms",
-        )
-        .naming(id)
+        Self::refused(402, SPENT, "this payment has been used; ask again without it for new terms")
+            .naming(id)
     }
 
     pub(crate) fn bill_paid(id: SettlementId) -> Self {
@@ -113,11 +126,7 @@ impl FlowError {
     }
 
     pub(crate) fn key_reused() -> Self {
-        Self::refused(
-            409,
-            "idempotency_key_reused",
-            "this idempotency key was used for a different request",
-        )
+        Self::refused(409, KEY_REUSED, "this idempotency key was used for a different request")
     }
 
     pub(crate) fn in_doubt(claim: &Claim) -> Self {

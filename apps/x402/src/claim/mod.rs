@@ -14,6 +14,7 @@ pub mod redirect;
 pub mod refund;
 pub mod remark;
 pub mod request;
+pub mod seal;
 pub mod state;
 pub mod upto;
 

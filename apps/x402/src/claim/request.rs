@@ -130,7 +130,8 @@ impl PaymentRequest {
         }
         let identifier = match &reading.credential {
             Ok(Credential::Stated(envelope)) => envelope.identifier()?,
-            _ => None,
+            Ok(implied) => implied.text("identifier"),
+            Err(_) => None,
         };
         self.holder.key = idempotency_key(key, identifier)?;
         let Self { method, url, body_digest, content_digest, .. } = &*self;

@@ -9,7 +9,7 @@ use crate::claim::{Claim, quote::Quote, request::PaymentRequest};
 /// Many proxies and clients read no more of an answer's head.
 const MAX_HEAD_BYTES: usize = 8 * 1024;
 /// The status line, a refused settlement, and the headers that a page and the edge add.
-const OTHER_HEAD_BYTES: usize = 896;
+const OTHER_HEAD_BYTES: usize = 960;
 
 /// A 402 that dialects are adding to.
 pub struct Draft<'a> {

@@ -2,6 +2,7 @@
 //! challenges, refusals and receipts in its own words. It proves no signature and moves no money.
 
 mod bazaar;
+mod checkout;
 mod crawler;
 mod draft;
 mod evm_charge;
@@ -9,7 +10,6 @@ mod intent;
 mod key;
 mod keys;
 mod negotiate;
-mod page;
 mod payment_auth;
 mod quote_tokens;
 mod sign_in_with_x;
@@ -21,11 +21,12 @@ mod x402_v1;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use farebox_plane::rail::{self, Header, Rendering};
+use farebox_plane::rail::{self, Header, Refusal, Rendering};
 use farebox_wire::{accept_payment::PaymentMethod, quote_token::Claims};
 
 pub use self::{
     bazaar::Bazaar,
+    checkout::Checkout,
     crawler::Crawler,
     draft::{Draft, Supplement},
     evm_charge::EvmCharge,
@@ -94,6 +95,11 @@ pub trait Dialect: Send + Sync {
         None
     }
 
+    /// A refusal as a page, if its credentials are [ambient](Habits::is_ambient).
+    fn show(&self, _: &PaymentRequest, _: &Refusal) -> Option<Rendering> {
+        None
+    }
+
     /// Its own refusal for a payer who lacks the funds, in place of a new challenge.
     fn lacks_funds(&self) -> Option<FlowError> {
         None
@@ -114,6 +120,9 @@ pub struct Habits {
     pub has_payment_response: bool,
     /// Its challenge is the same for any body, unless it comes with a signed quote.
     pub is_for_any_body: bool,
+    /// A browser sends its credential with every request to a listing, and not only with the one
+    /// that it is for.
+    pub is_ambient: bool,
 }
 
 /// The quote behind a challenge. A body that lists the methods repeats it.
@@ -129,6 +138,8 @@ pub struct Dialects {
     x402: Arc<dyn Dialect>,
     others: Vec<Arc<dyn Dialect>>,
     supplements: Vec<Arc<dyn Supplement>>,
+    /// It gives a browser its 402 as a page.
+    checkout: Option<Checkout>,
     pub tokens: Arc<QuoteTokens>,
 }
 
@@ -139,12 +150,18 @@ impl Dialects {
             x402: Arc::new(X402::new(&tokens)),
             others: Vec::new(),
             supplements: Vec::new(),
+            checkout: None,
             tokens,
         }
     }
 
     pub fn add(&mut self, dialect: impl Dialect + 'static) {
         self.others.push(Arc::new(dialect));
+    }
+
+    pub fn add_checkout(&mut self, checkout: Checkout) {
+        self.add(checkout.clone());
+        self.checkout = Some(checkout);
     }
 
     /// When a 402 has no room for them all, those that were added first stay.

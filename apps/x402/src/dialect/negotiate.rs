@@ -8,7 +8,7 @@ use farebox_wire::{
 };
 use serde_json::{Value, json};
 
-use super::{Dialect, Dialects, Draft, Quoted, json_body, page, tls_required};
+use super::{Dialect, Dialects, Draft, Quoted, checkout, json_body, tls_required};
 use crate::claim::{
     error::{FlowError, Invalid},
     quote::Quote,
@@ -60,6 +60,15 @@ impl Dialects {
             ),
         };
         let mut rendering = self.render(&mut draft, &selection);
+        let wants_page = (invalid.is_none() || self.of(&request.carrier).habits().is_ambient)
+            && checkout::suits(request, rendering.body.is_some());
+        if let Some(checkout) = self.checkout.as_ref().filter(|_| wants_page) {
+            let page =
+                Box::pin(checkout.page(&draft, invalid.as_ref().map(|it| it.message))).await?;
+            rendering.headers.retain(|header| header.name != "content-type");
+            rendering.headers.extend(page.headers);
+            rendering.body = page.body;
+        }
         if rendering.body.is_none() && !draft.members.is_empty() {
             rendering.body = usual_body(&reason, &message, &draft.members);
         }
@@ -115,9 +124,6 @@ impl Dialects {
             rendering.body = terms.body;
         }
         rendering.headers.append(&mut draft.headers);
-        if draft.error.is_none() && page::suits(draft.request, rendering.body.is_some()) {
-            page::render(&mut rendering, draft.quote, !draft.payment_required.is_empty());
-        }
         rendering
     }
 }

@@ -3,6 +3,7 @@
 //! It names no dialect, scheme, backend or database engine.
 
 mod bills;
+mod browser;
 mod cover;
 mod decide;
 mod deliver;

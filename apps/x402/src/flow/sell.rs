@@ -130,7 +130,11 @@ impl Flow {
                 self.describe(self.principal(caller).await?, call, carrier, arrived_ms)?;
             request.caller_gone = Some(caller_gone);
             request.present(text, reading?, key.as_deref())?;
-            Box::pin(self.run_until_decided(&request)).await
+            let decided = Box::pin(self.run_until_decided(&request)).await;
+            match dialect.habits().is_ambient {
+                true => Ok(Box::pin(self.answer_browser(&request, decided)).await),
+                false => decided,
+            }
         };
         let outcome = outcome.await.unwrap_or_else(|error| refusal(dialect, error));
         let backend = backend.map_or("none", |backend| backend.name());
@@ -194,7 +198,7 @@ impl Flow {
         Err(FlowError::Raced)
     }
 
-    async fn challenge(
+    pub(super) async fn challenge(
         &self,
         request: &PaymentRequest,
         invalid: Option<Invalid>,

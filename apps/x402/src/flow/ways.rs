@@ -11,6 +11,7 @@ use crate::{
         error::FlowError,
         quote::Quote,
         request::PaymentRequest,
+        seal::Seal,
     },
     dialect::Dialects,
     scheme::Scheme,
@@ -22,6 +23,8 @@ pub struct WaysToPay {
     pub schemes: Vec<Arc<dyn Scheme>>,
     /// One for each network.
     pub backends: Vec<Arc<dyn Backend>>,
+    /// The key of the vouchers that the console asks for.
+    pub seal: Seal,
 }
 
 impl WaysToPay {

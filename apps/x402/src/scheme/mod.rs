@@ -6,6 +6,7 @@ mod crawler;
 mod exact;
 mod key;
 mod pass;
+mod sealed;
 mod signed;
 mod upto;
 
@@ -13,7 +14,13 @@ use async_trait::async_trait;
 use farebox_wire::{Usd, x402::Requirements};
 
 pub use self::{
-    card::Card, crawler::CrawlerProof, exact::Exact, key::AutoPay, pass::PassProof, upto::Upto,
+    card::Card,
+    crawler::CrawlerProof,
+    exact::Exact,
+    key::AutoPay,
+    pass::PassProof,
+    sealed::{ByVoucher, PassCookie},
+    upto::Upto,
 };
 use crate::claim::{
     credential::{Authorization, Credential, Identity},

@@ -20,7 +20,9 @@ ABOUT_PAYING = re.compile(
     r"payment|^crawler-|^signature"
     r"|^(sign-in-with-x|idempotency-key|accept|user-agent|sec-fetch-(dest|mode))$"
 )
-CREDENTIAL = re.compile(r"authorization|payment-|crawler-|(x-payment|sign-in-with-x)$")
+CREDENTIAL = re.compile(r"authorization|payment-|crawler-|(x-payment|sign-in-with-x|cookie)$")
+# A browser that pays on the 402 page sends this one.
+PAYMENT_COOKIE = re.compile(r"(?:^|;)\s*(farebox_payment=[^;]*)")
 # A `Host` with a path in it would make one route's URL that of another.
 HOST = re.compile(rb"[\w.:\[\]-]*")
 BOUNDARY = re.compile(rb'multipart/.*;\s*boundary="?([^";]+)', re.IGNORECASE)
@@ -112,7 +114,7 @@ class Enforce:
             "method": scope.get("method", "GET"),
             "url": origin.rstrip("/") + path + (f"?{query}" if query else ""),
             "path": path,
-            "headers": [header for header in listed(scope["headers"]) if _is_about_paying(header)],
+            "headers": [kept for header in listed(scope["headers"]) if (kept := _for_farebox(header))],
             "client": (scope.get("client") or [None])[0],
             "callId": secrets.randbits(48) + 1,
             "willComplete": True,
@@ -139,10 +141,14 @@ class Enforce:
                 self._rail.report({"unheard": {key: request[key] for key in ("callId", "headers")}})
 
 
-def _is_about_paying(header: Json) -> bool:
-    if header["name"] == "authorization":
-        return bool(header["value"].lower().startswith("payment "))
-    return ABOUT_PAYING.search(header["name"]) is not None
+def _for_farebox(header: Json) -> Json | None:
+    """The part of a header that bears on paying, if any does."""
+    name, value = header["name"], header["value"]
+    if name == "cookie":
+        cookie = PAYMENT_COOKIE.search(value)
+        return {"name": name, "value": cookie[1]} if cookie else None
+    is_wanted = value.lower().startswith("payment ") if name == "authorization" else ABOUT_PAYING.search(name)
+    return header if is_wanted else None
 
 
 class _TooLarge(Exception):
