@@ -6,6 +6,7 @@
 mod chart;
 mod form;
 mod layout;
+mod names;
 mod pages;
 mod session;
 mod visit;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use axum::{
     Router,
+    body::Body,
     extract::Request,
     http::{HeaderName, header},
     middleware::map_response,
@@ -44,6 +46,7 @@ pub struct ConsoleApp;
 enum Open {
     ToAll,
     SignedIn,
+    ToOperator,
 }
 
 #[async_trait]
@@ -54,14 +57,33 @@ impl App for ConsoleApp {
             .route("/console", page(context, Open::ToAll, pages::catalogue))
             .route("/console/", get(async || Redirect::permanent("/console")))
             .route(session::SIGN_IN, page(context, Open::ToAll, pages::sign_in))
+            .route("/console/sign-up", page(context, Open::ToAll, pages::sign_up))
             .route("/console/sign-out", route(context, MethodFilter::POST, session::sign_out))
             .route("/console/selling", page(context, Open::SignedIn, pages::selling))
             .route("/console/listings", page(context, Open::SignedIn, pages::listings))
+            .route("/console/listings/{id}", page(context, Open::SignedIn, pages::listing))
+            .route("/console/pay", page(context, Open::SignedIn, pages::pay))
             .route("/console/buying", page(context, Open::SignedIn, pages::buying))
             .route("/console/receipts", page(context, Open::SignedIn, pages::receipts))
             .route("/console/receipts/{id}", page(context, Open::SignedIn, pages::receipt))
-            .route("/console/statement.csv", route(context, MethodFilter::GET, pages::statement))
-            .route(identity::HEALTH_PAGE, page(context, Open::SignedIn, pages::admin))
+            .route(
+                "/console/receipts.csv",
+                download(context, "get_x402_settlements", "/v1/x402/settlements.csv"),
+            )
+            // The address that the receipts' CSV first had.
+            .route(
+                "/console/statement.csv",
+                download(context, "get_x402_settlements", "/v1/x402/settlements.csv"),
+            )
+            .route("/console/statement", page(context, Open::SignedIn, pages::statement))
+            .route(
+                "/console/statement/rows.csv",
+                download(context, "get_ledger_statement", "/v1/ledger/statement.csv"),
+            )
+            .route(identity::HEALTH_PAGE, page(context, Open::ToOperator, pages::admin))
+            .route("/console/admin/orgs", page(context, Open::ToOperator, pages::orgs))
+            .route("/console/admin/orgs/{id}", page(context, Open::ToOperator, pages::org))
+            .route("/console/admin/audit", page(context, Open::ToOperator, pages::audit))
             .route(
                 "/console/style.css",
                 asset("text/css; charset=utf-8", include_str!("style.css")),
@@ -97,17 +119,53 @@ where
     })
 }
 
+/// Streams the API's CSV at `path`, which is served by the app that has the operation `beside`.
+fn download(context: &Arc<Context>, beside: &'static str, path: &'static str) -> MethodRouter {
+    route(context, MethodFilter::GET, move |visit: Visit| async move {
+        if visit.caller.is_none() {
+            return Ok(Redirect::to(&visit.sign_in_link()).into_response());
+        }
+        let (caller, target) = (
+            visit.for_org(visit.asked("org").unwrap_or_default()).caller,
+            visit.link(path, "org", ""),
+        );
+        visit
+            .context
+            .operations
+            .send(visit.spec(beside)?, caller, &target, Request::new(Body::empty()))
+            .await
+    })
+}
+
 /// A page's forms post back to it. One that is refused is shown again, with what was typed.
 fn page<F>(context: &Arc<Context>, open: Open, render: fn(Visit) -> F) -> MethodRouter
 where
     F: Future<Output = Result<Page, ApiError>> + Send + 'static,
 {
     route(context, MethodFilter::GET.or(MethodFilter::POST), move |mut visit: Visit| async move {
-        if open == Open::SignedIn && visit.caller.is_none() {
-            return Ok(Redirect::to(session::SIGN_IN).into_response());
+        match (open, &visit.caller) {
+            (Open::ToAll, _) => {}
+            (_, None) if visit.form.is_some() => {
+                return Ok(pages::signed_out(&visit).respond(&visit));
+            }
+            (_, None) => return Ok(Redirect::to(&visit.sign_in_link()).into_response()),
+            (Open::ToOperator, _) if !visit.is_operator() => {
+                return Err(ApiError::forbidden(
+                    "this page is the operator's; sign in with the key in admin.key",
+                ));
+            }
+            _ => {}
         }
-        if let Some(response) = visit.submit().await {
-            return Ok(response);
+        if visit.form.is_some() {
+            let sent = if visit.path == session::SIGN_IN {
+                visit.sign_in().await
+            } else {
+                visit.submit().await
+            };
+            match sent {
+                Ok(response) => return Ok(response),
+                Err(error) => visit.refusal = Some(error),
+            }
         }
         Ok(render(visit.clone()).await?.respond(&visit))
     })

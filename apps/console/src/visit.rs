@@ -1,27 +1,30 @@
 //! One request for a page: who is signed in, what they sent, and the calls made for them.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     extract::Request,
     http::{HeaderMap, Method, header},
 };
 use farebox_kit::{
-    ApiError, Context, Principal, identity::SESSION_COOKIE, limits::hold_body, operation::Spec,
+    ApiError, Context, Principal,
+    identity::{self, SESSION_COOKIE},
+    limits::hold_body,
+    operation::Spec,
 };
-use farebox_plane::{FindNamesRequest, ResolveRequest};
+use farebox_plane::{FindOrgRequest, ResolveRequest};
 use serde_json::Value;
 use url::form_urlencoded;
 
-const MAX_FORM_BYTES: usize = 64 * 1024;
+/// A listing of 256 KiB, with every byte escaped.
+const MAX_FORM_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone)]
 pub struct Visit {
     pub context: Arc<Context>,
     pub caller: Option<Principal>,
+    /// What its org is called.
+    pub org_name: String,
     /// The secret in the cookie.
     pub token: String,
     pub path: String,
@@ -30,8 +33,8 @@ pub struct Visit {
     pub query: BTreeMap<String, String>,
     /// What a form has posted.
     pub form: Option<BTreeMap<String, String>>,
-    /// What became of the form, if the page is shown in place of a redirect.
-    pub outcome: Option<Result<Value, ApiError>>,
+    /// Why the form was not carried out.
+    pub refusal: Option<ApiError>,
 }
 
 impl Visit {
@@ -49,15 +52,20 @@ impl Visit {
             form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned();
         let query = query.filter(|(_, value)| !value.trim().is_empty()).collect();
         let (token, caller) = find_session(&context, &head.headers).await?;
+        let org_name = match caller.as_ref().map(|caller| caller.org.clone()) {
+            Some(org) => context.peers.iam.find_org(FindOrgRequest { org }).await?.name,
+            None => String::new(),
+        };
         Ok(Self {
             context,
             caller,
+            org_name,
             token,
             path: head.uri.path().to_owned(),
             headers: head.headers,
             query,
             form,
-            outcome: None,
+            refusal: None,
         })
     }
 
@@ -69,13 +77,42 @@ impl Visit {
         self.form.as_ref().and_then(|form| form.get(name)).map_or("", String::as_str)
     }
 
+    /// The last segment of the path.
+    pub fn id(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.super_admin)
+    }
+
+    /// The operator, acting for `org`. Anyone else stays as they are.
+    pub fn for_org(&self, org: &str) -> Self {
+        let mut visit = self.clone();
+        if let Some(caller) = visit.caller.as_mut().filter(|it| it.super_admin && !org.is_empty()) {
+            caller.inspecting = Some(org.to_owned());
+        }
+        visit
+    }
+
+    /// The visitor, known only by their network address.
+    pub fn as_stranger(&self) -> Self {
+        let client = Some(identity::client(&self.headers, true));
+        Self { caller: Some(Principal { client, ..Principal::default() }), ..self.clone() }
+    }
+
+    /// This page's own path and query.
+    pub fn here(&self) -> String {
+        self.link(&self.path, "", "")
+    }
+
     /// This page's query at `path`, with one field changed or, if `value` is empty, left out.
     pub fn link(&self, path: &str, name: &str, value: &str) -> String {
         let kept = self
             .query
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()))
-            .filter(|(other, _)| ![name, "done"].contains(other));
+            .filter(|(other, _)| *other != name);
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(kept.chain((!value.is_empty()).then_some((name, value))))
             .finish();
@@ -90,22 +127,6 @@ impl Visit {
         let input = input.as_object().cloned().unwrap_or_default();
         self.context.operations.call(self.spec(operation)?, self.caller.clone(), input).await
     }
-
-    /// The names of the listings whose ids are in `field` of `rows`.
-    pub async fn names(&self, rows: &[Value], field: &str) -> Result<Names, ApiError> {
-        let listings = rows.iter().map(|row| text(&row[field]).to_owned()).collect();
-        Ok(Names(
-            self.context.peers.marketplace.find_names(FindNamesRequest { listings }).await?.names,
-        ))
-    }
-}
-
-pub struct Names(HashMap<String, String>);
-
-impl Names {
-    pub fn of<'a>(&'a self, id: &'a Value) -> &'a str {
-        self.0.get(text(id)).map_or(text(id), String::as_str)
-    }
 }
 
 pub fn text(value: &Value) -> &str {
@@ -116,19 +137,24 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The cookie's token, and whom it stands for. A second cookie of its name was planted by someone.
-async fn find_session(
-    context: &Context,
-    headers: &HeaderMap,
-) -> Result<(String, Option<Principal>), ApiError> {
+/// The value of a cookie. If there is a second of its name, someone planted that.
+pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let cookies = headers
         .get_all(header::COOKIE)
         .iter()
         .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    let tokens = cookies.filter_map(|cookie| {
-        str::from_utf8(cookie).ok()?.trim().strip_prefix(SESSION_COOKIE)?.strip_prefix('=')
+    let mut values = cookies.filter_map(|cookie| {
+        str::from_utf8(cookie).ok()?.trim().strip_prefix(name)?.strip_prefix('=')
     });
-    let [token] = tokens.collect::<Vec<_>>()[..] else { return Ok(Default::default()) };
+    values.next().filter(|_| values.next().is_none())
+}
+
+/// The cookie's token, and whom it stands for.
+async fn find_session(
+    context: &Context,
+    headers: &HeaderMap,
+) -> Result<(String, Option<Principal>), ApiError> {
+    let Some(token) = cookie(headers, SESSION_COOKIE) else { return Ok(Default::default()) };
     let found =
         context.peers.iam.find_session(ResolveRequest { api_key: token.to_owned() }).await?;
     Ok((token.to_owned(), found.principal))

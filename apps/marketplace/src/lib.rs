@@ -22,7 +22,6 @@ mod store;
 mod takedown;
 mod tools;
 mod view;
-mod words;
 
 use std::sync::Arc;
 
@@ -32,6 +31,7 @@ use farebox_kit::{
     App, Context, Provides, StartError, Started,
     db::Schema,
     operation::{self, Spec},
+    words,
 };
 use farebox_plane::{
     Empty, Entry, FindMeteredReply, FindMeteredRequest, FindNamesReply, FindNamesRequest,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use farebox_kit::words;
 use farebox_plane::{
     Cut, Empty, Entry, MCP_PATH, Offer, PriceRequest, Upstream, listing_path, price_reply::Price,
 };
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{meter::Metered, paths, words};
+use crate::{meter::Metered, paths};
 
 #[derive(Clone)]
 pub struct Listing {

@@ -88,7 +88,7 @@ pub trait Store: Send + Sync {
     /// The oldest live bundles, nodes and models.
     async fn metered(&self, limit: u32) -> Result<Vec<Listing>, StoreError>;
     /// A page of the public listings that match, and how many do. It leaves out those of the
-    /// `hidden` orgs. The words have been through [`crate::words::fold`].
+    /// `hidden` orgs. The words have been through [`farebox_kit::words::fold`].
     async fn search(
         &self,
         search: SearchRequest,

@@ -1,4 +1,5 @@
 //! `/openapi.json`, and the same operations as a page that needs no script and no other file.
+//! `/` leads to the console.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,6 +7,7 @@ use axum::{
     Router,
     body::Bytes,
     http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+    response::Redirect,
     routing::get,
 };
 use farebox_kit::operation::{Access, Spec};
@@ -24,6 +26,7 @@ pub fn routes(public_url: &str) -> Router {
         })
     };
     Router::new()
+        .route("/", get(async || Redirect::temporary("/console")))
         .route("/openapi.json", file("application/json", |url| crate::openapi(url).to_string()))
         .route("/docs", file("text/html; charset=utf-8", |url| page(url).into_string()))
 }
@@ -40,21 +43,21 @@ fn page(public_url: &str) -> Markup {
                 style { (PreEscaped(include_str!("reference.css"))) }
             }
             body {
-                nav aria-label="Operations" {
-                    @for group in operations.chunk_by(|one, next| one.tag() == next.tag()) {
-                        strong { (group[0].tag()) }
-                        @for spec in group { a href={ "#" (spec.id()) } { (spec.command) } }
-                    }
-                }
-                main {
+                header {
                     h1 { "Farebox API" }
                     p {
                         "Amounts are US dollars in decimal strings. An error is "
                         code { "{error, message}" } ". For programs, there is "
-                        a href="openapi.json" { "openapi.json" } "."
+                        a href="openapi.json" { "openapi.json" } ". For people, there is " a href="console" { "the console" } "."
                     }
-                    @for spec in &operations { (section(spec, public_url)) }
                 }
+                nav #index aria-label="Operations" {
+                    @for group in operations.chunk_by(|one, next| one.tag() == next.tag()) {
+                        strong { (group[0].tag()) }
+                        ul { @for spec in group { li { a href={ "#" (spec.id()) } { (spec.summary) } } } }
+                    }
+                }
+                main { @for spec in &operations { (section(spec, public_url)) } }
             }
         }
     }
@@ -82,6 +85,7 @@ fn section(spec: &Spec, public_url: &str) -> Markup {
             pre { (format!("{output:#}")) }
             h3 { "Errors" }
             table { @for (status, when) in spec.errors() { tr { th { (status) } td { (prose(when)) } } } }
+            p.back { a href="#index" { "Back to the index" } }
         }
     }
 }

@@ -27,6 +27,8 @@ pub mod tls;
 #[doc(hidden)]
 pub mod tunnel;
 mod urls;
+#[doc(hidden)]
+pub mod words;
 
 pub use farebox_enforce::{
     ApiError, Enforce, ErrorBody, Paid, Settle, cors, identity, internal::OVERLOADED,

@@ -1,111 +1,75 @@
-//! A buyer's balance, spend, budgets and keys.
+//! A buyer's balance, spend, top-ups, budgets and keys.
 
-use farebox_kit::ApiError;
+use farebox_kit::{ApiError, ids};
+use farebox_wire::Usd;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
+use super::{budgets, keys};
 use crate::{
     chart::Period,
-    form::CREATE_KEY,
-    layout::{Page, code, figures, money, older, plain, short, table, time},
+    layout::{Page, balance_figures, figures, money, plain},
     visit::{Visit, items, text},
 };
 
 pub async fn buying(visit: Visit) -> Result<Page, ApiError> {
-    let read = tokio::try_join!(
+    let (balance, period, budgets, keys, wallets, metered) = tokio::try_join!(
         visit.call("get_ledger_balance", json!({})),
         Period::read(&visit, "payer"),
         visit.call("get_x402_budgets", json!({"cursor": visit.asked("budgets")})),
-        visit.call("get_iam_keys", json!({"cursor": visit.asked("keys")})),
+        visit.call("get_iam_keys", json!({"limit": 500, "cursor": visit.asked("keys")})),
         visit.call("get_wallets", json!({})),
-    );
-    let new_key = html! {
-        @if let Some(Ok(issued)) = &visit.outcome {
-            p.banner.good role="status" { "Copy the new key now. It is not shown again." br; (code(&issued["apiKey"])) }
-        }
+        visit.call("get_metering_prices", json!({})),
+    )?;
+    let top_ups: Vec<_> =
+        items(&metered["prices"]).iter().filter(|listing| listing["kind"] == "topup").collect();
+    let chosen = top_ups
+        .iter()
+        .find(|listing| visit.asked("with").is_some_and(|name| listing["name"] == name));
+    let refused = match chosen.map(|listing| top_up_url(&visit, listing)) {
+        Some(Ok(url)) => return Ok(Page::leaving("Topping up", &url)),
+        other => other.and_then(Result::err),
     };
-    let (balance, period, budgets, keys, wallets) = match read {
-        Err(_) if matches!(visit.outcome, Some(Ok(_))) => return Ok(Page::new("Buying", new_key)),
-        read => read?,
-    };
-    let total = &period.totals["total"];
+    let (total, [available, _, reserved]) = (&period.totals["total"], balance_figures(&balance));
     let body = html! {
-        (new_key)
         (figures(&[
-            ("Available", money(&balance["available"])),
-            ("Reserved", money(balance.get("reserved").unwrap_or(&json!("0.00")))),
+            available,
+            reserved,
             (&format!("Spend, {} days", period.days.len()), money(&total["net"])),
             ("Payments", html! { a href="/console/receipts?role=payer" { (plain(&total["payments"])) } }),
         ]))
+        (top_up_section(&visit, &top_ups, refused.as_ref()))
         (period.chart(&visit, "Spend"))
-        (budget_section(&visit, &budgets, items(&keys["keys"]), items(&wallets["wallets"])))
-        (key_section(&visit, &keys))
+        (budgets::section(&visit, &budgets, items(&keys["keys"]), items(&wallets["wallets"])))
+        (keys::section(&visit, &keys))
     };
-    Ok(Page::new("Buying", body))
+    Ok(Page::new("Buying", body).refusing(refused.as_ref()))
 }
 
-fn budget_section(visit: &Visit, budgets: &Value, keys: &[Value], wallets: &[Value]) -> Markup {
-    let live = keys
-        .iter()
-        .filter(|key| key["revokedAt"].is_null())
-        .map(|key| (text(&key["id"]), format!("Key: {}", text(&key["name"]))));
-    let linked = wallets
-        .iter()
-        .filter(|wallet| wallet["linked"] == true)
-        .map(|wallet| text(&wallet["address"]));
-    let subjects: Vec<_> = live
-        .chain(linked.map(|address| (address, format!("Address: {}", short(address)))))
-        .collect();
-    let row = |budget: &Value| {
-        let subject = text(&budget["subject"]);
-        let used = |spent: &str, limit: &str| html! { (money(&budget[spent])) @if budget[limit].is_string() { " of " (money(&budget[limit])) } };
-        [
-            html! { (subjects.iter().find(|(id, _)| *id == subject).map_or(subject, |(_, name)| name)) @if budget["autoPay"] == true { br; span.muted { "Pays with no signature" } } },
-            money(&budget["perPayment"]),
-            used("spentToday", "perDay"),
-            used("spentThisMonth", "perMonth"),
-            visit
-                .form("delete_x402_budgets_by_subject", Some(("subject", subject)))
-                .confirmed("Remove"),
-        ]
-    };
-    let form = visit.form("post_x402_budgets", None);
-    html! {
-        section {
-            h2 { "Budgets" }
-            (table(["For", "Each payment", "Today", "This month", "Lift it"], items(&budgets["budgets"]), "Nothing limits your spend but your balance.", row))
-            (older(visit, "budgets", budgets))
-            (form.render("Set the budget", html! {
-                (form.choice("subject", "For", subjects.clone()))
-                (form.amount("perPayment", "Each payment, USD", "", false))
-                (form.amount("perDay", "A day, USD", "", false))
-                (form.amount("perMonth", "A month, USD", "", false))
-                (form.choice("autoPay", "A key pays", [("", "With a signature".into()), ("true", "By itself".into())]))
-            }))
-        }
-    }
+/// The top-up's own 402 page takes the payment.
+fn top_up_url(visit: &Visit, listing: &Value) -> Result<String, ApiError> {
+    let amount = visit.asked("amount").unwrap_or_default().parse::<Usd>();
+    let amount = amount.map_err(|error| ApiError::invalid(format!("amount: {error}")))?;
+    amount
+        .card_cents()
+        .ok_or_else(|| ApiError::invalid("amount: must be whole cents, from 0.50 to 999999.99"))?;
+    let org = visit.caller.as_ref().map_or("", |caller| &caller.org);
+    Ok(format!("{}?amount={amount}&org={org}&nonce={}", text(&listing["url"]), ids::new_id("top")))
 }
 
-fn key_section(visit: &Visit, keys: &Value) -> Markup {
-    let row = |key: &Value| {
-        let revoke = visit.form("delete_iam_keys_by_id", Some(("id", text(&key["id"]))));
-        [
-            html! { (text(&key["name"])) br; code.muted { (text(&key["id"])) } },
-            html! { @if key["payOnly"] == true { "Pay and read" } @else { "Everything" } },
-            time(&key["createdAt"]),
-            html! { @if key["revokedAt"].is_null() { (revoke.confirmed("Revoke")) } @else { span.muted { "Revoked" } } },
-        ]
-    };
-    let form = visit.form(CREATE_KEY, None);
+fn top_up_section(visit: &Visit, top_ups: &[&Value], refused: Option<&ApiError>) -> Markup {
+    let form = visit.filter(refused);
+    let options: Vec<_> =
+        top_ups.iter().map(|listing| (text(&listing["name"]), text(&listing["name"]))).collect();
     html! {
         section {
-            h2 { "API keys" }
-            (table(["Key", "Can do", "Created", "End it"], items(&keys["keys"]), "You have none.", row))
-            (older(visit, "keys", keys))
-            (form.render("Create the key", html! {
-                (form.text("name", "Name", "agent", true))
-                (form.choice("payOnly", "Can do", [("true", "Pay and read".into()), ("false", "Everything".into())]))
-            }))
+            h2 { "Top up" }
+            @if top_ups.is_empty() {
+                p.muted { "The operator takes no top-ups here. Ask them for a deposit, and give them your org's id, "
+                    code { (visit.caller.as_ref().map_or("", |caller| &caller.org)) } "." }
+            } @else {
+                (form.render("Top up", html! { (form.required("amount")) (form.choice("with", &options)) }))
+            }
         }
     }
 }

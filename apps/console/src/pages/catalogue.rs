@@ -1,10 +1,10 @@
 //! What is on sale, for anyone.
 
-use farebox_kit::ApiError;
+use farebox_kit::{ApiError, words};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
-use super::snippets;
+use super::{filtered, snippets};
 use crate::{
     layout::{Page, money, money_range},
     visit::{Visit, items, text},
@@ -15,40 +15,41 @@ const PAGE: u64 = 20;
 pub async fn catalogue(visit: Visit) -> Result<Page, ApiError> {
     let offset =
         visit.asked("offset").and_then(|offset| offset.parse::<u32>().ok()).map_or(0, u64::from);
-    let (found, metered) = tokio::try_join!(
+    let query = visit.asked("query").unwrap_or_default();
+    let (found, metered) = tokio::join!(
         visit.call(
             "get_discovery_resources",
-            json!({"query": visit.asked("query"), "limit": PAGE, "offset": offset})
+            json!({"query": query, "limit": PAGE, "offset": offset})
         ),
         visit.call("get_metering_prices", json!({})),
-    )?;
-    let query = visit.asked("query").unwrap_or_default();
+    );
+    let ((found, refused), metered) = (filtered(found)?, metered?);
     let matches = |listing: &&Value| {
-        let words =
-            format!("{} {}", text(&listing["name"]), text(&listing["description"])).to_lowercase();
-        offset == 0 && query.to_lowercase().split_whitespace().all(|word| words.contains(word))
+        let known =
+            words::fold(&format!("{} {}", text(&listing["name"]), text(&listing["description"])));
+        query.split_whitespace().all(|word| known.contains(&words::wanted(word)))
     };
     // Discovery has the models.
     let unlisted = items(&metered["prices"]).iter().filter(|listing| listing["kind"] != "model");
     let metered: Vec<_> = unlisted.filter(matches).collect();
+    let (total, form) =
+        (found["pagination"]["total"].as_u64().unwrap_or(0), visit.filter(refused.as_ref()));
+    let count = total + metered.len() as u64;
     let body = html! {
-        form role="search" {
-            label.wide { span { "Search" } input type="search" name="query" value=(query); }
-            button { "Search" }
-        }
-        @if items(&found["items"]).is_empty() && metered.is_empty() { p.muted { "No listing matches." } }
+        search { (form.render("Search", form.optional("query"))) }
+        p.muted role="status" { @match count { 0 => "No listing matches.", 1 => "1 listing", _ => { (count) " listings" } } }
         @for resource in items(&found["items"]) {
             @let (kind, price) = kind_and_price(resource);
             (card(&resource["metadata"], kind, price, &resource["resource"], snippets::for_resource(resource, &visit.context.public_url)))
         }
-        @for listing in metered {
+        @for listing in metered.into_iter().filter(|_| offset == 0) {
             (card(listing, text(&listing["kind"]), metered_price(listing), &listing["url"], snippets::for_metered(listing, &visit.context.public_url)))
         }
-        @if found["pagination"]["total"].as_u64() > Some(offset + PAGE) {
+        @if total > offset + PAGE {
             p { a href=(visit.link(&visit.path, "offset", &(offset + PAGE).to_string())) { "More →" } }
         }
     };
-    Ok(Page::new("Catalogue", body))
+    Ok(Page::new("Catalogue", body).refusing(refused.as_ref()))
 }
 
 fn kind_and_price(resource: &Value) -> (&'static str, Markup) {
@@ -79,13 +80,14 @@ fn card(
     kind: &str,
     price: Markup,
     url: &Value,
-    snippets: Vec<(&str, String)>,
+    snippets: Vec<(String, String)>,
 ) -> Markup {
     html! {
         section.listing {
             div.heading { h2 { (text(&about["name"])) " " span.badge { (kind) } } strong { (price) } }
+            p.muted { "From " (about["publisher"].as_str().unwrap_or("the operator")) }
             @if let Some(description) = about["description"].as_str() { p { (description) } }
-            p { code.muted { (text(url)) } }
+            p { @if kind == "API" { a href=(text(url)) { code { (text(url)) } } } @else { code.muted { (text(url)) } } }
             @for (route, price) in ["pathPrices", "methodPrices"].iter().filter_map(|list| about[list].as_object()).flatten() {
                 p { code { (route) } " " @if price == "0.00" { "Free" } @else { (money(price)) } }
             }

@@ -1,126 +1,84 @@
-//! Statements, and one receipt with its refunds.
+//! An org's receipts, filtered and added up.
 
-use axum::{
-    body::Body,
-    extract::Request,
-    response::{IntoResponse, Redirect, Response},
-};
 use farebox_kit::ApiError;
-use maud::{Markup, html};
+use maud::html;
 use serde_json::{Value, json};
 
+use super::filtered;
 use crate::{
-    form::select,
-    layout::{Page, badge, code, money, older, plain, short, table, time},
-    session,
+    layout::{Page, badge, figures, money, older, plain, short, table, time},
+    names::column,
     visit::{Visit, items, text},
 };
 
 const LIST: &str = "get_x402_settlements";
 const FILTERS: [&str; 5] = ["role", "from", "to", "listing", "status"];
-const STATUSES: [&str; 5] = ["settled", "partly_refunded", "refunded", "voided", "owed"];
 
 pub async fn receipts(mut visit: Visit) -> Result<Page, ApiError> {
     visit.query.retain(|name, _| FILTERS.contains(&name.as_str()) || name == "cursor");
-    let mut found = visit.call(LIST, json!(visit.query)).await?;
     // An org that has bought nothing has come for its sales.
-    if visit.query.is_empty() && items(&found["settlements"]).is_empty() {
+    if visit.query.is_empty()
+        && items(&visit.call(LIST, json!({"limit": 1})).await?["settlements"]).is_empty()
+    {
         visit.query.insert("role".into(), "payee".into());
-        found = visit.call(LIST, json!(visit.query)).await?;
     }
-    let rows = items(&found["settlements"]);
-    let (names, asked) =
-        (visit.names(rows, "listing").await?, |name| visit.asked(name).unwrap_or_default());
-    let statuses = [("", "Any".into())]
-        .into_iter()
-        .chain(STATUSES.map(|status| (status, status.replace('_', " "))));
+    let (found, refused) = filtered(visit.call(LIST, json!(visit.query)).await)?;
+    let mut filters = visit.query.clone();
+    filters.remove("cursor");
+    let (totals, _) = filtered(visit.call("get_x402_totals", json!(filters)).await)?;
+    let (rows, total, is_payee) =
+        (&found["settlements"], &totals["total"], visit.asked("role") == Some("payee"));
+    let choices = listing_ids(&visit, is_payee).await?;
+    let other = if is_payee { "payer" } else { "payeeOrg" };
+    let (names, orgs) = tokio::try_join!(
+        visit.listing_names([column(rows, "listing"), choices.iter().collect()].concat()),
+        visit.org_names(column(rows, other)),
+    )?;
+    let mut options: Vec<_> = choices.iter().map(|id| (text(id), names.of(id))).collect();
+    options.sort_by_key(|(id, name)| (name.to_lowercase(), *id));
+    options.dedup();
+    options.insert(0, ("", "Any".into()));
+    let form = visit.filter(refused.as_ref());
+    let row = |receipt: &Value| {
+        [
+            html! { a href={ "/console/receipts/" (text(&receipt["id"])) } { code { (short(text(&receipt["id"]))) } } },
+            time(&receipt["createdAt"]),
+            html! { (names.of(&receipt["listing"])) },
+            html! { @if receipt[other].is_string() { (orgs.of(&receipt[other])) } @else { code { (short(text(&receipt["from"]))) } } },
+            money(&receipt["amount"]),
+            badge(&receipt["status"]),
+        ]
+    };
     let body = html! {
-        form {
-            (select("role", "Side", asked("role"), [("payer", "What I paid".into()), ("payee", "What I was paid".into())]))
-            label { span { "From" } input type="date" name="from" value=(asked("from")); }
-            label { span { "To" } input type="date" name="to" value=(asked("to")); }
-            (select("status", "Status", asked("status"), statuses))
-            label.amount { span { "Listing id" } input name="listing" value=(asked("listing")) placeholder="lst_…"; }
-            button { "Filter" }
-        }
-        section {
-            div.heading { h2 { "Statement" } a href=(visit.link("/console/statement.csv", "cursor", "")) { "Download as CSV" } }
-            (table(["Receipt", "When", "Listing", "Amount", "Status"], rows, "No receipt matches.", |receipt| [
-                html! { a href={ "/console/receipts/" (text(&receipt["id"])) } { code { (short(text(&receipt["id"]))) } } },
-                time(&receipt["createdAt"]),
-                html! { (names.of(&receipt["listing"])) },
-                money(&receipt["amount"]),
-                badge(&receipt["status"]),
+        (form.render("Filter", html! {
+            (form.optional("role")) (form.optional("from")) (form.optional("to")) (form.optional("status")) (form.choice("listing", &options))
+        }))
+        @if refused.is_none() {
+            (figures(&[
+                ("Payments that stand", plain(&total["payments"])),
+                ("Gross", money(&total["gross"])),
+                ("Refunded", money(&total["refunded"])),
+                ("After refunds", money(&total["net"])),
             ]))
-            (older(&visit, "cursor", &found))
-        }
-    };
-    Ok(Page::new("Receipts", body))
-}
-
-pub async fn statement(visit: Visit) -> Result<Response, ApiError> {
-    if visit.caller.is_none() {
-        return Ok(Redirect::to(session::SIGN_IN).into_response());
-    }
-    let target = visit.link("/v1/x402/settlements.csv", "cursor", "");
-    visit
-        .context
-        .operations
-        .send(visit.spec(LIST)?, visit.caller.clone(), &target, Request::new(Body::empty()))
-        .await
-}
-
-pub async fn receipt(visit: Visit) -> Result<Page, ApiError> {
-    let receipt =
-        visit.call("get_x402_settlement", json!({"id": visit.path.rsplit('/').next()})).await?;
-    let names = visit.names(std::slice::from_ref(&receipt), "listing").await?;
-    let is_payee = visit.caller.as_ref().is_some_and(|caller| receipt["payeeOrg"] == caller.org);
-    let form =
-        visit.form("post_x402_settlements_by_id_refunds", Some(("id", text(&receipt["id"]))));
-    let body = html! {
-        section {
-            div.heading { h2 { (names.of(&receipt["listing"])) } strong { (money(&receipt["amount"])) } }
-            (facts(&receipt))
-        }
-        section {
-            h2 { "Refunds" }
-            (table(["When", "Amount", "Status", "Ref"], items(&receipt["refunds"]), "There are none.", |refund| {
-                [time(&refund["createdAt"]), money(&refund["amount"]), badge(&refund["status"]), code(refund.get("txHash").unwrap_or(&refund["ref"]))]
-            }))
-            @if is_payee && !["refunded", "voided"].contains(&text(&receipt["status"])) {
-                @let on_chain = receipt["settledVia"] == "facilitator";
-                @if on_chain { p.muted { "This was paid on a chain. Send the USDC back from the paid address yourself, and record it here." } }
-                (form.render("Refund", html! {
-                    (form.reference())
-                    (form.amount("amount", "Amount, USD", "", true))
-                    @if on_chain { (form.text("txHash", "Your transaction", "0x…", true)) }
-                }))
+            section {
+                div.heading { h2 { "Payments" } a href=(visit.link("/console/receipts.csv", "cursor", "")) { "Download as CSV" } }
+                (table(["Receipt", "When", "Listing", if is_payee { "Buyer" } else { "Seller" }, "Amount", "Status"], items(rows), "No receipt matches.", row))
+                (older(&visit, "cursor", &found))
             }
         }
     };
-    Ok(Page::new("Receipt", body))
+    Ok(Page::new("Receipts", body).refusing(refused.as_ref()))
 }
 
-pub fn facts(receipt: &Value) -> Markup {
-    let coded = [
-        ("Id", "id"),
-        ("Resource", "resource"),
-        ("Payer", "payer"),
-        ("Signed by", "from"),
-        ("Payee", "payeeOrg"),
-        ("Paid to", "payee"),
-        ("Transaction", "txHash"),
-    ];
-    html! {
-        dl.facts {
-            dt { "Status" } dd { (badge(&receipt["status"])) " " (badge(&receipt["delivery"])) }
-            dt { "When" } dd { (time(&receipt["createdAt"])) }
-            dt { "Rail" } dd { (plain(&receipt["settledVia"])) ", " (plain(&receipt["network"])) }
-            @for (label, field) in coded { @if receipt[field].is_string() { dt { (label) } dd { (code(&receipt[field])) } } }
-            @for share in items(&receipt["shares"]) {
-                dt { @if share["kind"] == "fee" { "Fee" } @else { "Split" } } dd { (money(&share["amount"])) " to " (code(&share["org"])) }
-            }
-            @if receipt["refunded"].is_string() { dt { "Refunded" } dd { (money(&receipt["refunded"])) } }
-        }
-    }
+/// The listings to choose from: a seller's largest, those of the latest receipts, and the chosen one.
+async fn listing_ids(visit: &Visit, is_payee: bool) -> Result<Vec<Value>, ApiError> {
+    let role = if is_payee { "payee" } else { "payer" };
+    let (totals, latest) = tokio::try_join!(
+        visit.call("get_x402_totals", json!({"role": role})),
+        visit.call(LIST, json!({"role": role, "limit": 200})),
+    )?;
+    let known =
+        [column(&totals["listings"], "of"), column(&latest["settlements"], "listing")].concat();
+    let chosen = visit.asked("listing").filter(|id| !id.contains(char::is_control));
+    Ok(known.into_iter().cloned().chain(chosen.map(Value::from)).collect())
 }

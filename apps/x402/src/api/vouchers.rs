@@ -53,7 +53,9 @@ async fn create(
 ) -> Result<VoucherLink, ApiError> {
     let (VoucherInput { listing, url, max, seal: tag }, seal) = (input, &flow.ways.seal);
     let shown = ShownPrice { listing, url, max };
-    if !seal.is_tag_of(&shown, &tag) {
+    // A publisher's own service states its URL, and a browser is about to be sent there.
+    let is_web = ["http://", "https://"].iter().any(|scheme| shown.url.starts_with(scheme));
+    if !(is_web && seal.is_tag_of(&shown, &tag)) {
         return Err(ApiError::invalid(
             "this link is not one that a price page gave; open that page again",
         ));
