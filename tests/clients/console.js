@@ -1,44 +1,17 @@
-// Uses the console in Chromium as a publisher, a buyer and an admin. Every page is checked for
-// accessibility and for fit, on a wide screen and on a phone.
+// Uses the console in Chromium as a publisher, a buyer and an admin, and prints the publisher's key.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 
-import axe from "axe-core";
-import { chromium } from "playwright-core";
+import { follow, inspect, open, page, run, shows, submit } from "./browser.js";
 
-const { URL: url, UPSTREAM, ADDRESS, PUBLISHER_KEY, BUYER_KEY, ADMIN_KEY, FAREBOX_SCREENSHOTS: folder } = process.env;
+const { URL: url, UPSTREAM, ADDRESS, BUYER_KEY, ADMIN_KEY } = process.env;
 const SCRIPT = "<script>alert(1)</script>";
-const offline = ["--disable-quic", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
-const browser = await chromium.launch({ executablePath: "/usr/bin/chromium", args: offline });
-const page = await browser.newPage();
-const problems = [];
-page.on("dialog", (dialog) => problems.push(`a script ran: ${dialog.message()}`) && dialog.dismiss());
-page.on("console", (message) => /Content.Security.Policy/.test(message.text()) && problems.push(message.text()));
+const PUBLISHER = "<i>Weather</i> Co";
 
 const main = page.locator("main");
 const section = (name) => page.locator("section", { has: page.getByRole("heading", { name, exact: true }) });
 const figure = (name) => page.locator(".figures div", { hasText: name }).locator("dd").innerText();
-const shows = async (text) => assert.ok((await main.innerText()).includes(text), `${page.url()} lacks ${text}: ${await main.innerText()}`);
-const follow = async (control) => Promise.all([page.waitForEvent("load"), control.click()]);
-const open = (name, within = page) => follow(within.getByRole("link", { name, exact: true }));
-
-async function submit(button, fields, within = page) {
-  for (const [label, value] of Object.entries(fields)) await within.getByLabel(label).fill(value);
-  await follow(within.getByRole("button", { name: button, exact: true }));
-}
-
-async function inspect(name) {
-  assert.equal(await page.locator("script").count(), 0);
-  await page.evaluate(axe.source);
-  for (const [size, width] of [["narrow", 360], ["wide", 1200]]) {
-    await page.setViewportSize({ width, height: 760 });
-    const { violations } = await page.evaluate("axe.run({ preload: false })");
-    problems.push(...violations.map(({ id, nodes }) => `${name}, ${size}: ${id} at ${nodes[0].html}`));
-    if ((await page.evaluate("document.documentElement.scrollWidth")) > width) problems.push(`${name}, ${size}: it scrolls sideways`);
-    if (folder) await page.screenshot({ path: `${folder}/${name}-${size}.png`, fullPage: true, caret: "initial" });
-  }
-}
 
 async function signIn(key) {
   if (await page.getByRole("button", { name: "Sign out" }).count()) await submit("Sign out", {});
@@ -46,19 +19,36 @@ async function signIn(key) {
   await submit("Sign in", { "API key": key });
 }
 
-async function publish() {
+async function signUp() {
   await signIn("wrong");
   await shows("unknown or revoked");
   await inspect("sign-in");
-  await signIn(` ${PUBLISHER_KEY} `);
-  await open("Listings");
+  await page.goto(url);
+  await open("Sign up");
+  await inspect("sign-up");
+  await submit("Sign up", { "Your name": PUBLISHER });
+  const key = await main.locator("pre").innerText();
+  await inspect("new-key");
+  await open("I have copied it");
+  await inspect("first-run");
+  return key;
+}
+
+async function publish() {
+  await open("Add a wallet");
   await submit("Add the wallet", { "EVM or Solana address": ADDRESS });
   const form = section("List something");
   await submit("Create the listing", { Name: SCRIPT, "Price, USD": "0,30", "Upstream URL": UPSTREAM, Description: `"><img src=x onerror=alert(2)>` }, form);
   await shows("a comma is ambiguous");
+  await inspect("form-error");
   await submit("Create the listing", { "Price, USD": "$0.30" }, form);
+  await submit("Save the changes", { Tags: "tides, weather", "Secret header": "X-Key: 1" });
+  await shows("The listing is changed");
+  await inspect("listing");
+  await open("Listings");
   await submit("Reprice", { [`Price of ${SCRIPT}`]: "0.40" });
   await submit("Create the listing", { Name: "=1+1", "Price, USD": "0.10", "Upstream URL": UPSTREAM }, form);
+  await open("Listings");
   await shows(SCRIPT);
   await inspect("listings");
 }
@@ -73,10 +63,10 @@ async function buy() {
     assert.match(execFileSync("node", ["--input-type=module", "--eval", code]).toString(), /^call \d/);
   }
   await inspect("catalogue");
-  const response = await page.goto(await page.locator(".listing p code").first().innerText());
+  const response = await page.goto(await page.locator(".listing", { hasText: SCRIPT }).locator("p code").innerText());
   assert.ok(response.status() === 402 && response.headers()["payment-required"]);
   await shows("0.40 USD");
-  await inspect("payment-required");
+  await shows(`Sold by ${PUBLISHER}`);
 }
 
 async function refund() {
@@ -102,6 +92,12 @@ async function refund() {
   assert.deepEqual([await figure("Revenue"), await figure("Available")], ["$0.40", "$0.36"]);
   await submit("Request a payout", { Amount: "0.16", "Send it to": SCRIPT });
   await inspect("selling");
+  await page.goBack();
+  await submit("Request a payout", { Amount: "0.16", "Send it to": SCRIPT });
+  await inspect("already-sent");
+  await open("Statement");
+  assert.equal(await figure("Closing"), "$0.20");
+  await inspect("statement");
   return id;
 }
 
@@ -109,10 +105,11 @@ async function review() {
   await signIn(BUYER_KEY);
   await open("Buying");
   assert.deepEqual([await figure("Spend"), await figure("Available")], ["$0.40", "$0.60"]);
-  await submit("Set the budget", { "A day, USD": "5" });
+  await submit("Set the budget", { "A day, USD": "5" }, section("Budgets"));
   await shows("$0.00 of $5.00");
   await submit("Create the key", { Name: SCRIPT });
   await shows("fbx_");
+  await open("I have copied it");
   await inspect("buying");
 }
 
@@ -122,18 +119,38 @@ async function administer(id) {
   assert.deepEqual(await page.locator(".timeline strong").allInnerTexts(), ["claimed", "settled", "delivered", "cleared", "refund"]);
   await shows("ledger up");
   await inspect("admin");
-  await page.getByLabel("The money").selectOption("refused");
+  await section("Payments that need a person").getByLabel("Decision").selectOption("refused");
   await submit("Resolve", {});
-  await submit("Record", { "Reference or reason": "transfer 2291" });
+  await submit("Yes, do it", {});
+  // Enter sends nothing until a choice is made, and then only asks.
+  const note = page.getByLabel("Reference or reason");
+  await note.fill("transfer 2291");
+  await note.press("Enter");
+  await page.getByLabel("Decision").selectOption("paid");
+  await Promise.all([page.waitForEvent("load"), note.press("Enter")]);
+  await inspect("confirmation");
+  await submit("Yes, do it", {});
   await shows("None is in doubt");
   await shows("None is waiting");
+  await open("Orgs");
+  await inspect("orgs");
+  await open("Buyer Co");
+  await submit("Deposit", { Amount: "5", Reference: "invoice-1" }, section("Deposit"));
+  await submit("Yes, do it", {});
+  await open("Orgs");
+  await open(PUBLISHER);
+  await inspect("org");
+  await open("Audit");
+  await inspect("audit");
+  await open("API");
+  await inspect("reference", { maxHeight: 4400 });
   await page.goto(`${url}/console/nowhere`);
   await inspect("not-found");
 }
 
 /** A publisher's page shares the console's host, and must not be able to read it. */
-async function visitPublishersPage() {
-  const json = { method: "POST", headers: { authorization: `Bearer ${PUBLISHER_KEY}` } };
+async function visitPublishersPage(key) {
+  const json = { method: "POST", headers: { authorization: `Bearer ${key}` } };
   const api = async (path, body) => (await fetch(url + path, { ...json, body: JSON.stringify(body) })).json();
   const wallet = await api("/v1/wallets", { address: ADDRESS });
   await page.goto((await api("/v1/marketplace/listings", { name: "free", price: "0", wallet: wallet.id, upstream: UPSTREAM })).url);
@@ -141,14 +158,13 @@ async function visitPublishersPage() {
   assert.equal(await page.evaluate(read), "refused");
 }
 
-try {
+await run(async () => {
+  const key = await signUp();
   await publish();
   await buy();
   const id = await refund();
   await review();
   await administer(id);
-  await visitPublishersPage();
-  assert.deepEqual(problems, []);
-} finally {
-  await browser.close();
-}
+  await visitPublishersPage(key);
+  console.log(key);
+});

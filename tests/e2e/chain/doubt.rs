@@ -91,12 +91,24 @@ async fn an_ambiguous_answer_is_in_doubt_until_an_operator_resolves_it() {
         admin.post(&format!("/v1/x402/doubts/{}/resolution", payments[index].1.id()), finding).await
     };
     resolve(0, json!({"outcome": "settled"})).await.fails(400, "invalid_request");
-    resolve(0, json!({"outcome": "settled", "txHash": "0xcd"})).await.ok();
-    resolve(1, json!({"outcome": "refused"})).await.ok();
+    let hash = B256::repeat_byte(0xcd).to_string();
+    resolve(0, json!({"outcome": "settled", "txHash": hash})).await.ok();
     resolve(0, json!({"outcome": "refused"})).await.fails(409, "conflict");
-    assert_eq!(m.buyer.buy(&payments[0].0).await.paid(), "0xcd");
-    m.buyer.pay(&payments[1].0, &payments[1].1).await.rechallenges("invalid_transaction_state");
-    assert_eq!(doubts(m).await.len(), 4);
+    assert_eq!(m.buyer.buy(&payments[0].0).await.paid(), hash);
+    assert_eq!(doubts(m).await.len(), 5);
+}
+
+#[tokio::test]
+async fn with_an_rpc_the_chain_overrules_the_operator() {
+    let Remote { anvil, m, relay, .. } = &Remote::open("", true).await;
+    relay.on("settle", Reaction::Say(504, String::new()));
+    let payment = m.buyer.sign(&m.url).await;
+    is_in_doubt(&m.buyer.pay(&m.url, &payment).await);
+    let lookalike = anvil.transfer(m.buyer.signer.address(), m.seller.signer.address(), CENT).await;
+    let path = format!("/v1/x402/doubts/{}/resolution", payment.id());
+    let refused =
+        m.farebox.admin.post(&path, json!({"outcome": "settled", "txHash": lookalike})).await;
+    assert!(refused.fails(409, "conflict").contains("no transfer for this payment"));
 }
 
 #[tokio::test]

@@ -102,3 +102,22 @@ async fn a_refund_that_is_pending_at_stripe_and_then_fails_goes_back_to_the_sell
     shop.stripe.state.lock().refunds[0]["status"] = "failed".into();
     shop.has_sold("0.50", 1).await;
 }
+
+#[tokio::test]
+async fn in_the_console_a_card_is_refunded_and_is_looked_up_by_its_payment_intent() {
+    let (shop, id) = sold("").await;
+    let (seller, page) = (Tab::of(&shop.m.seller.api).await, format!("/receipts/{id}"));
+    let refund = async |amount| {
+        seller.fill(&page, "post_x402_settlements_by_id_refunds", &[], &[("amount", amount)]).await
+    };
+    assert_eq!(refund("0.005").await.beside("amount"), "A card is refunded in whole cents.");
+    refund("0.20").await.shows("The refund is made");
+    assert_eq!(cents_back(&shop), [20]);
+
+    let intent = text(&shop.m.seller.receipt(&id).await.ok()["txHash"]);
+    let found = Tab::of(&shop.m.farebox.admin)
+        .await
+        .get(&format!("/admin?query=%20{}", intent.to_uppercase()))
+        .await;
+    found.shows(&id).shows("on the stripe rail").shows("A refund of 0.20 USD is done");
+}

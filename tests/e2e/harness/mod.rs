@@ -12,6 +12,7 @@ mod server;
 mod solana;
 mod stores;
 mod stranger;
+mod tab;
 mod upstream;
 
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub use self::{
     server::{Farebox, Mode, Process, next_port, signal},
     solana::*,
     stranger::{Stranger, head, mcp_request, memory_mb, read_answer},
+    tab::{Tab, snippets, words},
     upstream::Upstream,
 };
 
@@ -48,7 +50,11 @@ pub struct Org {
 
 impl Org {
     pub async fn create(admin: &Api, funds: &str) -> Self {
-        let org = admin.post("/v1/iam/orgs", json!({"name": "org"})).await.ok();
+        Self::named(admin, "org", funds).await
+    }
+
+    pub async fn named(admin: &Api, name: &str, funds: &str) -> Self {
+        let org = admin.post("/v1/iam/orgs", json!({"name": name})).await.ok();
         let (id, secret) = (text(&org["id"]), B256::new(rand::random()));
         if funds != "0" {
             admin
@@ -166,8 +172,10 @@ impl Market {
             "{database}beta = [\"x402\"]\n{config}\n[gateway]\nallow_upstreams = [\"127.0.0.1\"]\nidle_timeout_ms = 3000\n"
         );
         let (farebox, upstream) = (Farebox::start(&config, mode).await, Upstream::start().await);
-        let (seller, buyer) =
-            (Org::create(&farebox.admin, "0").await, Org::create(&farebox.admin, "1").await);
+        let (seller, buyer) = (
+            Org::named(&farebox.admin, "Seller Co", "0").await,
+            Org::named(&farebox.admin, "Buyer Co", "1").await,
+        );
         let wallet = seller
             .api
             .post("/v1/wallets", json!({"address": seller.signer.address().to_string()}))
@@ -201,6 +209,31 @@ impl Market {
 
     pub async fn edit(&self, fields: Value) -> Answer {
         self.seller.api.request(Method::PATCH, &self.listing).json(&fields).answer().await
+    }
+
+    pub async fn suspend(&self, org: &Org, suspended: bool) {
+        let edit = self.farebox.admin.request(Method::PATCH, &format!("/v1/iam/orgs/{}", org.id));
+        edit.json(&json!({"suspended": suspended})).answer().await.ok();
+    }
+
+    /// Buys the listing, waits for every claim to close, and returns the id.
+    pub async fn sale(&self) -> String {
+        let answer = self.buyer.buy(&self.url).await;
+        answer.paid();
+        until("the close", || self.farebox.count("ledger", "settlements WHERE open") == 0).await;
+        answer.header("x-farebox-settlement").unwrap().to_owned()
+    }
+
+    /// Has the operator list a top-up that is paid on `rail`.
+    pub async fn list_top_up(&self, rail: &str) {
+        let admin = &self.farebox.admin;
+        let wallet = admin
+            .post("/v1/wallets", json!({"address": new_signer().address().to_string()}))
+            .await
+            .ok();
+        let listing =
+            json!({"kind": "topup", "name": "usdc", "wallet": wallet["id"], "rails": [rail]});
+        admin.post("/v1/marketplace/listings", listing).await.ok();
     }
 
     pub fn listing_id(&self) -> &str {

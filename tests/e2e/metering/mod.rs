@@ -8,6 +8,7 @@ mod other_apis;
 mod providers;
 mod sdk;
 mod sign_in;
+mod snippets;
 
 use alloy_primitives::{eip191_hash_message, hex};
 use farebox_wire::evm::Signer;

@@ -72,7 +72,10 @@ impl Model {
                 json!({"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"]}]});
             return (StatusCode::UNPROCESSABLE_ENTITY, Json(error)).into_response();
         }
-        let tokens: Vec<u32> = prompt.split(' ').map_while(|word| word.parse().ok()).collect();
+        let mut tokens: Vec<u32> = prompt.split(' ').map_while(|word| word.parse().ok()).collect();
+        if tokens.is_empty() {
+            tokens = vec![5, 5];
+        }
         let total = tokens[0] + tokens[1] + if prompt.contains("thinks") { 600 } else { 0 };
         let mut usage = json!({"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": total});
         if let [_, _, cached, written] = tokens[..] {

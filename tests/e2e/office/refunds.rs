@@ -3,7 +3,7 @@ use super::*;
 #[tokio::test]
 async fn a_refund_is_made_once_and_never_passes_what_was_paid() {
     let m = Market::open().await;
-    let (id, _) = (sale(&m).await, sale(&m).await);
+    let (id, _) = (m.sale().await, m.sale().await);
     m.buyer.refund(&id, "0.001", "a").await.fails(403, "forbidden");
     Org::create(&m.farebox.admin, "1")
         .await
@@ -62,7 +62,7 @@ async fn a_payment_in_flight_or_voided_is_not_refunded() {
 #[tokio::test]
 async fn a_refund_that_a_crash_cuts_off_is_finished_once() {
     let mut m = Market::with(QUICK).await;
-    let id = sale(&m).await;
+    let id = m.sale().await;
     m.farebox.break_table("transfer_refunds");
     let request = m.seller.api.request(Method::POST, &format!("/v1/x402/settlements/{id}/refunds"));
     tokio::spawn(request.json(&json!({"amount": "0.01", "ref": "a"})).try_answer());
@@ -153,7 +153,7 @@ async fn a_refund_on_a_chain_is_recorded_only_once_the_chain_shows_it() {
     let (seller, buyer) = (m.seller.signer.address(), m.buyer.signer.address());
     anvil.mint(seller, 5 * CENT).await;
     let early = anvil.transfer(seller, buyer, 4000).await;
-    let (id, other) = (sale(&m).await, sale(&m).await);
+    let (id, other) = (m.sale().await, m.sale().await);
     assert_eq!(anvil.balance(seller).await, 7 * CENT - 4000);
     let refund = async |id: &str, hash: Option<&str>| {
         m.seller

@@ -6,7 +6,7 @@ use super::*;
 async fn a_statement_filters_by_time_listing_and_status_and_the_totals_agree() {
     let m = Market::with("[marketplace]\nfee_percent = 10").await;
     let formula = m.try_list(json!({"name": "=1+1", "price": "0.02"})).await.ok();
-    let (first, second) = (sale(&m).await, sale(&m).await);
+    let (first, second) = (m.sale().await, m.sale().await);
     let failed = m.buyer.sign(&m.url).await;
     m.buyer.paying(&m.url, &failed).header("x-status", 500).answer().await;
     let (failed, last) = (failed.id(), m.buyer.buy(&text(&formula["url"])).await.paid());
@@ -111,7 +111,7 @@ async fn an_export_has_every_row_across_its_pages() {
 #[tokio::test]
 async fn the_operator_sees_a_timeline_through_an_audited_view_and_still_no_receipt() {
     let m = Market::open().await;
-    let (id, admin) = (sale(&m).await, &m.farebox.admin);
+    let (id, admin) = (m.sale().await, &m.farebox.admin);
     m.seller.refund(&id, "0.001", "a").await.ok();
     let path = format!("/v1/x402/timelines?query={id}");
     m.seller.api.get(&path).await.fails(403, "forbidden");

@@ -215,7 +215,7 @@ fn secret(done: &str, answer: &Value, next: &str) -> Page {
     let body = html! {
         section.narrow {
             p.question { (done) " Copy its API key now. It is not shown again." }
-            pre { (code(&answer["apiKey"])) }
+            pre tabindex="0" { (code(&answer["apiKey"])) }
             p { a href=(next) { "I have copied it" } }
         }
     };

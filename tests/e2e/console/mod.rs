@@ -1,45 +1,26 @@
 //! The web pages, in Chromium and over plain HTTP.
 
+mod admin;
+mod checkout;
+mod forms;
+mod pages;
+
 use crate::harness::*;
 
-const PAGES: [&str; 6] =
-    ["", "/selling", "/listings", "/buying", "/receipts", "/statement.csv?role=payee"];
+const PAGES: [&str; 9] = [
+    "",
+    "/selling",
+    "/listings",
+    "/buying",
+    "/receipts",
+    "/statement",
+    "/statement/rows.csv",
+    "/receipts.csv?role=payee",
+    "/statement.csv?role=payee",
+];
 
-/// A sign-in, and the cookie that it gave.
-struct Tab {
-    api: Api,
-    cookie: String,
-}
-
-impl Tab {
-    async fn of(org: &Api) -> Self {
-        let answer = org
-            .anonymous()
-            .request(Method::POST, "/console/sign-in")
-            .form(&[("key", org.key.as_ref().unwrap())])
-            .answer()
-            .await;
-        let (cookie, attributes) = answer.header("set-cookie").unwrap().split_once(';').unwrap();
-        assert_eq!((answer.status, attributes), (303, " Path=/console; HttpOnly; SameSite=Lax"));
-        Self { api: org.anonymous(), cookie: cookie.to_owned() }
-    }
-
-    fn request(&self, method: Method, page: &str) -> RequestBuilder {
-        self.api.request(method, &format!("/console{page}")).header("cookie", &self.cookie)
-    }
-
-    async fn get(&self, page: &str) -> Answer {
-        self.request(Method::GET, page).answer().await
-    }
-
-    async fn csrf(&self) -> String {
-        self.get("").await.body.split(r#"name="csrf" value=""#).nth(1).unwrap()[..64].to_owned()
-    }
-}
-
-/// `FAREBOX_SCREENSHOTS=FOLDER` keeps a picture of every page, wide and narrow.
-#[tokio::test]
-async fn in_chromium_a_publisher_lists_an_api_is_paid_and_refunds_and_names_stay_text() {
+/// A facilitator that verifies anything, and never says what became of it.
+async fn doubtful_market(config: &str) -> (Market, Relay) {
     let facilitator = Relay::to("http://127.0.0.1:1").await;
     facilitator.rule(|call, _| {
         Reaction::Say(
@@ -47,35 +28,50 @@ async fn in_chromium_a_publisher_lists_an_api_is_paid_and_refunds_and_names_stay
             json!({"isValid": true}).to_string(),
         )
     });
-    let m = Market::with(&format!(
-        "[marketplace]\nfee_percent = 10\n[[networks]]\nid = {SEPOLIA:?}\nfacilitator = {:?}",
-        facilitator.url
-    ))
-    .await;
-    let stranger = Org::create(&m.farebox.admin, "0").await;
-    let terms = stranger.api.anonymous().at(Method::GET, &m.url).answer().await.challenge();
-    stranger
-        .pay(&m.url, &Payment::new(&terms, &stranger.signer))
-        .await
-        .fails(503, "payment_in_doubt");
+    let network = format!("[[networks]]\nid = {SEPOLIA:?}\nfacilitator = {:?}", facilitator.url);
+    (Market::with(&format!("{config}\n{network}")).await, facilitator)
+}
+
+/// Has a new wallet pay on the chain, and returns its payment and the answer.
+async fn pay_on_chain(m: &Market) -> (String, Answer) {
+    let (api, signer) = (m.buyer.api.anonymous(), new_signer());
+    let payment = Payment::new(&api.at(Method::GET, &m.url).answer().await.challenge(), &signer);
+    (
+        payment.id(),
+        api.at(Method::GET, &m.url).header("payment-signature", payment.header()).answer().await,
+    )
+}
+
+fn expire_all(m: &Market) {
+    m.farebox.sql("ledger", "UPDATE settlements SET expires_ms = created_ms");
+}
+
+/// `FAREBOX_SCREENSHOTS=FOLDER` keeps a picture of every page, wide and narrow.
+#[tokio::test]
+async fn in_chromium_a_publisher_signs_up_lists_an_api_is_paid_and_refunds_and_names_stay_text() {
+    let (mut m, _facilitator) =
+        doubtful_market("signup = 'open'\n[marketplace]\nfee_percent = 10").await;
+    pay_on_chain(&m).await.1.fails(503, "payment_in_doubt");
     m.seller.api.delete(&m.listing).await.ok();
     m.buyer.link().await;
+    m.list_top_up(SEPOLIA).await;
+    m.farebox.kill().await;
+    expire_all(&m);
+    m.farebox.restart().await;
 
-    let (publisher, mut browser) = (Org::create(&m.farebox.admin, "0").await, script("console.js"));
-    for (name, api) in [
-        ("PUBLISHER_KEY", &publisher.api),
-        ("BUYER_KEY", &m.buyer.api),
-        ("ADMIN_KEY", &m.farebox.admin),
-    ] {
+    let mut browser = script("console.js");
+    for (name, api) in [("BUYER_KEY", &m.buyer.api), ("ADMIN_KEY", &m.farebox.admin)] {
         browser.env(name, api.key.as_ref().unwrap());
     }
     browser
         .env("URL", &m.buyer.api.base)
         .env("UPSTREAM", &m.upstream.url)
         .env("PRIVATE_KEY", m.buyer.secret.to_string());
-    println!("{}", succeeds(browser.env("ADDRESS", solana_address(&publisher))).await);
+    let key = succeeds(browser.env("ADDRESS", solana_address(&m.seller))).await;
+    let publisher =
+        Org { api: m.seller.api.with_key(key.trim()), ..Org::create(&m.farebox.admin, "0").await };
     publisher.has("0.20", "0.00").await;
-    m.buyer.has("0.60", "0.00").await;
+    m.buyer.has("5.60", "0.00").await;
     m.at_rest().await;
 }
 
@@ -98,13 +94,16 @@ async fn no_page_shows_another_orgs_data() {
         Tab::of(&Org::create(&m.farebox.admin, "0").await.api).await,
     );
     let mut own = String::new();
-    let filtered = format!("/receipts?role=payee&listing={}", m.listing_id());
-    for page in PAGES.into_iter().chain([filtered.as_str()]) {
+    let asked =
+        ["/statement", "/statement/rows.csv"].map(|page| format!("{page}?org={}", m.seller.id));
+    for page in PAGES.into_iter().chain(asked.iter().map(String::as_str)) {
         own += &seller.get(page).await.body;
         let answer =
             stranger.request(Method::GET, page).header("x-org-id", &m.seller.id).answer().await;
         assert_eq!(answer.status, 200, "{answer:?}");
-        for private in ["secret", &id[..11], &m.seller.id, &m.buyer.id, &m.upstream.url] {
+        for private in
+            ["secret plans", "secret bank", &id[..11], "Seller Co", &m.buyer.id, &m.upstream.url]
+        {
             assert!(!answer.body.contains(private), "{page} shows {private}");
         }
     }
@@ -112,7 +111,24 @@ async fn no_page_shows_another_orgs_data() {
     for tab in [&stranger, &Tab::of(&m.farebox.admin).await] {
         assert_eq!(tab.get(&format!("/receipts/{id}")).await.status, 404);
     }
-    assert_eq!(stranger.get(&format!("/admin?query={id}")).await.status, 403);
+    for page in [
+        format!("/admin?query={id}"),
+        format!("/admin/orgs/{}", m.seller.id),
+        "/admin/orgs".into(),
+        "/admin/audit".into(),
+    ] {
+        assert_eq!(stranger.get(&page).await.status, 403);
+    }
+    assert_eq!(stranger.get(&format!("/listings/{}", m.listing_id())).await.status, 404);
+    stranger
+        .get(&format!("/receipts?role=payee&listing={}", m.listing_id()))
+        .await
+        .shows("No receipt matches")
+        .hides(&id[..11]);
+    let key =
+        [("operation", "post_iam_keys"), ("as", &m.seller.id), ("csrf", &stranger.csrf().await)];
+    assert_eq!(stranger.request(Method::POST, "/buying").form(&key).answer().await.status, 200);
+    assert_eq!(m.seller.api.get("/v1/iam/keys").await.ok()["keys"].as_array().unwrap().len(), 1);
     let refund = [
         ("operation", "post_x402_settlements_by_id_refunds"),
         ("id", &id),
@@ -162,8 +178,11 @@ async fn a_form_needs_its_sessions_token_and_origin_and_a_session_ends_with_its_
     m.seller.api.delete(&format!("/v1/iam/keys/{}", text(&key["id"]))).await.ok();
     other.request(Method::POST, "/sign-out").form(&[("csrf", foreign)]).answer().await;
     for tab in [tab, other] {
-        assert_eq!(tab.get("/selling").await.header("location"), Some("/console/sign-in"));
-        assert!(!m.farebox.log().contains(&tab.cookie[16..]));
+        assert_eq!(
+            tab.get("/selling").await.header("location"),
+            Some("/console/sign-in?next=%2Fconsole%2Fselling")
+        );
+        assert!(!m.farebox.log().contains(&tab.token()));
     }
 }
 
