@@ -100,15 +100,17 @@ async fn an_ambiguous_answer_is_in_doubt_until_an_operator_resolves_it() {
 
 #[tokio::test]
 async fn with_an_rpc_the_chain_overrules_the_operator() {
-    let Remote { anvil, m, relay, .. } = &Remote::open("", true).await;
+    let Remote { anvil, m, relay, node, .. } = &Remote::open("", true).await;
     relay.on("settle", Reaction::Say(504, String::new()));
     let payment = m.buyer.sign(&m.url).await;
     is_in_doubt(&m.buyer.pay(&m.url, &payment).await);
     let lookalike = anvil.transfer(m.buyer.signer.address(), m.seller.signer.address(), CENT).await;
     let path = format!("/v1/x402/doubts/{}/resolution", payment.id());
-    let refused =
-        m.farebox.admin.post(&path, json!({"outcome": "settled", "txHash": lookalike})).await;
-    assert!(refused.fails(409, "conflict").contains("no transfer for this payment"));
+    let say_paid =
+        || m.farebox.admin.post(&path, json!({"outcome": "settled", "txHash": lookalike}));
+    assert!(say_paid().await.fails(409, "conflict").contains("no transfer for this payment"));
+    node.rule(|_, _| Reaction::Say(500, String::new()));
+    assert!(say_paid().await.fails(503, "unavailable").contains("cannot be checked"));
 }
 
 #[tokio::test]

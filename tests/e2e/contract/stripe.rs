@@ -54,6 +54,24 @@ async fn a_lost_reply_or_a_kept_500_is_503_with_no_challenge_and_then_one_charge
 }
 
 #[tokio::test]
+async fn stripe_overrules_what_the_operator_says_of_a_doubt() {
+    let shop = Shop::open().await;
+    let (request, admin) = (shop.confirmed().await, &shop.m.farebox.admin);
+    shop.stripe.state.lock().failing = true;
+    let id = text(&request.answer().await.json()["settlement"]);
+    let path = format!("/v1/x402/doubts/{id}/resolution");
+    let intent = text(&shop.stripe.state.lock().intents[0]["id"]);
+    for (finding, problem) in [
+        (json!({"outcome": "settled", "txHash": "pi_asdf"}), "no such PaymentIntent"),
+        (json!({"outcome": "settled", "txHash": intent}), "has not succeeded"),
+        (json!({"outcome": "refused"}), "has not failed"),
+    ] {
+        let refused = admin.post(&path, finding).await;
+        assert!(refused.fails(409, "conflict").contains(problem), "{}", refused.body);
+    }
+}
+
+#[tokio::test]
 async fn a_crash_after_the_capture_ends_in_one_charge() {
     for ending in ["intents", "capture"] {
         let mut shop = Shop::open().await;

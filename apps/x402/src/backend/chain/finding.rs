@@ -18,26 +18,27 @@ impl ChainBackend {
                 "txHash: this is not the hash of a transaction on the payment's network",
             ));
         }
-        let ask = async {
-            let (chain, case) = self.chain().zip(ChainPayment::of(claim))?;
-            let now_ms = self.context.clock.wall_ms();
-            chain.fate(&case.transfer, case.evidence.seen?, tx_hash, now_ms).await.ok()
+        let case = ChainPayment::of(claim).and_then(|it| Some((it.evidence.seen?, it.transfer)));
+        let Some((chain, (seen, transfer))) = self.chain().zip(case) else { return Ok(false) };
+        let ask = chain.fate(&transfer, seen, tx_hash, self.context.clock.wall_ms());
+        let Ok(Ok(fate)) = timeout(self.deadline() / 4, ask).await else {
+            return Err(ApiError::unavailable(
+                "the network's RPC is not answering, so this cannot be checked; try again, or take `rpc` out of the config",
+            ));
         };
-        match (timeout(self.deadline() / 4, ask).await.ok().flatten(), tx_hash) {
-            (None, _) | (Some(Fate::Unspent), None) => Ok(false),
-            (Some(Fate::Dead { .. }), None) => Ok(true),
-            (Some(Fate::Paid { transaction }), Some(hash))
-                if transaction.eq_ignore_ascii_case(hash) =>
-            {
+        match (fate, tx_hash) {
+            (Fate::Unspent, None) => Ok(false),
+            (Fate::Dead { .. }, None) => Ok(true),
+            (Fate::Paid { transaction }, Some(hash)) if transaction.eq_ignore_ascii_case(hash) => {
                 Ok(true)
             }
-            (Some(Fate::Paid { transaction }), _) => Err(ApiError::conflict(format!(
+            (Fate::Paid { transaction }, _) => Err(ApiError::conflict(format!(
                 "the chain shows that it was paid in {transaction}"
             ))),
-            (Some(Fate::Unconfirmed), _) => {
+            (Fate::Unconfirmed, _) => {
                 Err(ApiError::conflict("the chain is still confirming it; look again soon"))
             }
-            (Some(Fate::Unspent | Fate::Dead { .. }), Some(_)) => {
+            (Fate::Unspent | Fate::Dead { .. }, Some(_)) => {
                 Err(ApiError::conflict("txHash: the chain shows no transfer for this payment"))
             }
         }

@@ -2,6 +2,7 @@
 //! ledger as it records the charge.
 
 mod client;
+mod finding;
 mod intents;
 mod refund;
 
@@ -97,6 +98,14 @@ impl StripeBackend {
         Some(found)
     }
 
+    async fn search(&self, claim: &Claim) -> Option<Value> {
+        let query = format!("metadata['settlement']:'{}'", claim.id);
+        match self.client.get(&format!("{INTENTS}/search"), &[("query", &query)]).await {
+            StripeReply::Done(found) => Some(found),
+            _ => None,
+        }
+    }
+
     /// Cancels, captures or refunds, which Stripe itself allows only once. Each try has a new
     /// idempotency key, because Stripe would repeat an earlier failure for the same one.
     async fn act(&self, path: &str, form: &[(&str, &str)]) -> StripeReply {
@@ -163,12 +172,7 @@ impl StripeBackend {
             // Stripe checks a request before it looks its key up, so this may not be the first answer.
             StripeReply::No(_) | StripeReply::NotSent | StripeReply::Unclear => {}
         }
-        let query = format!("metadata['settlement']:'{}'", claim.id);
-        let StripeReply::Done(found) =
-            self.client.get(&format!("{INTENTS}/search"), &[("query", &query)]).await
-        else {
-            return MoneyOutcome::InDoubt;
-        };
+        let Some(found) = self.search(claim).await else { return MoneyOutcome::InDoubt };
         match id_of(&found["data"][0]) {
             Some(intent) => self.conclude(claim, self.retrieve(intent).await).await,
             None if !key_lasts && found["data"].as_array().is_some_and(Vec::is_empty) => declined(),
@@ -252,18 +256,9 @@ impl Backend for StripeBackend {
     }
 
     async fn check_finding(&self, claim: &Claim, tx_hash: Option<&str>) -> Result<bool, ApiError> {
-        let Some(id) = tx_hash else { return Ok(false) };
-        if !is_payment_intent(id) {
-            return Err(ApiError::invalid("txHash: for a card, give the id of its PaymentIntent"));
-        }
-        let Some(intent) = self.retrieve(id).await else { return Ok(false) };
-        match intent["metadata"]["settlement"] == claim.id.to_string()
-            && intent["status"] == "succeeded"
-        {
-            true => Ok(true),
-            false => Err(ApiError::conflict(
-                "txHash: this PaymentIntent has not succeeded, or is another payment's",
-            )),
+        match tx_hash {
+            Some(intent) => self.check_paid_by(claim, intent).await.map(|()| true),
+            None => self.check_never_paid(claim).await,
         }
     }
 
