@@ -29,8 +29,9 @@ pub fn operation() -> Operation<Catalogue> {
 }
 
 #[derive(Serialize, ToSchema)]
-#[schema(example = json!({"buyable": true, "problems": []}))]
+#[schema(example = json!({"id": "lst_8f3a61c2d04b97e5a1f0", "buyable": true, "problems": []}))]
 struct ListingCheck {
+    id: String,
     buyable: bool,
     /// Each cause, as a sentence. The upstream itself is not called.
     problems: Vec<String>,
@@ -50,7 +51,7 @@ async fn check(
         app.upstream_problem(&listing.terms).await,
     ];
     let problems: Vec<_> = problems.into_iter().flatten().collect();
-    Ok(ListingCheck { buyable: problems.is_empty(), problems })
+    Ok(ListingCheck { id: listing.id, buyable: problems.is_empty(), problems })
 }
 
 impl Catalogue {

@@ -35,9 +35,9 @@ use farebox_kit::{
 };
 use farebox_plane::{
     Empty, Entry, FindMeteredReply, FindMeteredRequest, FindNamesReply, FindNamesRequest,
-    FindOrgRequest, FindServerReply, FindServerRequest, FindSiteReply, FindSiteRequest,
-    FindToolReply, FindToolRequest, FindUpstreamReply, FindUpstreamRequest, Marketplace, McpServer,
-    OrgIds, PriceReply, PriceRequest, SearchReply, SearchRequest, Unavailable, price_reply::Price,
+    FindServerReply, FindServerRequest, FindSiteReply, FindSiteRequest, FindToolReply,
+    FindToolRequest, FindUpstreamReply, FindUpstreamRequest, Marketplace, McpServer, OrgIds,
+    PriceReply, PriceRequest, SearchReply, SearchRequest, Unavailable, price_reply::Price,
 };
 
 use self::store::Store;
@@ -97,9 +97,9 @@ impl Marketplace for Catalogue {
             return Ok(PriceReply::default());
         };
         let Some(price) = listing.price(&request) else { return Ok(PriceReply::default()) };
-        let org =
-            self.context.peers.iam.find_org(FindOrgRequest { org: listing.org.clone() }).await?;
-        let is_closed = org.suspended || listing.takedown.is_some();
+        // A debt is for calls that have been served, and while it is due it keeps its payer from all others.
+        let is_debt = listing.terms.kind == listing::Kind::Model && !request.is_maximum;
+        let is_closed = !is_debt && self.is_closed(&listing).await?;
         let mut offer = match price {
             Price::Priced(offer) => offer,
             // Its free paths close too, except to the holders of its passes.
@@ -125,24 +125,22 @@ impl Marketplace for Catalogue {
         &self,
         request: FindMeteredRequest,
     ) -> Result<FindMeteredReply, Unavailable> {
-        let found = match &request.key {
-            Some(key) => self.store.tool(key).await?.into_iter().collect(),
-            None => self.store.metered(MAX_METERED).await?,
+        let url = &self.context.public_url;
+        let listings = match &request.key {
+            Some(key) => match self.store.tool(key).await?.filter(|it| !it.deleted) {
+                Some(it) => it.metered(url, self.is_closed(&it).await?).into_iter().collect(),
+                None => Vec::new(),
+            },
+            None => {
+                let suspended = self.context.peers.iam.find_suspended(Empty {}).await?.orgs;
+                let mut all = self.store.metered(MAX_METERED).await?;
+                all.retain(|it| {
+                    !(it.terms.private || it.takedown.is_some() || suspended.contains(&it.org))
+                });
+                all.iter().filter_map(|it| it.metered(url, false)).collect()
+            }
         };
-        let suspended = match request.key {
-            Some(_) => Vec::new(),
-            None => self.context.peers.iam.find_suspended(Empty {}).await?.orgs,
-        };
-        let wanted = found.iter().filter(|listing| {
-            let is_public = !listing.terms.private && listing.takedown.is_none();
-            !listing.deleted
-                && (request.key.is_some() || is_public && !suspended.contains(&listing.org))
-        });
-        Ok(FindMeteredReply {
-            listings: wanted
-                .filter_map(|listing| listing.metered(&self.context.public_url))
-                .collect(),
-        })
+        Ok(FindMeteredReply { listings })
     }
 
     async fn find_upstream(

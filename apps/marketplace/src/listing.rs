@@ -284,8 +284,9 @@ impl Listing {
     pub fn entry(&self, public_url: &str) -> Entry {
         let entry = self.plain_entry(public_url);
         let Some(max) = self.terms.sample_maximum() else { return entry };
-        let model =
-            self.metered(public_url).map(|it| farebox_plane::Metered { upstream: None, ..it });
+        let model = self
+            .metered(public_url, false)
+            .map(|it| farebox_plane::Metered { upstream: None, ..it });
         Entry {
             offer: Some(Offer { is_maximum: true, serve_first: true, ..self.offer(max) }),
             method_prices: [("POST".into(), max.micros())].into(),

@@ -204,7 +204,7 @@ impl Terms {
 
 impl Listing {
     /// The listing as the metering app sees it.
-    pub fn metered(&self, public_url: &str) -> Option<farebox_plane::Metered> {
+    pub fn metered(&self, public_url: &str, is_closed: bool) -> Option<farebox_plane::Metered> {
         let Metered { name, meter } = self.terms.metered.clone()?;
         let micros = |price: Option<Usd>| price.unwrap_or_default().micros();
         Some(farebox_plane::Metered {
@@ -228,6 +228,7 @@ impl Listing {
             lends: self.terms.scheme == Scheme::Exact,
             org: self.org.clone(),
             created_ms: self.created_ms,
+            is_closed,
             upstream_model: meter.upstream_model.unwrap_or_default(),
             max_output_tokens: meter.max_output_tokens.unwrap_or_default(),
             allow_fields: meter.allow_fields.unwrap_or_default(),

@@ -8,7 +8,7 @@ use farebox_kit::{
     operation::{Access, ById, Operation},
     text,
 };
-use farebox_plane::NoteRequest;
+use farebox_plane::{FindOrgRequest, NoteRequest, Unavailable};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -85,4 +85,12 @@ async fn set(
         }
     }
     Err(Refused::Raced.into())
+}
+
+impl Catalogue {
+    /// Whether the operator has stopped a listing's sales, or all those of its org.
+    pub async fn is_closed(&self, listing: &Listing) -> Result<bool, Unavailable> {
+        let org = FindOrgRequest { org: listing.org.clone() };
+        Ok(listing.takedown.is_some() || self.context.peers.iam.find_org(org).await?.suspended)
+    }
 }

@@ -47,6 +47,10 @@ pub async fn call(meter: Arc<Meter>, mut order: MeteredRequest) {
 
 async fn serve(meter: &Meter, order: &mut MeteredRequest) -> Result<(), Refused> {
     let (account, node) = (order.account()?, meter.find("rpc", &order.name).await?);
+    if node.is_closed {
+        let message = "the operator has stopped this listing's sales; no credits were spent";
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "not_for_sale", message).into());
+    }
     let weighed = weigh(order.purchase.body(), &node.weights)?;
     let limit = meter.context.config.x402.handler_timeout_ms;
     let hold = Hold {

@@ -37,6 +37,27 @@ async fn a_refused_payment_leaves_the_debt_failed_and_it_can_be_paid_again() {
 }
 
 #[tokio::test]
+async fn a_model_or_a_node_that_is_taken_down_serves_nobody_and_its_debts_can_be_paid() {
+    let shop = Shop::open("", NO_NODE).await;
+    let buyer = shop.buyer();
+    buyer.api.post(MODEL, prompt("500 200")).await.ok();
+    buyer.buy(PURCHASE, &json!({})).await.ok();
+    for listing in &shop.listings[1..] {
+        shop.m
+            .farebox
+            .admin
+            .post(&format!("{listing}/takedown"), json!({"reason": "a"}))
+            .await
+            .ok();
+    }
+    buyer.api.post(MODEL, prompt("1 1")).await.fails(403, "not_for_sale");
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "eth_chainId"});
+    buyer.api.post("/rpc/eth/mainnet", call).await.fails(403, "not_for_sale");
+    assert_eq!(buyer.buy(PAY_DEBT, &json!({})).await.ok()["paid"]["status"], "settled");
+    assert_eq!(shop.model.count(), 1);
+}
+
+#[tokio::test]
 async fn twenty_payments_at_once_for_one_debt_are_charged_once() {
     let shop = Shop::open("", NO_NODE).await;
     let (buyer, none) = (shop.buyer(), json!({}));

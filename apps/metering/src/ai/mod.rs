@@ -44,7 +44,8 @@ async fn serve(meter: Arc<Meter>, mut order: MeteredRequest) {
         Ok(read) => read,
         Err(error) => return order.answer(error),
     };
-    if !(model.lends && order.account().is_ok()) {
+    // For a model that is closed, the rail serves only those who have paid already.
+    if !(model.lends && order.account().is_ok()) || model.is_closed {
         return sell(meter, order, model, prompt, most).await;
     }
     match credit::admit(&meter, &order, &model, most).await {

@@ -238,6 +238,9 @@ pub struct Metered {
     pub org: ::prost::alloc::string::String,
     #[prost(int64, tag = "20")]
     pub created_ms: i64,
+    /// The operator has taken it down, or has suspended its org.
+    #[prost(bool, tag = "21")]
+    pub is_closed: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FindSiteRequest {
