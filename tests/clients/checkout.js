@@ -78,7 +78,11 @@ async function aFileAndARedirect() {
   await page.goto(`${url}/old`);
   await pay.click();
   await shows("call 4");
-  assert.deepEqual([page.url(), wallet.signatures], [`${url}/new`, 3]);
+  assert.equal(page.url(), `${url}/new`);
+  // Later purchases have taken the cookie, and the first page is still there at no charge.
+  await page.goto(url, { waitUntil: "commit" });
+  await shows("call 1");
+  assert.equal(wallet.signatures, 3);
 }
 
 async function aPass() {
@@ -113,6 +117,18 @@ async function fromABalance() {
   assert.deepEqual([page.url(), await page.evaluate("origin")], [`${url}/by-balance`, "null"]);
 }
 
+/** Back and a second approval, for an answer that is too large to keep. */
+async function approvedTwice() {
+  await page.goto(`${url}/large`);
+  await open("Pay from a Farebox balance");
+  const approval = page.url();
+  await Promise.all([page.waitForEvent("download").then((file) => file.path()), page.getByRole("button", { name: "Pay $0.01" }).click()]);
+  await page.goto(approval);
+  await page.getByRole("button", { name: "Pay $0.01" }).click();
+  await shows("you have paid for this");
+  await page.getByRole("button", { name: "Pay again from your balance" }).waitFor();
+}
+
 await run(async () => {
   await withNoWallet();
   await installWallet();
@@ -120,5 +136,6 @@ await run(async () => {
   await aFileAndARedirect();
   await aPass();
   await fromABalance();
+  await approvedTwice();
   assert.deepEqual(requested.filter((target) => /^http/.test(target) && !target.startsWith(origin)), []);
 });

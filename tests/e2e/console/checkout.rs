@@ -34,6 +34,8 @@ async fn in_chromium_a_stranger_with_a_wallet_pays_once_on_anvil_through_every_m
     m.edit(json!({"name": "<b>Tides</b>", "signedQuotes": true})).await.ok();
     m.list_top_up(SEPOLIA).await;
     m.upstream.steer("/file", &[("x-set-content-disposition", "attachment; filename=tides.txt")]);
+    m.upstream
+        .steer("/large", &[("x-size", "2000000"), ("x-set-content-disposition", "attachment")]);
     m.upstream.redirect("/old", "302", "/new");
     let mut browser = script("checkout.js");
     browser.env("URL", &m.url).env("PASS_URL", m.list(json!({"accessSeconds": 3600})).await);
@@ -41,13 +43,13 @@ async fn in_chromium_a_stranger_with_a_wallet_pays_once_on_anvil_through_every_m
         .env("PRIVATE_KEY", m.buyer.secret.to_string())
         .env("API_KEY", m.buyer.api.key.as_ref().unwrap());
     succeeds(&mut browser).await;
-    // A page, a file, a redirect and a pass; and then a top-up of 0.50, of which one page is bought.
+    // A page, a file, a redirect and a pass; and then a top-up of 0.50, from which a page and a file are bought.
     let balances = [
         anvil.balance(m.buyer.signer.address()).await,
         anvil.balance(m.seller.signer.address()).await,
     ];
-    assert_eq!((balances, m.upstream.count()), ([46 * CENT, 4 * CENT], 7));
-    m.buyer.has("1.49", "0.00").await;
+    assert_eq!((balances, m.upstream.count()), ([46 * CENT, 4 * CENT], 8));
+    m.buyer.has("1.48", "0.00").await;
     assert!(!m.upstream.last().headers.contains_key("cookie"));
     m.at_rest().await;
 }
@@ -152,6 +154,21 @@ async fn a_pass_in_a_cookie_opens_its_own_listing_until_it_is_refunded() {
     m.seller.refund(paid.header("x-farebox-settlement").unwrap(), PRICE, "a").await.ok();
     as_browser(&m, &m.at("/a"), pass).answer().await.shows("Payment required");
     m.at_rest().await;
+}
+
+#[tokio::test]
+async fn a_browser_whose_first_answer_under_a_pass_fails_gets_the_page_and_the_pass_on_reload() {
+    let m = Market::open().await;
+    m.edit(json!({"accessSeconds": 3600})).await.ok();
+    let cookie = voucher(&m, &Tab::of(&m.buyer.api).await, &m.url).await;
+    let load = || as_browser(&m, &m.url, &cookie);
+    assert_eq!(load().header("x-status", "500").answer().await.status, 500);
+    let reloaded = load().answer().await;
+    let pass = reloaded.header("set-cookie").unwrap().split(';').next().unwrap();
+    assert_eq!(as_browser(&m, &m.at("/a"), pass).answer().await.body, "call 3");
+    m.has_sold(1).await;
+    m.seller.refund(reloaded.header("x-farebox-pass").unwrap(), PRICE, "a").await.ok();
+    load().answer().await.shows("Payment required");
 }
 
 #[tokio::test]

@@ -127,6 +127,27 @@ async fn one_payment_runs_the_handler_once_and_with_farebox_down_none_does() {
 }
 
 #[tokio::test]
+async fn a_browser_gets_the_checkout_and_its_cookie_pays_once() {
+    for_each_kind("", async |shop| {
+        let browse = || {
+            let page = shop.ask(Method::GET, "/sell/goods").header("accept", "text/html");
+            page.header("sec-fetch-dest", "document")
+        };
+        let page = browse().answer().await;
+        page.shows("Sold by Seller Co");
+        let mut payment = Payment::new(&page.challenge(), &shop.m.buyer.signer);
+        payment.0["extensions"]["payment-identifier"] = json!({"info": {"id": "a".repeat(32)}});
+        for _ in 0..2 {
+            let cookie = format!("theirs=1; farebox_payment={}", payment.header());
+            let answer = browse().header("cookie", cookie).answer().await;
+            assert_eq!(answer.body, "run 1 for 0.01", "{}", shop.kind);
+        }
+        shop.m.has_sold(1).await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_stream_is_sold_as_it_flows_and_a_handler_that_throws_or_breaks_off_costs_nothing() {
     for_each_kind("", async |shop| {
         let (payment, kind) = (shop.sign("/sell/throws").await, shop.kind);

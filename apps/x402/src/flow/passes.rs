@@ -108,12 +108,34 @@ impl Flow {
         payment: &PresentedPayment,
         claim: &Claim,
     ) -> Result<Option<Outcome>, FlowError> {
-        let is_own = claim.progress.served.target.is_some_and(|it| payment.is_for(it));
-        if claim.pass.is_none() || !(is_own || payment.follows(claim)) {
+        if claim.pass.is_none() {
             return Ok(None);
+        }
+        let is_own = claim.progress.served.target.is_some_and(|it| payment.is_for(it));
+        if !(is_own || payment.follows(claim)) {
+            return self.reload_under_pass(request, payment, claim).await;
         }
         self.time_left_ms(&self.paying_claim(claim.clone()).await?).ok_or_else(no_pass)?;
         Ok(Some(self.grant(request, &self.advance(claim.clone(), Event::Arrive).await?)))
+    }
+
+    /// A browser gets its pass with a good answer. Until then it has only its payment to show, whose
+    /// idempotency key proves that it is the buyer.
+    async fn reload_under_pass(
+        &self,
+        request: &PaymentRequest,
+        payment: &PresentedPayment,
+        claim: &Claim,
+    ) -> Result<Option<Outcome>, FlowError> {
+        let is_reload = self.ways.dialects.of(&request.carrier).habits().is_ambient
+            && claim.idempotency_key.is_some()
+            && payment.is_for(claim.fingerprint);
+        if !is_reload || self.time_left_ms(&self.paying_claim(claim.clone()).await?).is_none() {
+            return Ok(None);
+        }
+        let mut unpaid = claim.clone();
+        unpaid.progress.captured = None;
+        Ok(Some(self.grant(request, &unpaid)))
     }
 
     /// Of a report, only a redirect matters: clients follow one with the same credential.

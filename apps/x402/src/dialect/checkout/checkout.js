@@ -11,6 +11,7 @@
 const COOKIE_SECONDS = 3600;
 const REJECTED = 4001;
 const SENT = "farebox_sent";
+const PAID = "farebox_paid";
 const TYPES = {
   EIP712Domain: fields({ name: "string", version: "string", chainId: "uint256", verifyingContract: "address" }),
   TransferWithAuthorization: fields({
@@ -23,6 +24,9 @@ const challenge = JSON.parse(page.terms);
 const [chains, names] = [page.chains, page.names].map((list) => list.split(" ").filter(Boolean));
 /** How far the server's clock is ahead of this one. */
 const leadMs = Number(page.now) - Date.now();
+const here = location.pathname + location.search;
+/** This page has been bought, and cannot be sent again. */
+const isBought = challenge.error === "payment_spent";
 let isBusy = false;
 let isSent = false;
 
@@ -52,15 +56,25 @@ function setBusy(busy) {
   document.querySelectorAll("button").forEach((button) => (button.disabled = busy));
 }
 
+/**
+ * The recent payments, by page. The cookie has room for only the last of a listing.
+ * @returns {Record<string, { payment: string, until: number }>}
+ */
+function recent() {
+  const all = Object.entries(JSON.parse(localStorage.getItem(PAID) ?? "{}"));
+  return Object.fromEntries(all.filter(([, paid]) => paid.until > Date.now()));
+}
+
 /** @param {string} payment */
 function send(payment) {
   const cookie = `${page.cookie}=${payment}`;
+  localStorage.setItem(PAID, JSON.stringify({ ...recent(), [here]: { payment, until: Date.now() + COOKIE_SECONDS * 1000 } }));
+  sessionStorage.setItem(SENT, here);
   document.cookie = `${cookie}; Max-Age=${COOKIE_SECONDS}${page.attributes}`;
   if (!document.cookie.includes(cookie)) throw new Error("This browser did not keep the payment's cookie");
-  sessionStorage.setItem(SENT, location.pathname + location.search);
   // If the answer is a download, this page stays, and must not offer to pay again.
   isSent = true;
-  const again = Object.assign(document.createElement("a"), { href: "", className: "button", textContent: "Get it again, at no charge" });
+  const again = Object.assign(document.createElement("a"), { href: "", className: "button", textContent: "Ask for it again" });
   element("checkout").replaceChildren(again);
   element("status").textContent = "Your payment is sent. If it buys a file, look in your downloads.";
   location.reload();
@@ -116,6 +130,16 @@ async function pay(getPayment) {
   }
 }
 
+/**
+ * @param {string} how
+ * @param {() => Promise<string> | string} getPayment
+ */
+function addButton(how, getPayment) {
+  const button = Object.assign(document.createElement("button"), { textContent: `Pay ${isBought ? "again " : ""}${how}`, disabled: isBusy });
+  button.addEventListener("click", () => pay(getPayment));
+  element("wallets").append(button);
+}
+
 /** @type {Set<Wallet>} */
 const offered = new Set();
 
@@ -126,22 +150,23 @@ const offered = new Set();
 function offer(name, wallet) {
   if (!wallet || offered.has(wallet) || isSent || chains.length === 0) return;
   offered.add(wallet);
-  const button = Object.assign(document.createElement("button"), { textContent: `Pay with ${name}`, disabled: isBusy });
-  button.addEventListener("click", () =>
-    pay(() => {
-      element("status").textContent = "Waiting for your wallet…";
-      return sign(wallet);
-    }),
-  );
-  element("wallets").append(button);
+  addButton(`with ${name}`, () => {
+    element("status").textContent = "Waiting for your wallet…";
+    return sign(wallet);
+  });
   element("no-wallet").textContent = `A wallet pays with USDC on ${names.join(" or ")}, and needs no gas.`;
   element("commands").removeAttribute("open");
 }
 
 // The cookie also comes with other pages of the listing. Its problem matters only on its own.
-const isOwn = challenge.error === "payment_spent" || sessionStorage.getItem(SENT) === location.pathname + location.search;
-element("problem").hidden = !(challenge.error && isOwn);
+const wasSent = sessionStorage.getItem(SENT) === here;
+element("problem").hidden = !(challenge.error && (isBought || wasSent));
 sessionStorage.removeItem(SENT);
+
+// This page's own payment is tried before another is asked for, unless it has just been refused.
+const earlier = recent()[here]?.payment;
+const isRefused = wasSent && !document.cookie.includes(`${page.cookie}=`);
+if (earlier && !isRefused && !document.cookie.includes(`${page.cookie}=${earlier}`)) send(earlier);
 
 // EIP-6963, and for a wallet that does not announce itself, EIP-1193.
 window.addEventListener("eip6963:announceProvider", (event) => {
@@ -152,8 +177,9 @@ window.dispatchEvent(new Event("eip6963:requestProvider"));
 if (offered.size === 0) offer("your wallet", Reflect.get(window, "ethereum"));
 
 // The console sends its visitor back with a voucher, once they have approved the price.
-if (/^#voucher\.[\w.-]+$/.test(location.hash)) {
+if (/^#voucher\.[\w.-]+$/.test(location.hash) && !isSent) {
   const voucher = location.hash.slice(1);
-  history.replaceState(null, "", location.pathname + location.search);
-  pay(() => voucher);
+  history.replaceState(null, "", here);
+  if (isBought) addButton("from your balance", () => voucher);
+  else pay(() => voucher);
 }

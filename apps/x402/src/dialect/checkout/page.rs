@@ -115,6 +115,7 @@ impl Checkout {
                 orgs.names.get(id).unwrap_or(id)
             });
         let terms = if draft.payment_required.is_empty() { &[][..] } else { &quote.accepts.terms };
+        let can_pay = request.method == "GET" && !terms.is_empty();
         let body = html! {
             p.muted { "Payment required" }
             h1 { @if let Some(id) = credited { "Top up the balance of " (org(id)) } @else { (name) } }
@@ -127,13 +128,14 @@ impl Checkout {
                 p { "One payment opens it for " (duration(ms)) ". If you hold a pass, paying again costs nothing." }
             }
             p #problem.sentence role="alert" hidden { @if let Some(problem) = problem { (problem) "." } }
-            @if request.method == "GET" && !terms.is_empty() { (self.buttons(draft)) }
+            @if can_pay { (self.buttons(draft)) }
             @if terms.is_empty() {
                 p { "A browser cannot pay for this. Its terms are in the headers of this page, for a program to read." }
             } @else {
                 (self.commands(request, quote))
             }
             p { a href={ (self.context.public_url) "/console" } { "See what else is on sale" } }
+            @if can_pay { script { (PreEscaped(SCRIPT)) } }
         };
         Ok(frame(&format!("Payment required: {name}"), body))
     }
@@ -160,7 +162,6 @@ impl Checkout {
                 p #no-wallet.muted { "A browser wallet can pay with USDC on " (names.join(" or ")) ". This browser has none." }
             }
             p #status role="status" {}
-            script { (PreEscaped(SCRIPT)) }
         }
     }
 
