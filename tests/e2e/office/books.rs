@@ -148,11 +148,8 @@ async fn after_any_mix_of_movements_each_partys_statement_sums_to_its_balance() 
             assert_eq!((before.2, after.2), (after.0, closing));
             kinds.extend(rows.iter().map(|row| text(&row["kind"])));
             if api.key != m.buyer.api.key {
-                let on_ledger = csv(api, "/v1/x402/settlements.csv?role=payee")
-                    .await
-                    .into_iter()
-                    .filter(|row| row[11] == "ledger");
-                let net: i64 = on_ledger.map(|row| micros(&row[18])).sum();
+                let receipts = csv(api, "/v1/x402/settlements.csv?role=payee").await;
+                let net: i64 = receipts.iter().map(|row| micros(&row[18])).sum();
                 assert_eq!(net, sum(&rows, &["sale", "fee", "split", "refund"]), "round {round}");
             }
         }
@@ -172,6 +169,15 @@ async fn after_any_mix_of_movements_each_partys_statement_sums_to_its_balance() 
         (&overview["fees"], micros(&text(&overview["owed"]))),
         (&available(admin).await, held)
     );
+    // Top-ups are nobody's sales.
+    let sales = csv(&m.seller.api, "/v1/x402/settlements.csv?role=payee").await;
+    let volume: i64 =
+        sales.iter().filter(|row| row[3] != "voided").map(|row| micros(&row[7])).sum();
+    eventually(async || {
+        let counted = text(&admin.get("/v1/ledger/overview").await.ok()["volume"]);
+        (micros(&counted) == volume).then_some(()).ok_or(counted)
+    })
+    .await;
     let shared = csv(&partner.api, "/v1/x402/settlements.csv?role=payee").await.concat();
     assert!(
         !shared.is_empty()

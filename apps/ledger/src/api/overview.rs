@@ -39,7 +39,7 @@ struct OverviewQuery {
     "payments": 1200, "volume": "84.00", "refunded": "1.20", "fees": "2.07", "owed": "310.55", "payoutsWaiting": "25.00",
 }))]
 struct Overview {
-    /// The period's payments on every rail that were not voided, top-ups included. A payment
+    /// The period's payments on every rail that were not voided, without top-ups. A payment
     /// is counted some seconds after it is served.
     payments: i64,
     volume: Usd,

@@ -90,8 +90,10 @@ pub async fn close_before(db: &Db, month_ms: i64) -> Result<(), StoreError> {
 pub fn overview(db: Conn<'_>, operator: &str, period_ms: Range<i64>) -> SqlResult<Overview> {
     let total = |column| format!("CAST(coalesce(sum({column}), 0) AS BIGINT)");
     let (in_period, own) = (params![period_ms.start, period_ms.end], params![operator]);
+    // A top-up is counted as it is spent. A tally is of one listing, so any of its payments tells.
     let sql = format!(
-        "SELECT {}, {}, {} FROM tallies WHERE role = 'payee' AND day_ms >= $1 AND day_ms < $2",
+        "SELECT {}, {}, {} FROM tallies WHERE role = 'payee' AND day_ms >= $1 AND day_ms < $2 AND NOT EXISTS
+            (SELECT 1 FROM settlements WHERE seq = first_seq AND bill LIKE '%\"buys\":\"top_up\"%')",
         total("payments"),
         total("gross"),
         total("refunded")

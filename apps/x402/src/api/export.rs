@@ -97,6 +97,8 @@ fn net(claim: &Claim, party: &Party, gave: impl Fn(&str) -> u64) -> i64 {
         _ if matches!(claim.progress.payment, PaymentState::Voiding | PaymentState::Voided) => {
             (0, 0)
         }
+        // The operator owes a top-up to its buyer.
+        Party::Org(_, Role::Payee) if claim.is_top_up() => (0, 0),
         Party::Org(org, Role::Payee) if claim.is_on_ledger() => {
             (shares::rest(charge, &cuts).micros(), gave(org))
         }
