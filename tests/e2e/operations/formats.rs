@@ -80,6 +80,15 @@ async fn every_stored_format_opens_whole_on_both_engines_and_goes_on_selling() {
                     .await
                     .ok();
                 assert!(covers(&now, &asked["answer"]), "{now} lacks some of {asked}");
+                if asked["path"] == "/v1/ledger/balance" {
+                    let org = farebox.admin.with_key(&text(&asked["key"]));
+                    let statement = org.get("/v1/ledger/statement?from=2020-01-01").await.ok();
+                    let last = statement["entries"].as_array().unwrap().last().unwrap();
+                    assert_eq!(
+                        [&statement["opening"], &last["balance"], &statement["closing"]],
+                        [&json!("0.00"), &now["available"], &now["available"]]
+                    );
+                }
             }
             let buyer = Org::create(&farebox.admin, "1").await;
             buyer.buy(&format!("{}/r/{}", farebox.admin.base, text(&then["listing"]))).await.paid();

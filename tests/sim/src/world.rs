@@ -90,9 +90,10 @@ pub async fn simulate(seed: u64) -> Run {
     }
     tokio::join!(biased; buyers::shop(&world), office::work(&world));
     chaos.calm_down();
-    // Late messages land, and then whatever is still open must end by itself.
+    // Late messages land, and then whatever is still open must end by itself. A doubt may have to outlast
+    // its signature, on a clock that has been set back.
     sleep(Duration::from_secs(20)).await;
-    for _ in 0..60 {
+    for _ in 0..180 {
         let unfinished = [
             (&world.store.db, "settlements WHERE open"),
             (&world.store.db, "refunds WHERE state = 'pending'"),
