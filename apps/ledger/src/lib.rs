@@ -33,7 +33,7 @@ pub mod money {
         refund::Refund,
         rules::{Funding, Maximum, State, Transfer},
         sheet::{Booked, Sheet, Unbooked},
-        sql::{PartyQuery, Side},
+        sql::{PartyQuery, Side, index_entries},
     };
 }
 

@@ -49,6 +49,10 @@ pub fn copy(db: &Connection, table: &str, originals: u64, count: u64, changed: &
     db.execute_batch(&sql).unwrap();
 }
 
+const INDEX_ENTRIES: &str = "INSERT OR IGNORE INTO index_entries
+    SELECT org, at_ms, seq, amount FROM entries WHERE at_ms IS NOT NULL ORDER BY 1, 2, 3;
+    UPDATE index_end SET seq = (SELECT max(seq) FROM entries)";
+
 /// Copies real sales under new ids, with their entries and audit records. The copies' money is not
 /// booked, so the audit is left to the other parts.
 fn fill(farebox: &Farebox, sales: u64) {
@@ -63,6 +67,7 @@ fn fill(farebox: &Farebox, sales: u64) {
     copy(&money, "settlements", sales, SETTLEMENTS, &fresh_id);
     copy(&money, "transfers", sales, SETTLEMENTS, &fresh_id);
     copy(&money, "entries", sales, 4 * SETTLEMENTS, &[]);
+    money.execute_batch(INDEX_ENTRIES).unwrap();
     copy(&money, "audit", sales, SETTLEMENTS, &[]);
     money.execute_batch(&LIST_BY_PARTY.replace("?sold", &sales.to_string())).unwrap();
     copy(&marketplace, "listings", 10, LISTINGS, &[("id", "'lst_' || lower(hex(randomblob(10)))")]);

@@ -191,6 +191,10 @@ async fn a_closed_month_never_changes_through_a_refund_or_a_clock_that_goes_back
     let m = Market::open().await;
     let id = m.sale().await;
     m.farebox.sql("ledger", "UPDATE entries SET at_ms = 1768469400000 WHERE at_ms IS NOT NULL");
+    if m.farebox.database.is_none() {
+        until("indexed", || m.farebox.count("ledger", "index_entries") == 3).await;
+        m.farebox.sql("ledger", "UPDATE index_entries SET at_ms = 1768469400000");
+    }
     let (january, now_ms) =
         ("from=2026-01-01&to=2026-01-31", farebox_kit::Clock::system().wall_ms());
     let closed = statement(&m.seller.api, january, 50).await;

@@ -15,6 +15,7 @@ dated AS (SELECT seq, coalesce(max(at_ms) OVER (PARTITION BY org ORDER BY seq), 
 UPDATE entries SET at_ms = dated.at_ms FROM dated WHERE dated.seq = entries.seq;
 
 CREATE INDEX statements ON entries (org, at_ms, seq, amount) WHERE at_ms IS NOT NULL;
+CREATE VIEW movements AS SELECT org, at_ms, seq, amount FROM entries WHERE at_ms IS NOT NULL;
 
 INSERT INTO parties SELECT DISTINCT value ->> 'org', 'partner', settlements.seq
     FROM settlements JOIN transfers ON transfers.seq = transfer, json_array_elements(transfers.shares::json)

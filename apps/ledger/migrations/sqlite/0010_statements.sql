@@ -18,7 +18,20 @@ WITH caused AS (SELECT seq, org, CASE
 dated AS (SELECT seq, coalesce(max(at_ms) OVER (PARTITION BY org ORDER BY seq), 0) AS at_ms FROM caused)
 UPDATE entries SET at_ms = dated.at_ms FROM dated WHERE dated.seq = entries.seq;
 
-CREATE INDEX statements ON entries (org, at_ms, seq, amount) WHERE at_ms IS NOT NULL;
+-- An index of entries by org would dirty a page for each payment. This one is filled in bulk, as far
+-- as the `seq` in `index_end`, and `movements` adds the entries after that.
+CREATE TABLE index_entries (
+    org    TEXT NOT NULL,
+    at_ms  INTEGER NOT NULL,
+    seq    INTEGER NOT NULL,
+    amount INTEGER NOT NULL,
+    PRIMARY KEY (org, at_ms, seq)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE index_end (seq INTEGER NOT NULL) STRICT;
+INSERT INTO index_end VALUES (0);
+
+CREATE VIEW movements AS SELECT org, at_ms, seq, amount FROM index_entries
+    UNION ALL SELECT org, at_ms, seq, amount FROM entries WHERE seq > (SELECT seq FROM index_end) AND at_ms IS NOT NULL;
 
 -- Those who had a share of a payment that has been swept. The sweep adds later ones.
 INSERT INTO parties SELECT DISTINCT value ->> 'org', 'partner', settlements.seq

@@ -21,6 +21,7 @@ use self::sheets::{TOKEN, save_audit, token, transfer};
 pub use self::{
     parties::{PartyQuery, Side},
     schema::SCHEMA,
+    statements::index_entries,
 };
 use crate::{
     balance::Balance,

@@ -14,28 +14,30 @@ use crate::{
 };
 
 /// Each join finds a row only for its own causes.
-const ENTRIES: &str = "SELECT page.seq, at_ms, cause, source, page.amount, coalesce(deposits.ref, payouts.id),
+const ENTRIES: &str = "SELECT page.seq, page.at_ms, cause, source, page.amount, coalesce(deposits.ref, payouts.id),
         transfers.id, transfers.payee, transfers.shares,
         cause = 'post' AND coalesce((SELECT bill LIKE '%\"buys\":\"top_up\"%' FROM settlements WHERE settlements.id = transfers.id), FALSE)
-    FROM (SELECT * FROM entries WHERE org = $1 AND at_ms IS NOT NULL AND (at_ms, seq) > ($2, $3) AND at_ms < $4 AND amount != 0
+    FROM (SELECT at_ms, seq, amount FROM movements WHERE org = $1 AND (at_ms, seq) > ($2, $3) AND at_ms < $4 AND amount != 0
         ORDER BY at_ms, seq LIMIT $5) AS page
+    LEFT JOIN entries ON entries.seq = page.seq
     LEFT JOIN deposits ON cause = 'deposit' AND deposits.seq = source
     LEFT JOIN payouts ON cause IN ('request', 'reject') AND payouts.seq = source
     LEFT JOIN transfer_refunds ON cause IN ('refund', 'unrefund') AND transfer_refunds.seq = source
     LEFT JOIN transfers ON transfers.seq = CASE WHEN cause IN ('hold', 'post', 'void') THEN source ELSE transfer_refunds.transfer END
-    ORDER BY at_ms, page.seq";
+    ORDER BY page.at_ms, page.seq";
 
 /// One statement, so that the balance and the entries are of one instant. It works back from now,
 /// since recent periods are the ones that are asked for.
 const BALANCE_AT: &str =
     "SELECT CAST((SELECT coalesce(sum(available), 0) FROM balance_slots WHERE org = $1)
-    - (SELECT coalesce(sum(amount), 0) FROM entries WHERE org = $1 AND at_ms >= $2) AS BIGINT)";
+    - (SELECT coalesce(sum(amount), 0) FROM movements WHERE org = $1 AND at_ms >= $2) AS BIGINT)";
 
 /// What the operator has had of other orgs' sales, less what it has given back of that.
-const FEES: &str = "SELECT CAST(coalesce(sum(entries.amount), 0) AS BIGINT) FROM entries
+const FEES: &str = "SELECT CAST(coalesce(sum(entries.amount), 0) AS BIGINT)
+    FROM (SELECT seq FROM movements WHERE org = $1 AND at_ms >= $2 AND at_ms < $3) AS own CROSS JOIN entries
     LEFT JOIN transfer_refunds ON cause != 'post' AND transfer_refunds.seq = source
     CROSS JOIN transfers
-    WHERE org = $1 AND at_ms >= $2 AND at_ms < $3
+    WHERE entries.seq = own.seq
         AND (cause = 'post' OR cause = 'refund' AND entries.amount < 0 OR cause = 'unrefund' AND entries.amount > 0)
         AND transfers.seq = coalesce(transfer_refunds.transfer, source) AND payee != $1";
 
@@ -66,6 +68,25 @@ pub fn entries(
 
 pub fn balance_at(db: Conn<'_>, org: &str, at_ms: i64) -> SqlResult<i64> {
     Ok(db.one(BALANCE_AT, params![org, at_ms], |row| row.get(0))?.unwrap_or_default())
+}
+
+/// On SQLite, adds the newest entries to the index behind `movements`. Reads are right without it, but slower.
+pub async fn index_entries(db: &Db) -> Result<(), StoreError> {
+    const STEP: i64 = 32_768;
+    const RANGE: &str = "SELECT seq, (SELECT max(seq) FROM entries) FROM index_end WHERE seq < (SELECT max(seq) FROM entries)";
+    const ADD: &str = "INSERT INTO index_entries SELECT org, at_ms, seq, amount FROM entries
+        WHERE seq > $1 AND seq <= $2 AND at_ms IS NOT NULL ORDER BY org, at_ms, seq";
+    fn step(db: Conn<'_>) -> SqlResult<bool> {
+        let range = db.one(RANGE, [], |row| Ok((row.get::<i64>(0)?, row.get::<i64>(1)?)))?;
+        let Some((done, last)) = range else { return Ok(false) };
+        let end = last.min(done + STEP);
+        db.run(ADD, params![done, end])?;
+        db.run("UPDATE index_end SET seq = $1", params![end]).map(|_| end < last)
+    }
+    if db.either(true, false) && db.one(RANGE, [], |_| Ok(())).await?.is_some() {
+        while db.write([], step).await? {}
+    }
+    Ok(())
 }
 
 pub async fn close_before(db: &Db, month_ms: i64) -> Result<(), StoreError> {

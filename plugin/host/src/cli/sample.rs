@@ -81,7 +81,7 @@ fn spread_over_a_month(data_dir: &Path) -> Result<()> {
             FROM shifts WHERE seq = of;
         UPDATE entries SET at_ms = (SELECT min(created_ms) - 1 FROM settlements) WHERE at_ms IS NOT NULL AND cause = 'deposit';
         UPDATE entries SET at_ms = created_ms FROM settlements WHERE at_ms IS NOT NULL AND cause != 'deposit' AND transfer = source;
-        DELETE FROM tallies; DELETE FROM parties;
+        DELETE FROM tallies; DELETE FROM parties; DELETE FROM index_entries; UPDATE index_end SET seq = 0;
         INSERT OR IGNORE INTO unswept SELECT seq FROM settlements WHERE settled_ms IS NOT NULL; COMMIT"
     );
     Ok(rusqlite::Connection::open(data_dir.join("ledger.db"))?.execute_batch(&sql)?)

@@ -47,10 +47,10 @@ fn kept_in(folder: &Path) -> Vec<Schema> {
     every_schema().filter(|schema| schema.path(folder).exists()).collect()
 }
 
-/// Those that refer to others come last.
+/// Those that refer to others come last. An `index_` table is SQLite's alone, and fills itself again.
 fn tables(db: &Connection) -> rusqlite::Result<Vec<String>> {
     let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite_%'
-        AND name != ? ORDER BY (SELECT count(*) FROM pragma_foreign_key_list(name)), name";
+        AND name NOT GLOB 'index_*' AND name != ? ORDER BY (SELECT count(*) FROM pragma_foreign_key_list(name)), name";
     db.prepare(sql)?.query_map([MARK_TABLE], |row| row.get(0))?.collect()
 }
 

@@ -146,7 +146,8 @@ impl Statements for Sql {
 
     async fn sweep(&self) -> Result<(), StoreError> {
         let _alone = self.sweeping.lock().await;
-        sweep::catch_up(&self.db).await
+        sweep::catch_up(&self.db).await?;
+        farebox_ledger::money::index_entries(&self.db).await
     }
 
     async fn sums(
