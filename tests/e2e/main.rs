@@ -21,6 +21,7 @@ mod harness;
 mod idempotency;
 mod limits;
 mod listings;
+mod manual;
 mod maximums;
 mod mcp;
 mod metering;

@@ -69,6 +69,9 @@ pub struct Sell {
     /// The largest request body, up to 256 MiB [default: 8 MiB]
     #[arg(long, value_name = "BYTES")]
     max_body_bytes: Option<u32>,
+    /// A name for its URL, which then ends in /r/SLUG
+    #[arg(long)]
+    slug: Option<String>,
     /// Shown to buyers
     #[arg(long, default_value = "", hide_default_value = true)]
     description: String,
@@ -168,7 +171,7 @@ impl Sell {
         let wallet = admin.post("/v1/wallets", json!({"address": self.pay_to})).await?;
         let terms = json!({
             "name": "farebox sell", "price": self.price, "wallet": wallet["id"], "upstream": self.upstream,
-            "rails": [self.network], "flow": self.flow, "description": self.description,
+            "rails": [self.network], "flow": self.flow, "description": self.description, "slug": self.slug,
             "pathPrices": BTreeMap::from_iter(self.path_price.clone()), "freePaths": self.free_path,
             "passAuthorization": self.pass_authorization, "passCors": self.pass_cors,
             "maxBodyBytes": self.max_body_bytes.unwrap_or(0),
