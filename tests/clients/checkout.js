@@ -6,7 +6,7 @@ import { privateKeyToAccount } from "viem/accounts";
 
 import { follow, inspect, open, page, run, shows, submit } from "./browser.js";
 
-const { URL: url, PASS_URL, PRIVATE_KEY, API_KEY } = process.env;
+const { URL: url, PASS_URL, CLOSING_URL, ADMIN_KEY, PRIVATE_KEY, API_KEY } = process.env;
 const { origin } = new URL(url);
 const account = privateKeyToAccount(PRIVATE_KEY);
 const DECLINED = { error: { code: 4001, message: "User rejected the request." } };
@@ -92,7 +92,23 @@ async function aPass() {
   await shows("call 5");
   await page.goto(`${PASS_URL}/next`);
   await shows("call 6");
-  assert.equal(wallet.signatures, 4);
+  assert.equal(wallet.signatures, 5);
+}
+
+/** A payment that was refused is not sent again, however long the visitor takes to go back. */
+async function refused() {
+  await page.goto(CLOSING_URL);
+  const close = async (route) => {
+    const path = new URL(CLOSING_URL).pathname.replace("/r/", "/v1/marketplace/listings/");
+    await page.request.post(`${origin}${path}/takedown`, { data: { reason: "closed" }, headers: { authorization: `Bearer ${ADMIN_KEY}` } });
+    await route.continue();
+  };
+  await page.route(CLOSING_URL, close, { times: 1 });
+  await pay.first().click();
+  await shows("This payment did not go through");
+  await inspect("checkout-refused", { scripts: 1 });
+  const kept = await page.evaluate("Object.keys(localStorage)");
+  assert.ok(kept.length > 0 && !kept.some((key) => key.includes(new URL(CLOSING_URL).pathname)), kept.join());
 }
 
 async function fromABalance() {
@@ -134,6 +150,7 @@ await run(async () => {
   await installWallet();
   await throughMishaps();
   await aFileAndARedirect();
+  await refused();
   await aPass();
   await fromABalance();
   await approvedTwice();

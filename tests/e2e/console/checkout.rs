@@ -42,7 +42,8 @@ async fn in_chromium_a_stranger_with_a_wallet_pays_once_on_anvil_through_every_m
     browser
         .env("PRIVATE_KEY", m.buyer.secret.to_string())
         .env("API_KEY", m.buyer.api.key.as_ref().unwrap());
-    succeeds(&mut browser).await;
+    browser.env("CLOSING_URL", m.list(json!({})).await);
+    succeeds(browser.env("ADMIN_KEY", m.farebox.admin.key.as_ref().unwrap())).await;
     // A page, a file, a redirect and a pass; and then a top-up of 0.50, from which a page and a file are bought.
     let balances = [
         anvil.balance(m.buyer.signer.address()).await,

@@ -11,7 +11,9 @@
 const COOKIE_SECONDS = 3600;
 const REJECTED = 4001;
 const SENT = "farebox_sent";
-const PAID = "farebox_paid";
+const PAID = "farebox_paid ";
+/** A page does not send its payment again sooner, so that two tabs cannot keep each other loading. */
+const RESEND_AFTER_MS = 10_000;
 const TYPES = {
   EIP712Domain: fields({ name: "string", version: "string", chainId: "uint256", verifyingContract: "address" }),
   TransferWithAuthorization: fields({
@@ -25,6 +27,8 @@ const [chains, names] = [page.chains, page.names].map((list) => list.split(" ").
 /** How far the server's clock is ahead of this one. */
 const leadMs = Number(page.now) - Date.now();
 const here = location.pathname + location.search;
+/** Where this page's payment is kept. A redirect that adds a last slash leads to the same place. `forget.js` has it too. */
+const kept = PAID + location.pathname.replace(/\/$/, "") + location.search;
 /** This page has been bought, and cannot be sent again. */
 const isBought = challenge.error === "payment_spent";
 let isBusy = false;
@@ -57,19 +61,22 @@ function setBusy(busy) {
 }
 
 /**
- * The recent payments, by page. The cookie has room for only the last of a listing.
- * @returns {Record<string, { payment: string, until: number }>}
+ * The payment for this page, if it is recent. The cookie has room for only the last of a listing.
+ * @returns {string | undefined}
  */
-function recent() {
-  const all = Object.entries(JSON.parse(localStorage.getItem(PAID) ?? "{}"));
-  return Object.fromEntries(all.filter(([, paid]) => paid.until > Date.now()));
+function earlierPayment() {
+  const read = (/** @type {string} */ key) => JSON.parse(localStorage.getItem(key) ?? "{}");
+  for (const key of Object.keys(localStorage)) {
+    if (key.startsWith(PAID) && read(key).until < Date.now()) localStorage.removeItem(key);
+  }
+  return read(kept).payment;
 }
 
 /** @param {string} payment */
 function send(payment) {
   const cookie = `${page.cookie}=${payment}`;
-  localStorage.setItem(PAID, JSON.stringify({ ...recent(), [here]: { payment, until: Date.now() + COOKIE_SECONDS * 1000 } }));
-  sessionStorage.setItem(SENT, here);
+  localStorage.setItem(kept, JSON.stringify({ payment, until: Date.now() + COOKIE_SECONDS * 1000 }));
+  sessionStorage.setItem(SENT, JSON.stringify({ page: here, at: Date.now() }));
   document.cookie = `${cookie}; Max-Age=${COOKIE_SECONDS}${page.attributes}`;
   if (!document.cookie.includes(cookie)) throw new Error("This browser did not keep the payment's cookie");
   // If the answer is a download, this page stays, and must not offer to pay again.
@@ -159,14 +166,15 @@ function offer(name, wallet) {
 }
 
 // The cookie also comes with other pages of the listing. Its problem matters only on its own.
-const wasSent = sessionStorage.getItem(SENT) === here;
+const sent = JSON.parse(sessionStorage.getItem(SENT) ?? "{}");
+const wasSent = sent.page === here;
 element("problem").hidden = !(challenge.error && (isBought || wasSent));
 sessionStorage.removeItem(SENT);
 
-// This page's own payment is tried before another is asked for, unless it has just been refused.
-const earlier = recent()[here]?.payment;
-const isRefused = wasSent && !document.cookie.includes(`${page.cookie}=`);
-if (earlier && !isRefused && !document.cookie.includes(`${page.cookie}=${earlier}`)) send(earlier);
+// This page's own payment is tried before another is asked for.
+const earlier = earlierPayment();
+const isTooSoon = wasSent && Date.now() - sent.at < RESEND_AFTER_MS;
+if (earlier && !isTooSoon && !document.cookie.includes(`${page.cookie}=${earlier}`)) send(earlier);
 
 // EIP-6963, and for a wallet that does not announce itself, EIP-1193.
 window.addEventListener("eip6963:announceProvider", (event) => {

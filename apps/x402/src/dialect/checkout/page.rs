@@ -24,12 +24,13 @@ use crate::{
 };
 
 const SCRIPT: &str = include_str!("checkout.js");
+const FORGET: &str = include_str!("forget.js");
 
-/// The page can run our script, and can fetch nothing.
+/// A page can run our scripts, and can fetch nothing.
 static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let [pay, forget] = [SCRIPT, FORGET].map(|script| STANDARD.encode(Sha256::digest(script)));
     format!(
-        "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{}'; frame-ancestors 'none'",
-        STANDARD.encode(Sha256::digest(SCRIPT))
+        "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{pay}' 'sha256-{forget}'; frame-ancestors 'none'"
     )
 });
 
@@ -75,6 +76,7 @@ pub fn refusal(refusal: &Refusal, is_tried_again: bool) -> Rendering {
             p { "This page asks again by itself. You are charged once at most." }
         } @else {
             p { a href="" { "Back to the price" } }
+            script { (PreEscaped(FORGET)) }
         }
     };
     frame(title, body)
