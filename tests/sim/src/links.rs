@@ -205,12 +205,22 @@ impl Marketplace for Link {
     }
 }
 
+/// An `iam` that never fails, for the ledger's own routes.
+pub struct NobodySuspended;
+
 macro_rules! iam_that_knows_nobody {
     ($($name:ident($input:ty) -> $output:ty;)*) => {
         #[async_trait]
         impl Iam for Link {$(
             async fn $name(&self, _: $input) -> Result<$output, Unavailable> {
                 self.reply(Default::default()).await
+            }
+        )*}
+
+        #[async_trait]
+        impl Iam for NobodySuspended {$(
+            async fn $name(&self, _: $input) -> Result<$output, Unavailable> {
+                Ok(Default::default())
             }
         )*}
     };

@@ -115,9 +115,11 @@ impl World {
     /// Returns the host's task too.
     pub async fn start(chaos: Arc<Chaos>) -> (Arc<Self>, JoinHandle<()>) {
         let money = Db::in_memory(sql::SCHEMA).unwrap();
+        let mut of_books = context(&chaos, 0);
+        of_books.peers.iam = Arc::new(crate::links::NobodySuspended);
         let world = Arc::new(Self {
             store: Sql::open(money.clone()).unwrap().into(),
-            books: Arc::new(Books::open(money, &context(&chaos, 0)).await.unwrap()),
+            books: Arc::new(Books::open(money, &of_books).await.unwrap()),
             meters: Db::in_memory(MeteringApp.schema().unwrap()).unwrap(),
             rail: Mutex::new((Arc::new(Absent), CancellationToken::new())),
             chaos,
