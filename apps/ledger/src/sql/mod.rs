@@ -1,5 +1,6 @@
 //! The store in SQL, for either engine.
 
+mod overview;
 mod parties;
 mod payouts;
 mod refunds;
@@ -217,7 +218,7 @@ impl Store for Sql {
         operator: String,
         period_ms: Range<i64>,
     ) -> Result<Overview, StoreError> {
-        self.db.scan(move |db| statements::overview(db, &operator, period_ms)).await
+        self.db.scan(move |db| overview::read(db, &operator, period_ms)).await
     }
 
     async fn audit(

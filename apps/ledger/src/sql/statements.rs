@@ -1,45 +1,21 @@
-//! Reads for statements, and for the operator's overview.
-
-use std::ops::Range;
+//! The SQL behind statements: their rows, their index and the closing of a month.
 
 use farebox_kit::{
     db::{Conn, Db, Row, SqlResult, StoreError},
     params,
 };
-use farebox_wire::{SettlementId, Usd};
+use farebox_wire::SettlementId;
 
-use crate::{
-    statement::{Entry, Place},
-    store::Overview,
-};
+use crate::statement::{Entry, Place};
 
-/// Each join finds a row only for its own causes.
-const ENTRIES: &str = "SELECT page.seq, page.at_ms, cause, source, page.amount, coalesce(deposits.ref, payouts.id),
-        transfers.id, transfers.payee, transfers.shares,
-        cause = 'post' AND coalesce((SELECT bill LIKE '%\"buys\":\"top_up\"%' FROM settlements WHERE settlements.id = transfers.id), FALSE)
-    FROM (SELECT at_ms, seq, amount FROM movements WHERE org = $1 AND (at_ms, seq) > ($2, $3) AND at_ms < $4 AND amount != 0
-        ORDER BY at_ms, seq LIMIT $5) AS page
-    LEFT JOIN entries ON entries.seq = page.seq
-    LEFT JOIN deposits ON cause = 'deposit' AND deposits.seq = source
-    LEFT JOIN payouts ON cause IN ('request', 'reject') AND payouts.seq = source
-    LEFT JOIN transfer_refunds ON cause IN ('refund', 'unrefund') AND transfer_refunds.seq = source
-    LEFT JOIN transfers ON transfers.seq = CASE WHEN cause IN ('hold', 'post', 'void') THEN source ELSE transfer_refunds.transfer END
-    ORDER BY page.at_ms, page.seq";
+/// Whether a row of `settlements` is the payment for a top-up.
+pub const IS_TOP_UP: &str = r#"bill LIKE '%"buys":"top_up"%'"#;
 
 /// One statement, so that the balance and the entries are of one instant. It works back from now,
 /// since recent periods are the ones that are asked for.
 const BALANCE_AT: &str =
     "SELECT CAST((SELECT coalesce(sum(available), 0) FROM balance_slots WHERE org = $1)
     - (SELECT coalesce(sum(amount), 0) FROM movements WHERE org = $1 AND at_ms >= $2) AS BIGINT)";
-
-/// What the operator has had of other orgs' sales, less what it has given back of that.
-const FEES: &str = "SELECT CAST(coalesce(sum(entries.amount), 0) AS BIGINT)
-    FROM (SELECT seq FROM movements WHERE org = $1 AND at_ms >= $2 AND at_ms < $3) AS own CROSS JOIN entries
-    LEFT JOIN transfer_refunds ON cause != 'post' AND transfer_refunds.seq = source
-    CROSS JOIN transfers
-    WHERE entries.seq = own.seq
-        AND (cause = 'post' OR cause = 'refund' AND entries.amount < 0 OR cause = 'unrefund' AND entries.amount > 0)
-        AND transfers.seq = coalesce(transfer_refunds.transfer, source) AND payee != $1";
 
 fn entry(row: Row<'_>) -> SqlResult<Entry> {
     let payment = row.get::<Option<_>>(6)?.map(|id| SettlementId(id).to_string());
@@ -63,7 +39,19 @@ pub fn entries(
     end_ms: i64,
     limit: u32,
 ) -> SqlResult<Vec<Entry>> {
-    db.all(ENTRIES, params![org, after.at_ms, after.seq, end_ms, limit], entry)
+    // Each join finds a row only for its own causes.
+    let sql = format!("SELECT page.seq, page.at_ms, cause, source, page.amount, coalesce(deposits.ref, payouts.id),
+        transfers.id, transfers.payee, transfers.shares,
+        cause = 'post' AND coalesce((SELECT {IS_TOP_UP} FROM settlements WHERE settlements.id = transfers.id), FALSE)
+    FROM (SELECT at_ms, seq, amount FROM movements WHERE org = $1 AND (at_ms, seq) > ($2, $3) AND at_ms < $4 AND amount != 0
+        ORDER BY at_ms, seq LIMIT $5) AS page
+    LEFT JOIN entries ON entries.seq = page.seq
+    LEFT JOIN deposits ON cause = 'deposit' AND deposits.seq = source
+    LEFT JOIN payouts ON cause IN ('request', 'reject') AND payouts.seq = source
+    LEFT JOIN transfer_refunds ON cause IN ('refund', 'unrefund') AND transfer_refunds.seq = source
+    LEFT JOIN transfers ON transfers.seq = CASE WHEN cause IN ('hold', 'post', 'void') THEN source ELSE transfer_refunds.transfer END
+    ORDER BY page.at_ms, page.seq");
+    db.all(&sql, params![org, after.at_ms, after.seq, end_ms, limit], entry)
 }
 
 pub fn balance_at(db: Conn<'_>, org: &str, at_ms: i64) -> SqlResult<i64> {
@@ -83,7 +71,7 @@ pub async fn index_entries(db: &Db) -> Result<(), StoreError> {
         db.run(ADD, params![done, end])?;
         db.run("UPDATE index_end SET seq = $1", params![end]).map(|_| end < last)
     }
-    if db.either(true, false) && db.one(RANGE, [], |_| Ok(())).await?.is_some() {
+    if !db.is_shared() && db.one(RANGE, [], |_| Ok(())).await?.is_some() {
         while db.write([], step).await? {}
     }
     Ok(())
@@ -106,35 +94,4 @@ pub async fn close_before(db: &Db, month_ms: i64) -> Result<(), StoreError> {
             .map(drop)
     };
     db.write_retrying([], close).await
-}
-
-pub fn overview(db: Conn<'_>, operator: &str, period_ms: Range<i64>) -> SqlResult<Overview> {
-    let total = |column| format!("CAST(coalesce(sum({column}), 0) AS BIGINT)");
-    let (in_period, own) = (params![period_ms.start, period_ms.end], params![operator]);
-    // A top-up is counted as it is spent. A tally is of one listing, so any of its payments tells.
-    let sql = format!(
-        "SELECT {}, {}, {} FROM tallies WHERE role = 'payee' AND day_ms >= $1 AND day_ms < $2 AND NOT EXISTS
-            (SELECT 1 FROM settlements WHERE seq = first_seq AND bill LIKE '%\"buys\":\"top_up\"%')",
-        total("payments"),
-        total("gross"),
-        total("refunded")
-    );
-    let sold = db.one(&sql, in_period, |row| Ok((row.get(0)?, row.usd(1)?, row.usd(2)?)))?;
-    let (payments, volume, refunded) = sold.unwrap_or_default();
-    let amount = |row: Row<'_>| row.usd(0);
-    let owed = format!(
-        "SELECT {} FROM balance_slots WHERE org != $1",
-        total("available + pending + reserved")
-    );
-    let waiting =
-        format!("SELECT {} FROM payouts WHERE state = 'requested' AND org != $1", total("amount"));
-    let fees = db.one(FEES, params![operator, period_ms.start, period_ms.end], |row| row.get(0))?;
-    Ok(Overview {
-        payments,
-        volume,
-        refunded,
-        fees_micros: fees.unwrap_or_default(),
-        owed: db.one(&owed, &own, amount)?.unwrap_or(Usd::ZERO),
-        payouts_waiting: db.one(&waiting, &own, amount)?.unwrap_or(Usd::ZERO),
-    })
 }
