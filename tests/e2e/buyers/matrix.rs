@@ -1,4 +1,4 @@
-//! Other people's clients, unmodified, pay. `docs/buying.md` has the same matrix.
+//! Other people's clients, unmodified, pay. `docs/clients.md` has the same matrix.
 
 use super::*;
 

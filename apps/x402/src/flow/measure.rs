@@ -1,4 +1,4 @@
-//! The rail's metrics. `docs/operations.md` says what to make of them.
+//! The rail's metrics. `docs/monitoring.md` says what to make of them.
 
 use farebox_plane::{rail::Outcome, trace};
 use metrics::{counter, gauge, histogram};

@@ -9,7 +9,7 @@ use super::Millis;
 
 const MIB: usize = 1024 * 1024;
 
-/// What callers may hold at once. `docs/config.md` describes each limit.
+/// What callers may hold at once. `docs/limits.md` describes each limit.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
