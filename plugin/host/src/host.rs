@@ -48,6 +48,7 @@ pub struct Options {
 }
 
 impl Options {
+    /// The options for one process, with the config file that is in `data_dir`.
     pub fn new(data_dir: impl Into<PathBuf>, listen: impl Into<String>) -> Self {
         Self {
             data_dir: data_dir.into(),

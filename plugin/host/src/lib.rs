@@ -3,6 +3,8 @@
 //!
 //! The `farebox` binary is a command line around [`Host`]. A program can embed one too.
 
+#![warn(missing_docs)]
+
 mod caller;
 mod data_dir;
 mod door;

@@ -4,6 +4,12 @@
 //! called directly; across processes, [`Remote`] implements the same trait over gRPC. Messages gain
 //! fields over time, so build them with `..Default::default()`.
 
+#![warn(missing_docs)]
+
+#[expect(
+    missing_docs,
+    reason = "only our own apps call these, and `peers.proto` explains each call"
+)]
 mod peers;
 pub mod rail;
 mod remote;
@@ -18,12 +24,14 @@ pub use self::{peers::*, rail::Rail, remote::Remote};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{app} is unavailable: {cause}")]
 pub struct Unavailable {
+    /// The app that was called.
     pub app: &'static str,
     /// For the operator's log, not for buyers.
     pub cause: String,
 }
 
 impl Unavailable {
+    /// Says that `app` did not answer, and why.
     pub fn new(app: &'static str, cause: impl fmt::Display) -> Self {
         Self { app, cause: cause.to_string() }
     }
@@ -43,11 +51,17 @@ impl Absent {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Peers {
+    /// Orgs and their API keys.
     pub iam: Arc<dyn Iam>,
+    /// The addresses that orgs receive at and pay from.
     pub wallets: Arc<dyn Wallets>,
+    /// Listings and their prices.
     pub marketplace: Arc<dyn Marketplace>,
+    /// The built-in ledger.
     pub ledger: Arc<dyn Ledger>,
+    /// Farebox's own facilitator.
     pub facilitator: Arc<dyn Facilitator>,
+    /// The payment flow.
     pub rail: Arc<dyn Rail>,
 }
 

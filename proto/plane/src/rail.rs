@@ -22,6 +22,7 @@ pub const BILL_PAID: &str = "bill_paid";
 pub const TOOL_CALL: &str = "tools/call";
 
 impl Header {
+    /// A header with this name and value.
     pub fn new(name: &str, value: impl Into<Vec<u8>>) -> Self {
         Self { name: name.to_owned(), value: value.into() }
     }
@@ -48,6 +49,7 @@ impl Http {
 /// The buyer's identity. It travels beside a request, never in it.
 #[derive(Clone, Default)]
 pub enum Caller {
+    /// The request had no API key.
     #[default]
     Anonymous,
     /// Resolved at the edge.

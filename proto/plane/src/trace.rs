@@ -31,6 +31,7 @@ pub fn enable(tracer: BoxedTracer, propagator: impl TextMapPropagator + Send + S
 pub struct Parent(Option<Context>);
 
 impl Parent {
+    /// Reads `traceparent`. There is no parent while tracing is off, or if the header is invalid.
     pub fn of(headers: &HeaderMap) -> Self {
         let extracted = TRACING.get().map(|(_, format)| {
             format.extract_with_context(&Context::new(), &HeaderExtractor(headers))

@@ -12,11 +12,13 @@ pub const MULTI_RAIL: &str = "application/sbproxy-multi-rail+json";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PaymentMethod {
+    /// An x402 payment, on any network.
     X402,
     /// Payment authentication, for `stripe` and `charge`.
     Mpp,
     /// A PaymentIntent that the client confirms with Stripe itself.
     Stripe,
+    /// A crawler's token or signature, paid from the ledger.
     Crawler,
 }
 
@@ -26,7 +28,9 @@ pub use PaymentMethod as Rail;
 /// One entry of `Accept-Payment`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preference {
+    /// The name of a way to pay.
     pub method: String,
+    /// What follows the slash, in the form `method/intent`.
     pub intent: Option<String>,
     /// In thousandths.
     pub quality: u16,
@@ -97,9 +101,12 @@ pub enum Choice {
     Default,
     /// The acceptable rails, best first. With `first_only`, only that one's challenge is sent.
     Listed {
+        /// The ways to pay that both sides take.
         rails: Vec<PaymentMethod>,
+        /// The client wants one challenge, and not a choice.
         first_only: bool,
     },
+    /// The listing offers nothing that the client accepts.
     NoOverlap,
 }
 

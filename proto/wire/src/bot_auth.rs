@@ -11,6 +11,7 @@ const CLOCK_SKEW_SECS: i64 = 30;
 
 /// The request that a signature is about.
 pub struct Message<'a> {
+    /// The HTTP method.
     pub method: &'a str,
     /// Absolute.
     pub url: &'a str,
@@ -21,9 +22,13 @@ pub struct Message<'a> {
 /// A signature, read but not yet verified.
 #[derive(Clone)]
 pub struct Signed {
+    /// The `keyid` parameter, which names the crawler's key.
     pub key_id: String,
+    /// The Ed25519 signature.
     pub signature: [u8; 64],
+    /// The `expires` parameter, in Unix time.
     pub expires_secs: i64,
+    /// The `created` parameter, in Unix time.
     pub created_secs: i64,
     input: InnerList,
 }
@@ -63,6 +68,7 @@ impl Signed {
         })
     }
 
+    /// Whether the signature covers a component, such as `@authority`.
     pub fn covers(&self, component: &str) -> bool {
         self.input.items.iter().any(|covered| name(covered) == Some(component))
     }

@@ -10,12 +10,19 @@ const TYPE: u8 = 2;
 /// A call that sends no ether. Fees are in wei for each unit of gas.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Call {
+    /// The chain on which it is valid.
     pub chain_id: u64,
+    /// How many transactions the sender has sent before it.
     pub nonce: u64,
+    /// The most that the block's producer gets, in wei for each unit of gas.
     pub tip: u64,
+    /// The most that is paid in all, in wei for each unit of gas.
     pub max_fee: u64,
+    /// The gas limit.
     pub gas: u64,
+    /// The contract.
     pub to: Address,
+    /// The encoded call.
     pub data: Bytes,
 }
 

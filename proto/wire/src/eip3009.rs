@@ -28,7 +28,9 @@ sol! {
 /// An authorization and its signature, which `Debug` leaves out.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SignedTransfer {
+    /// Who pays whom, how much, and when.
     pub authorization: TransferWithAuthorization,
+    /// The payer's signature on it.
     pub signature: Vec<u8>,
 }
 
@@ -153,6 +155,7 @@ impl SignedTransfer {
         )
     }
 
+    /// The id of this payment, made from its payer and its nonce.
     pub fn settlement_id(&self) -> SettlementId {
         SettlementId::of(self.authorization.from, self.authorization.nonce)
     }

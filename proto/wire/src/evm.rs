@@ -15,8 +15,10 @@ const HALF_ORDER: U256 =
 /// Why some text is not an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AddressError {
+    /// It is not `0x` and 40 hex digits.
     #[error("an address is 0x and 40 hex digits")]
     Shape,
+    /// Its mix of upper and lower case does not match EIP-55.
     #[error("the address fails its EIP-55 checksum; look for a typo")]
     Checksum,
 }
@@ -118,12 +120,14 @@ pub struct Signer {
 pub struct KeyError;
 
 impl Signer {
+    /// Fails if `secret` is not a valid secp256k1 key.
     pub fn from_secret(secret: [u8; 32]) -> Result<Self, KeyError> {
         let key = k256::ecdsa::SigningKey::from_slice(&secret).map_err(|_| KeyError)?;
         let address = address_of(key.verifying_key());
         Ok(Self { key, address })
     }
 
+    /// The address that this key signs for.
     pub fn address(&self) -> Address {
         self.address
     }

@@ -8,8 +8,9 @@ pub const SIGN_IN_WITH_X: &str = "sign-in-with-x";
 pub const PAYMENT_QUOTE: &str = "payment-quote";
 /// The header of crawlers' tokens, unless the config names another.
 pub const CRAWLER_PAYMENT: &str = "crawler-payment";
-/// A crawler agrees to a price in one of these two.
+/// The one price that a crawler agrees to pay.
 pub const CRAWLER_EXACT_PRICE: &str = "crawler-exact-price";
+/// The most that a crawler agrees to pay.
 pub const CRAWLER_MAX_PRICE: &str = "crawler-max-price";
 
 /// What follows the scheme of an `Authorization` header, if the scheme is `Payment`.

@@ -3,6 +3,8 @@
 //! Nothing here does I/O or reads a clock, and it calls no other Farebox crate. Without its
 //! default features it has only amounts, header names and messages.
 
+#![warn(missing_docs)]
+
 pub mod accept_payment;
 #[cfg(feature = "signatures")]
 pub mod bot_auth;

@@ -16,14 +16,19 @@ pub struct Usd(u64);
 /// Why some text is not an amount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AmountError {
+    /// It is below zero.
     #[error("an amount cannot be negative")]
     Negative,
+    /// It has a comma, which could mark decimals or thousands.
     #[error("a comma is ambiguous in an amount; write 1000 or 1.50")]
     Comma,
+    /// It is not a decimal number.
     #[error("not an amount in US dollars; write it like 0.01")]
     NotDecimal,
+    /// It is finer than a millionth of a dollar.
     #[error("more than 6 decimal places; the smallest unit is 0.000001")]
     TooPrecise,
+    /// It is above the largest amount.
     #[error("more than the limit of 1000000000000 USD")]
     TooLarge,
 }
@@ -34,10 +39,12 @@ impl Usd {
         if self == max { self.to_string() } else { format!("{self} to {max}") }
     }
 
+    /// No money.
     pub const ZERO: Self = Self(0);
     /// The largest amount that parses.
     pub const MAX: Self = Self(1_000_000_000_000 * MICROS_PER_USD);
 
+    /// An amount of this many millionths of a dollar.
     pub const fn from_micros(micros: u64) -> Self {
         Self(micros)
     }

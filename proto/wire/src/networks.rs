@@ -4,7 +4,9 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Family {
+    /// Ethereum, and the chains that run its virtual machine.
     Evm,
+    /// Solana.
     Solana,
 }
 
@@ -62,8 +64,11 @@ impl Family {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Known {
+    /// The short name that people type, such as `base`.
     pub name: &'static str,
+    /// The CAIP-2 id.
     pub id: &'static str,
+    /// The address of USDC there.
     pub usdc: &'static str,
     /// The name in the token's EIP-712 domain, whose version is 2. Solana has none.
     pub domain: &'static str,
@@ -78,6 +83,7 @@ const fn known(
     Known { name, id, usdc, domain }
 }
 
+/// Every network that is known by name.
 #[rustfmt::skip]
 pub const KNOWN: &[Known] = &[
     known("base", "eip155:8453", "0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913", "USD Coin"),

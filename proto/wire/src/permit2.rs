@@ -14,8 +14,9 @@ use crate::{
     x402::{Broken, Malformed, PaymentPayload, Requirements, sponsoring},
 };
 
-/// These two contracts have the same address on every chain.
+/// The Permit2 contract, which has the same address on every chain.
 pub const PERMIT2: Address = address!("0x000000000022D473030F116dDEE9F6B43aC78BA3");
+/// The x402 contract that draws on a permit. It too has one address on every chain.
 pub const PROXY: Address = address!("0x4020A4f3b7b90ccA423B9fabCc0CE57C6C240002");
 
 /// The member of `extra` that names who may draw.
@@ -23,9 +24,13 @@ pub const FACILITATOR_ADDRESS: &str = "facilitatorAddress";
 /// The member of `extra` that gives the least charge other than zero, in the units of `amount`.
 pub const MIN_AMOUNT: &str = "minAmount";
 
+/// The error reason when the payer has not approved Permit2 for the token.
 pub const ALLOWANCE_REQUIRED: &str = "permit2_allowance_required";
+/// The error reason when the permit is not signed by its payer.
 pub const BAD_SIGNATURE: &str = "invalid_permit2_signature";
+/// The error reason when the permit's deadline is too near, or past.
 pub const EXPIRED: &str = "permit2_deadline_expired";
+/// The error reason when the permit names another facilitator.
 pub const WRONG_FACILITATOR: &str = "upto_facilitator_mismatch";
 
 sol! {
@@ -49,21 +54,30 @@ sol! {
 /// A permit, and how much is to be drawn from it. `Debug` leaves its signatures out.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SignedPermit {
+    /// The payer.
     pub from: Address,
+    /// The maximum, the payee, the facilitator and the deadline.
     pub permit: PermitWitnessTransferFrom,
+    /// The payer's signature on the permit.
     pub signature: Vec<u8>,
     /// The maximum, until the charge is known.
     pub drawn: U256,
+    /// The payer's approval of Permit2, if the facilitator is to send it first.
     pub approval: Option<Approval>,
 }
 
 /// An EIP-2612 approval of Permit2, for a payer who has sent no transaction to give one.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
+    /// How much Permit2 may move.
     pub value: U256,
+    /// When the approval can no longer be sent, in Unix time.
     pub deadline: U256,
+    /// The signature's `r`.
     pub r: B256,
+    /// The signature's `s`.
     pub s: B256,
+    /// The signature's recovery byte.
     pub v: u8,
 }
 
@@ -212,11 +226,13 @@ impl SignedPermit {
         )
     }
 
+    /// Whether the payer's own key signed the permit. Only the chain can check a contract wallet.
     pub fn is_signed_by_key(&self, network: &str) -> bool {
         let digest = domain(network).map(|domain| self.permit.eip712_signing_hash(&domain));
         digest.and_then(|digest| evm::recover(digest, &self.signature)) == Some(self.from)
     }
 
+    /// The id of this payment, made from its payer and its nonce.
     pub fn settlement_id(&self) -> SettlementId {
         SettlementId::of(self.from, self.permit.nonce.into())
     }

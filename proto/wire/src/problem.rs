@@ -2,16 +2,25 @@
 
 use serde_json::json;
 
+/// The media type of a problem document.
 pub const PROBLEM_JSON: &str = "application/problem+json";
 
+/// Why a request was not served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Problem {
+    /// It carried no payment.
     PaymentRequired,
+    /// The payment is for too little.
     PaymentInsufficient,
+    /// The challenge or the authorization has expired.
     PaymentExpired,
+    /// The proof of payment does not hold.
     VerificationFailed,
+    /// The server does not take this method or intent.
     MethodUnsupported,
+    /// The credential cannot be decoded.
     MalformedCredential,
+    /// The echoed challenge is not one that can be answered here.
     InvalidChallenge,
 }
 
@@ -26,14 +35,17 @@ const ALL: [(Problem, &str, &str); 7] = [
 ];
 
 impl Problem {
+    /// The problem that has this code.
     pub fn of_code(code: &str) -> Option<Self> {
         ALL.iter().find(|(_, known, _)| *known == code).map(|(problem, ..)| *problem)
     }
 
+    /// The last part of the document's `type`.
     pub fn code(self) -> &'static str {
         ALL[self as usize].1
     }
 
+    /// The document's `title`.
     pub fn title(self) -> &'static str {
         ALL[self as usize].2
     }

@@ -11,20 +11,28 @@ pub use crate::headers::PAYMENT_QUOTE;
 
 /// The x402 extension that carries one.
 pub const EXTENSION: &str = "sbproxy-requirement";
+/// Where the public keys are served.
 pub const JWKS_PATH: &str = "/.well-known/sbproxy/quote-keys.json";
 const MAX_TOKEN_BYTES: usize = 4096;
 
 /// What a quote says.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
+    /// Who issued it.
     pub iss: String,
     /// The nonce, which only a claim spends.
     pub jti: String,
+    /// When it was issued, in Unix time.
     pub iat: i64,
+    /// When it expires, in Unix time.
     pub exp: i64,
+    /// The way to pay that it is for.
     pub rail: PaymentMethod,
+    /// The price, in millionths.
     pub amount_micros: u64,
+    /// The price's currency.
     pub currency: String,
+    /// The listing's id.
     pub listing: String,
     /// A hash of the listing, the method, the path with its query, and the body.
     pub route: String,
@@ -36,6 +44,7 @@ pub struct Claims {
 /// An Ed25519 key, named by its JWK thumbprint.
 #[derive(Clone)]
 pub struct Key {
+    /// The `kid` by which a token names this key.
     pub id: String,
     signing: SigningKey,
 }
@@ -47,11 +56,13 @@ pub fn thumbprint(public: &[u8; 32]) -> String {
 }
 
 impl Key {
+    /// The key that has this Ed25519 seed.
     pub fn new(seed: &[u8; 32]) -> Self {
         let signing = SigningKey::from_bytes(seed);
         Self { id: thumbprint(signing.verifying_key().as_bytes()), signing }
     }
 
+    /// The public key, as a JSON Web Key.
     pub fn jwk(&self) -> Value {
         let x = URL_SAFE_NO_PAD.encode(self.signing.verifying_key());
         json!({"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "kid": self.id, "x": x})

@@ -30,6 +30,7 @@ impl SettlementId {
         Self::of_kind("stripe intent", nonce.as_bytes())
     }
 
+    /// The id of the one payment that a crawler's token can make.
     pub fn of_crawler_token(token: &str) -> Self {
         Self::of_kind("crawler token", token.as_bytes())
     }

@@ -13,6 +13,7 @@ const WHOLE: u32 = 10_000;
 #[schema(value_type = String, example = "2.5")]
 pub struct Percent(u32);
 
+/// A text that is not a percentage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("write a percentage from 0 to 100 with at most two decimal places, like 2.5")]
 pub struct PercentError;
@@ -20,13 +21,16 @@ pub struct PercentError;
 /// The part of a payment that goes to an org other than its payee. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
+    /// Who gets it.
     pub org: String,
+    /// How much, in millionths of a dollar.
     pub micros: u64,
     /// It is the platform's fee, and not a split.
     pub fee: bool,
 }
 
 impl Percent {
+    /// The percentage, in hundredths of a percent.
     pub const fn basis_points(self) -> u32 {
         self.0
     }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::{evm, networks::Family, solana};
 
+/// The longest message that is read.
 pub const MAX_BYTES: usize = 4096;
 const ASKS: &str = " wants you to sign in with your ";
 /// The fields, in the only order that they may have.
@@ -29,10 +30,15 @@ pub struct SignIn {
     pub domain: String,
     /// In EIP-55 form, or in base58.
     pub address: String,
+    /// What the signer is signing in to.
     pub uri: String,
+    /// The server's random text, which ties the message to one challenge.
     pub nonce: String,
+    /// When the message was made.
     pub issued_at: Timestamp,
+    /// When it stops being valid.
     pub expires_at: Option<Timestamp>,
+    /// When it starts being valid.
     pub not_before: Option<Timestamp>,
 }
 
@@ -46,6 +52,7 @@ fn chain_name(address: &str) -> &'static str {
 }
 
 impl SignIn {
+    /// Reads a message. It checks the form, and neither the times nor a signature.
     pub fn parse(text: &str) -> Result<Self, NotSignIn> {
         if text.len() > MAX_BYTES {
             return Err(NotSignIn("it is over 4096 bytes"));

@@ -26,6 +26,7 @@ pub enum Transfer {
     Evm(SignedTransfer),
     /// `upto` on an EVM network.
     Permit(Box<SignedPermit>),
+    /// `exact` on Solana.
     #[serde(skip)]
     Solana(solana::Payment),
 }
@@ -63,6 +64,7 @@ impl Transfer {
         }
     }
 
+    /// The id of this payment.
     pub fn settlement_id(&self) -> SettlementId {
         match self {
             Self::Evm(transfer) => transfer.settlement_id(),

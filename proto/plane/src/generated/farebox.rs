@@ -58,8 +58,10 @@ pub struct Principal {
     /// The key's own org: the one that pays, and whose receipts the caller reads.
     #[prost(string, tag = "1")]
     pub org: ::prost::alloc::string::String,
+    /// The id of the key, which is no secret.
     #[prost(string, tag = "2")]
     pub key_id: ::prost::alloc::string::String,
+    /// It is the operator's key, which manages every org.
     #[prost(bool, tag = "3")]
     pub super_admin: bool,
     /// The org that a SuperAdmin names in X-Org-Id.

@@ -11,6 +11,7 @@ const MAX_EXTERNAL_ID_BYTES: usize = 255;
 /// It has no `Debug`, so that its token cannot reach a log.
 #[derive(Clone)]
 pub struct Credential {
+    /// The challenge, as the client echoed it.
     pub challenge: Challenge,
     /// The shared payment token.
     pub spt: String,
@@ -26,12 +27,16 @@ struct Payload {
 /// What a sound credential's challenge asked for.
 #[derive(Debug, PartialEq)]
 pub struct Charge {
+    /// The amount, in US cents.
     pub cents: u64,
+    /// What the server bound to the challenge for its own use.
     pub opaque: Value,
+    /// When the challenge expires, in Unix time.
     pub expires_secs: i64,
 }
 
 impl Credential {
+    /// Reads the token of the header. It does not check that the challenge is ours.
     pub fn parse(token: &str) -> Result<Self, Problem> {
         let malformed = Problem::MalformedCredential;
         let decoded = decode(token).ok_or(malformed)?;

@@ -10,6 +10,7 @@ use crate::{
     x402::{EXACT, PaymentPayload, Requirements},
 };
 
+/// The method's name in a challenge.
 pub const METHOD: &str = "evm";
 const CREDENTIAL_TYPE: &str = "authorization";
 /// Every asset that Farebox takes counts in millionths.
@@ -77,12 +78,14 @@ pub fn authorization_nonces(challenge: &Challenge) -> [B256; 2] {
 
 /// It has no `Debug`, so that its signature cannot reach a log.
 pub struct Credential {
+    /// The challenge, as the client echoed it.
     pub challenge: Challenge,
     /// The same authorization, as x402 would carry it.
     pub payment: PaymentPayload,
 }
 
 impl Credential {
+    /// Reads the token of the header. It does not check that the challenge is ours.
     pub fn parse(token: &str) -> Result<Self, Problem> {
         let mut decoded = decode(token).ok_or(Problem::MalformedCredential)?;
         let challenge = Challenge::echoed_in(&decoded)?;

@@ -20,7 +20,9 @@ pub use crate::{
     problem::{PROBLEM_JSON, Problem},
 };
 
+/// The response header that carries a receipt.
 pub const PAYMENT_RECEIPT: &str = "payment-receipt";
+/// The longest challenge that may be sent.
 pub const MAX_CHALLENGE_BYTES: usize = 8 * 1024;
 /// About how long a challenge is, without its `request`.
 const USUAL_REST_BYTES: usize = 320;
@@ -31,13 +33,21 @@ const MAX_TOKEN_BYTES: usize = 16 * 1024;
 /// The parameters of a challenge, as they are on the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Challenge<Text = String> {
+    /// A MAC of the other parameters, by which the server knows its own challenge.
     pub id: Text,
+    /// The server's protection space.
     pub realm: Text,
+    /// The way to pay, such as `stripe`.
     pub method: Text,
+    /// The kind of payment, such as `charge`.
     pub intent: Text,
+    /// The terms, as JSON in base64url.
     pub request: Text,
+    /// When it expires, in RFC 3339 form.
     pub expires: Text,
+    /// The digest of the request body that it is bound to.
     pub digest: Option<Text>,
+    /// The server's own data, which the client returns unchanged.
     pub opaque: Option<Text>,
 }
 

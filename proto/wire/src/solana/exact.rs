@@ -33,11 +33,17 @@ pub struct Payment(pub Transaction);
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct TokenTransfer {
+    /// The token program that runs it.
     pub program: Key,
+    /// The token account that pays.
     pub source: Key,
+    /// The token.
     pub mint: Key,
+    /// The token account that is paid.
     pub destination: Key,
+    /// Who signs for `source`.
     pub authority: Key,
+    /// How much, in the token's smallest unit.
     pub amount: u64,
 }
 
@@ -79,10 +85,12 @@ impl Payment {
         payment.check(terms).is_ok().then_some(payment)
     }
 
+    /// The `payload` of an x402 payment.
     pub fn to_payload(&self) -> Value {
         serde_json::json!({"transaction": STANDARD.encode(self.0.encode())})
     }
 
+    /// Reads the `payload` of an x402 payment.
     pub fn from_payload(payload: &Value) -> Result<Self, Malformed> {
         let bytes = payload["transaction"].as_str().and_then(|text| STANDARD.decode(text).ok());
         bytes.and_then(|bytes| Transaction::decode(&bytes)).map(Self).ok_or_else(|| {
@@ -92,6 +100,7 @@ impl Payment {
         })
     }
 
+    /// The SHA-256 of the message, which no signature changes.
     pub fn message_hash(&self) -> [u8; 32] {
         Sha256::digest(self.0.message()).into()
     }

@@ -79,10 +79,12 @@ pub struct Keypair(SigningKey);
 pub struct SecretError;
 
 impl Keypair {
+    /// The pair that has this Ed25519 seed.
     pub fn from_seed(seed: [u8; 32]) -> Self {
         Self(SigningKey::from_bytes(&seed))
     }
 
+    /// The public key, which is also the address.
     pub fn key(&self) -> Key {
         Key(self.0.verifying_key().to_bytes())
     }
@@ -92,6 +94,7 @@ impl Keypair {
         serde_json::Value::from(self.0.to_keypair_bytes().to_vec()).to_string()
     }
 
+    /// Signs `message` with Ed25519.
     pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
     }

@@ -10,10 +10,14 @@ const VERSION_0: u8 = 0x80;
 const SYSTEM_PROGRAM: Key = Key([0; 32]);
 const CREATE_IDEMPOTENT: u8 = 1;
 
+/// One call to a program, with its accounts looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instruction {
+    /// The program.
     pub program: Key,
+    /// The accounts that it is given, in order.
     pub accounts: Vec<Key>,
+    /// Its arguments, in the program's own encoding.
     pub data: Vec<u8>,
 }
 
@@ -61,6 +65,7 @@ fn push_list(out: &mut Vec<u8>, length: usize, items: &[u8]) {
 }
 
 impl Transaction {
+    /// Reads a transaction, unless it is malformed or too large. It checks no signature.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader(Some(bytes).filter(|bytes| bytes.len() <= MAX_BYTES)?);
         let signatures = reader.list(Reader::take::<64>)?;
@@ -91,6 +96,7 @@ impl Transaction {
         })
     }
 
+    /// The bytes to send to a node.
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         push_list(&mut bytes, self.signatures.len(), self.signatures.as_flattened());
@@ -165,18 +171,22 @@ impl Transaction {
             .unwrap_or_default()
     }
 
+    /// The bytes that each signer signs.
     pub fn message(&self) -> &[u8] {
         &self.message
     }
 
+    /// Who must sign. The first pays the fee.
     pub fn signers(&self) -> &[Key] {
         &self.signers
     }
 
+    /// The recent block hash, which limits how long it is valid.
     pub fn blockhash(&self) -> Key {
         self.blockhash
     }
 
+    /// What it does, in order.
     pub fn instructions(&self) -> &[Instruction] {
         &self.instructions
     }

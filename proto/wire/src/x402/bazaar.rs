@@ -14,8 +14,16 @@ const DEPTH_OF_PARTS: usize = 7;
 /// How a resource is called.
 #[derive(Clone, Copy)]
 pub enum Call<'a> {
-    Http { method: &'a str },
-    Tool { name: &'a str },
+    /// An HTTP request.
+    Http {
+        /// The HTTP method.
+        method: &'a str,
+    },
+    /// A call to an MCP tool.
+    Tool {
+        /// The tool's name.
+        name: &'a str,
+    },
 }
 
 /// Whether a client can echo a schema or an example within the limits on a payment.

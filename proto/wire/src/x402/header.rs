@@ -4,8 +4,11 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::Malformed;
 
+/// The header of a 402 that carries the terms.
 pub const PAYMENT_REQUIRED: &str = "payment-required";
+/// The request header that carries a payment.
 pub const PAYMENT_SIGNATURE: &str = "payment-signature";
+/// The response header that says how a payment settled.
 pub const PAYMENT_RESPONSE: &str = "payment-response";
 
 /// The longest header value that is read.

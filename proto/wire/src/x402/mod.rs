@@ -41,11 +41,16 @@ const ONLY_INFORM: [&str; 2] = ["paymentFlow", "minAmount"];
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PaymentRequired {
+    /// The version of x402.
     pub x402_version: u64,
+    /// Why a payment is needed, or why the last one was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// What is for sale.
     pub resource: Resource,
+    /// The ways to pay, of which the buyer chooses one.
     pub accepts: Vec<Requirements>,
+    /// Each extension's data, by its name.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub extensions: Map<String, Value>,
 }
@@ -53,7 +58,9 @@ pub struct PaymentRequired {
 /// What a challenge sells.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
+    /// Where it is.
     pub url: String,
+    /// What it is, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     /// Keywords for the indexes that list it.
@@ -72,12 +79,19 @@ pub struct Resource {
     "maxTimeoutSeconds": 300, "extra": {"name": "USDC", "version": "2"},
 })))]
 pub struct Requirements {
+    /// How the amount is decided: `exact` or `upto`.
     pub scheme: String,
+    /// The network's CAIP-2 id.
     pub network: String,
+    /// The price, as a whole number of the asset's smallest unit.
     pub amount: String,
+    /// The token's address.
     pub asset: String,
+    /// The address that is paid.
     pub pay_to: String,
+    /// How long the payment may take to complete.
     pub max_timeout_seconds: u64,
+    /// What else the scheme needs, such as the token's EIP-712 domain.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub extra: Map<String, Value>,
@@ -107,15 +121,21 @@ impl Requirements {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SettleResponse {
+    /// The money has moved.
     pub success: bool,
+    /// If not, the x402 reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error_reason: Option<String>,
+    /// The address that pays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payer: Option<String>,
+    /// The transaction's hash. It is empty if there is none.
     #[serde(default)]
     pub transaction: String,
+    /// The network's CAIP-2 id.
     #[serde(default)]
     pub network: String,
+    /// What was taken, in the asset's smallest unit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub amount: Option<String>,
 }

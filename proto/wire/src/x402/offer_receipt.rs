@@ -16,10 +16,15 @@ const ED25519: [u8; 2] = [0xed, 0x01];
 
 /// What a receipt says.
 pub struct Purchase<'a> {
+    /// The network's CAIP-2 id.
     pub network: &'a str,
+    /// What was bought.
     pub resource_url: &'a str,
+    /// The address that paid.
     pub payer: &'a str,
+    /// The transaction that moved the money.
     pub transaction: &'a str,
+    /// When the receipt is signed, in Unix time.
     pub issued_secs: i64,
 }
 
@@ -32,6 +37,7 @@ pub struct Issuer {
 }
 
 impl Issuer {
+    /// The issuer that has this Ed25519 seed.
     pub fn new(seed: &[u8; 32]) -> Self {
         let key = SigningKey::from_bytes(seed);
         let public = bs58::encode([&ED25519[..], key.verifying_key().as_bytes()].concat());
@@ -43,6 +49,7 @@ impl Issuer {
         Self::new(&keccak256([self.key.as_bytes(), name.as_bytes()].concat()).0)
     }
 
+    /// The `did:key` from which anyone can get the public key.
     pub fn did(&self) -> String {
         format!("did:key:{}", self.public)
     }

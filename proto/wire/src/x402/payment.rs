@@ -12,11 +12,16 @@ const MEMBERS: [&str; 5] = ["x402Version", "resource", "accepted", "payload", "e
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PaymentPayload {
+    /// The version of x402.
     pub x402_version: u64,
+    /// The challenge's resource, if the client echoes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<Resource>,
+    /// The terms that the client chose.
     pub accepted: Requirements,
+    /// The signed authorization, in the form that its scheme and network give it.
     pub payload: Value,
+    /// Each extension's data, by its name.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub extensions: Map<String, Value>,
 }
@@ -25,7 +30,9 @@ pub struct PaymentPayload {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{detail}")]
 pub struct Malformed {
+    /// The x402 reason to answer with.
     pub reason: Reason,
+    /// What is wrong, for people.
     pub detail: String,
 }
 
@@ -34,6 +41,7 @@ impl Malformed {
         Self { reason: Reason::InvalidVersion, detail: "x402Version must be the number 2".into() }
     }
 
+    /// A fault with the reason `invalid_payload`.
     pub fn payload(detail: impl Into<String>) -> Self {
         Self { reason: Reason::InvalidPayload, detail: detail.into() }
     }

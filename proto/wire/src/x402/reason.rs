@@ -4,21 +4,34 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
+    /// The payer holds less than the amount.
     InsufficientFunds,
+    /// The authorization's `validAfter` is still to come.
     NotYetValid,
+    /// Its `validBefore` is too near, or past.
     Expired,
+    /// It is for another amount than the price.
     ValueMismatch,
+    /// It is not signed by its payer.
     BadSignature,
+    /// It pays another address than the terms name.
     RecipientMismatch,
+    /// The network is not one that is offered.
     InvalidNetwork,
+    /// The payment is malformed.
     InvalidPayload,
+    /// The terms are malformed, or are not those that were offered.
     InvalidRequirements,
+    /// The scheme is not one that is offered.
     InvalidScheme,
+    /// The version of x402 is not one that is read.
     InvalidVersion,
+    /// The transaction failed, or would fail.
     InvalidTransactionState,
 }
 
 impl Reason {
+    /// The reason as it is on the wire.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::InsufficientFunds => "insufficient_funds",
@@ -43,10 +56,12 @@ impl Reason {
 pub struct Broken {
     /// In the words of x402.
     pub reason: &'static str,
+    /// The rule that was broken, for people.
     pub message: &'static str,
 }
 
 impl Broken {
+    /// A broken rule that has one of the specification's reasons.
     pub const fn new(reason: Reason, message: &'static str) -> Self {
         Self { reason: reason.as_str(), message }
     }

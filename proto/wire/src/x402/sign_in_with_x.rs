@@ -22,6 +22,7 @@ const TAG_BYTES: usize = 16;
 pub struct Scope<'a> {
     /// The scheme, the host and the port that were asked.
     pub origin: &'a str,
+    /// The listing's id.
     pub listing: &'a str,
 }
 
@@ -107,10 +108,12 @@ pub struct Proof {
     request_id: Option<String>,
     #[serde(default)]
     resources: Vec<String>,
+    /// The signature on the message, in its chain's usual encoding.
     pub signature: String,
 }
 
 impl Proof {
+    /// Reads the value of `SIGN-IN-WITH-X`. It does not check the signature.
     pub fn from_header(value: &str) -> Option<Self> {
         let json = crate::json::parse(&super::decode_header(value.as_bytes()).ok()?).ok()?;
         serde_json::from_value(json).ok()

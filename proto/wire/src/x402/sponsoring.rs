@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+/// The extension's key in `extensions`.
 pub const NAME: &str = "eip2612GasSponsoring";
 
 /// What a challenge says. A client adds its approval to `info`.

@@ -6,8 +6,11 @@ use serde_json::{Map, Value};
 use super::{Malformed, Reason, Requirements, Resource};
 use crate::json;
 
+/// The request header that carries a payment.
 pub const X_PAYMENT: &str = "x-payment";
+/// The response header that says how it settled.
 pub const X_PAYMENT_RESPONSE: &str = "x-payment-response";
+/// The value of `x402Version`.
 pub const VERSION: u64 = 1;
 
 /// Version 1 calls networks by name. Every stock client knows the first [`KNOWN_TO_ALL`], and only
@@ -97,12 +100,16 @@ pub fn terms_of(entry: &Value) -> Option<Requirements> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Payment {
+    /// The version of x402.
     pub x402_version: u64,
+    /// The scheme of the terms that the client chose.
     pub scheme: String,
+    /// Their network, by its version 1 name.
     pub network: String,
     /// Some clients add it. The signature decides which asset is paid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asset: Option<String>,
+    /// The signed authorization.
     pub payload: Map<String, Value>,
 }
 
