@@ -8,6 +8,7 @@ use farebox_kit::{
     outbound::{self, Forbidden, Guard},
 };
 use farebox_plane::McpServer;
+use futures_util::future::BoxFuture;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rmcp::{
     RoleClient,
@@ -69,12 +70,12 @@ impl Client {
     }
 
     /// Every tool of the server at `url`, and what it says of itself.
-    pub async fn tools(
-        &self,
-        url: &str,
+    pub fn tools<'a>(
+        &'a self,
+        url: &'a str,
         headers: HeaderMap,
-    ) -> Result<(Vec<Tool>, McpServer), ApiError> {
-        self.in_time(async {
+    ) -> BoxFuture<'a, Result<(Vec<Tool>, McpServer), ApiError>> {
+        self.in_time(async move {
             let session = self.connect(url, headers, self.transport(Default::default())).await?;
             let about = session.peer_info().map(|about| McpServer {
                 title: about
@@ -98,19 +99,18 @@ impl Client {
                 }
             }
         })
-        .await
     }
 
     /// Calls one tool, in a session of its own, so that buyers share no state.
-    pub async fn call(
-        &self,
-        url: &str,
+    pub fn call<'a>(
+        &'a self,
+        url: &'a str,
         headers: HeaderMap,
         tool: String,
         arguments: Map<String, Value>,
         watching: (CallMemory, Progress),
-    ) -> Result<CallToolResult, ApiError> {
-        self.in_time(async {
+    ) -> BoxFuture<'a, Result<CallToolResult, ApiError>> {
+        self.in_time(async move {
             let session = self.connect(url, headers, self.transport(watching)).await?;
             let call = CallToolRequestParams::new(tool).with_arguments(arguments);
             match session.call_tool_once(call).await {
@@ -120,18 +120,20 @@ impl Client {
                 Err(_) => Err(failed()),
             }
         })
-        .await
     }
 
     fn transport(&self, (memory, progress): (CallMemory, Progress)) -> OnlyAnswers {
         OnlyAnswers(self.http.clone(), memory, progress)
     }
 
-    async fn in_time<T>(
-        &self,
-        work: impl Future<Output = Result<T, ApiError>>,
-    ) -> Result<T, ApiError> {
-        tokio::time::timeout(self.timeout, work).await.map_err(|_| outbound::timed_out())?
+    /// Boxed, or each crate that awaits the work would compile its own copy of the MCP client.
+    fn in_time<'a, T>(
+        &'a self,
+        work: impl Future<Output = Result<T, ApiError>> + Send + 'a,
+    ) -> BoxFuture<'a, Result<T, ApiError>> {
+        Box::pin(async {
+            tokio::time::timeout(self.timeout, work).await.map_err(|_| outbound::timed_out())?
+        })
     }
 
     async fn connect(
