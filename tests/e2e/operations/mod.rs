@@ -2,6 +2,7 @@
 
 mod backups;
 mod clocks;
+mod compose;
 mod formats;
 mod losses;
 mod pooler;
