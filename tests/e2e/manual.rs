@@ -1,4 +1,4 @@
-//! The README's commands and the walk-throughs, run as printed, and the manual's links.
+//! The README's first sale and the walk-throughs, run as printed, and the manual's links.
 
 use std::{fs, path::Path};
 
