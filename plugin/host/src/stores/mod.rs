@@ -123,7 +123,7 @@ impl Stores {
         let (kept, folder) = (kept_in(&self.data_dir), self.data_dir.display());
         ensure!(
             kept.iter().any(|schema| schema.app == "ledger"),
-            "{folder} holds no ledger; name the data folder with --data"
+            "{folder} holds no ledger; name the data folder with --data, or the config of its database with --config"
         );
         Ok(kept)
     }
