@@ -77,6 +77,30 @@ async fn a_statement_filters_by_time_listing_and_status_and_the_totals_agree() {
     let totals = m.seller.api.get("/v1/x402/totals?role=payee").await.ok();
     assert_eq!((&totals["total"], totals["listings"].as_array().unwrap().len()), (&all, 2));
     assert_eq!(m.buyer.api.get("/v1/x402/totals").await.ok()["total"], all);
+    let (tomorrow, other) = (date(now_ms + DAY_MS), text(&formula["id"]));
+    for (query, wanted) in [
+        ("status=settled".into(), json!([1, "0.02", "0.00"])),
+        ("status=refunded".into(), json!([1, "0.01", "0.01"])),
+        ("status=partly_refunded".into(), json!([1, "0.01", "0.004"])),
+        ("status=voided".into(), json!([0, "0.00", "0.00"])),
+        (format!("status=refunded&from={tomorrow}"), json!([0, "0.00", "0.00"])),
+        (format!("status=refunded&listing={other}"), json!([0, "0.00", "0.00"])),
+        (format!("listing={}", m.listing_id()), json!([2, "0.02", "0.014"])),
+    ] {
+        for (org, own, others) in [(&m.seller, "payee", "payer"), (&m.buyer, "payer", "payee")] {
+            let total = async |role| {
+                let path = format!("/v1/x402/totals?role={role}&{query}");
+                org.api.get(&path).await.ok()["total"].take()
+            };
+            let sums = total(own).await;
+            assert_eq!(
+                json!([sums["payments"], sums["gross"], sums["refunded"]]),
+                wanted,
+                "{query}"
+            );
+            assert_eq!(total(others).await["payments"], 0, "{query}");
+        }
+    }
     assert_eq!(
         m.farebox.admin.get("/v1/x402/totals?role=payee").await.ok()["total"]["payments"],
         0

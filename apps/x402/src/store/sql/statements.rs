@@ -25,6 +25,12 @@ use crate::{
 /// A relayer puts fewer payments than this in one transaction.
 const MAX_IN_TRANSACTION: u32 = 200;
 const OF_ORG: &str = "FROM tallies WHERE org = $1 AND role = $2 AND day_ms >= $3 AND day_ms < $4";
+/// The condition of the index `returned`, which holds the few payments that are not plainly settled.
+const RETURNED: &str = "(payment = 'voided' OR payment = 'owed' OR refunded > 0)";
+
+fn is_returned(status: Option<Status>) -> bool {
+    status.is_some_and(|status| status != Status::Settled)
+}
 
 fn condition(status: Option<Status>) -> &'static str {
     match status {
@@ -46,10 +52,9 @@ fn matching(db: &Db, side: Side, filter: &Filter) -> String {
         "created_ms >= $4 AND created_ms < $5 AND listing = coalesce($6, listing) AND ({})",
         condition(filter.status)
     );
-    if side != Side::Partner && filter.status.is_some_and(|status| status != Status::Settled) {
+    if side != Side::Partner && is_returned(filter.status) {
         return format!(
-            "SELECT * FROM {} WHERE (payment = 'voided' OR payment = 'owed' OR refunded > 0)
-            AND {} = $3 AND {condition} AND seq < $1 ORDER BY seq DESC LIMIT $2",
+            "SELECT * FROM {} WHERE {RETURNED} AND {} = $3 AND {condition} AND seq < $1 ORDER BY seq DESC LIMIT $2",
             db.table_by("settlements", "returned"),
             side.column(),
         );
@@ -104,17 +109,26 @@ impl Statements for Sql {
 
     async fn sum(&self, filter: Filter) -> Result<Sums, StoreError> {
         self.sweep().await?;
-        let tallies = "FROM tallies WHERE org = $1 AND role = $2 AND day_ms >= $6 AND day_ms < $4";
+        let ((side, party), Range { start, end }) = (side_of(&filter.party), filter.created_ms);
+        let (rows, values) = if side != Side::Partner && is_returned(filter.status) {
+            let table = self.db.table_by("settlements", "returned");
+            let rows = format!("{table} WHERE {RETURNED} AND {} = $1", side.column());
+            (rows, Vec::from(params![party, start, end, filter.listing]))
+        } else {
+            let tallies =
+                "FROM tallies WHERE org = $1 AND role = $5 AND day_ms >= $6 AND day_ms < $3";
+            let rows = format!(
+                "parties CROSS JOIN settlements WHERE party = $1 AND role = $5 AND settlements.seq = parties.seq
+                AND parties.seq BETWEEN (SELECT min(first_seq) {tallies}) AND (SELECT max(last_seq) {tallies})"
+            );
+            (rows, params![party, start, end, filter.listing, side, day_of(start)].into())
+        };
         let sql = format!(
             "SELECT 0, count(*), CAST(coalesce(sum(captured), 0) AS BIGINT), CAST(coalesce(sum(refunded), 0) AS BIGINT)
-            FROM parties CROSS JOIN settlements WHERE party = $1 AND role = $2 AND settlements.seq = parties.seq
-                AND parties.seq BETWEEN (SELECT min(first_seq) {tallies}) AND (SELECT max(last_seq) {tallies})
-                AND created_ms >= $3 AND created_ms < $4 AND listing = coalesce($5, listing)
+            FROM {rows} AND created_ms >= $2 AND created_ms < $3 AND listing = coalesce($4, listing)
                 AND (payment = 'cleared' OR payment = 'owed') AND ({})",
             condition(filter.status)
         );
-        let ((side, party), Range { start, end }) = (side_of(&filter.party), filter.created_ms);
-        let values = params![party, side, start, end, filter.listing, day_of(start)];
         Ok(self.db.scan(move |db| db.one(&sql, values, sums)).await?.unwrap_or_default())
     }
 
