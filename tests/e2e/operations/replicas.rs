@@ -222,11 +222,19 @@ async fn replicas_that_write_at_once_pass_neither_a_balance_nor_a_budget() {
     assert_eq!(race(&m, &others, &m.buyer).await, 30);
     m.seller.has("0.70", "0.00").await;
 
+    // A slow replica may have won nothing in the races, so each now makes a sale.
+    let late = Org::create(&m.farebox.admin, "0.03").await;
+    for url in [m.url.clone(), at(&m, &others[0]), at(&m, &others[1])] {
+        late.pay(&url, &late.sign(&url).await).await.paid();
+    }
+    m.seller.has("0.73", "0.00").await;
+
     // The seller's earnings lie in each replica's slot, and can be spent as one.
-    assert_eq!(m.farebox.count("ledger", "(SELECT DISTINCT slot FROM balance_slots) AS slots"), 3);
-    let payout = json!({"amount": "0.70", "destination": "a bank", "ref": "all"});
+    let slots = format!("balance_slots WHERE org = '{}' AND available > 0", m.seller.id);
+    assert_eq!(m.farebox.count("ledger", &slots), 3);
+    let payout = json!({"amount": "0.73", "destination": "a bank", "ref": "all"});
     m.seller.api.post("/v1/ledger/payouts", payout).await.ok();
-    assert_eq!(m.seller.api.get("/v1/x402/totals?role=payee").await.ok()["total"]["gross"], "0.70");
+    assert_eq!(m.seller.api.get("/v1/x402/totals?role=payee").await.ok()["total"]["gross"], "0.73");
     m.farebox.books_balance().await;
 }
 
