@@ -5,14 +5,18 @@ use rustix::process::Signal;
 
 use super::*;
 
+/// The market's listing, on each of its three replicas.
+fn at_each(m: &Market, others: &[Farebox; 2]) -> [String; 3] {
+    [&m.farebox, &others[0], &others[1]].map(|replica| at(m, replica))
+}
+
 #[tokio::test]
 async fn each_of_1000_payments_sent_to_three_replicas_at_once_is_charged_and_served_once() {
     let cluster = Cluster::start().await;
     let (m, others) = three(&cluster.database(), "").await;
     let mut buyer = Org::create(&m.farebox.admin, "10").await;
     buyer.api = Api::pooled(&buyer.api.base).with_key(buyer.api.key.as_ref().unwrap());
-    let (terms, urls) =
-        (buyer.sign(&m.url).await, [m.url.clone(), at(&m, &others[0]), at(&m, &others[1])]);
+    let (terms, urls) = (buyer.sign(&m.url).await, at_each(&m, &others));
     let race = async |_| {
         let payment = terms.another(&buyer.signer);
         let answers = join_all(urls.iter().map(|url| buyer.pay(url, &payment))).await;
@@ -199,8 +203,7 @@ async fn replicas_together_serve_no_more_ahead_of_payment_than_the_cap() {
 
 /// Sends 90 payments of a cent at once, across three replicas, and returns how many were served.
 async fn race(m: &Market, others: &[Farebox; 2], buyer: &Org) -> usize {
-    let (terms, urls) =
-        (buyer.sign(&m.url).await, [m.url.clone(), at(m, &others[0]), at(m, &others[1])]);
+    let (terms, urls) = (buyer.sign(&m.url).await, at_each(m, others));
     let payments: Vec<_> = (0..90).map(|_| terms.another(&buyer.signer)).collect();
     let answers =
         join_all(payments.iter().zip(urls.iter().cycle()).map(|(it, url)| buyer.pay(url, it)))
@@ -224,8 +227,8 @@ async fn replicas_that_write_at_once_pass_neither_a_balance_nor_a_budget() {
 
     // A slow replica may have won nothing in the races, so each now makes a sale.
     let late = Org::create(&m.farebox.admin, "0.03").await;
-    for url in [m.url.clone(), at(&m, &others[0]), at(&m, &others[1])] {
-        late.pay(&url, &late.sign(&url).await).await.paid();
+    for url in at_each(&m, &others) {
+        late.buy(&url).await.paid();
     }
     m.seller.has("0.73", "0.00").await;
 
