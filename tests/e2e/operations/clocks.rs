@@ -2,21 +2,40 @@
 
 use std::fs;
 
+use tokio::process::Command;
+
 use super::*;
+
+/// The program, with only its wall clock faked.
+fn faked() -> Command {
+    let libraries = fs::read_dir("/usr/lib").unwrap().flatten();
+    let mut libraries = libraries.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1"));
+    let library = libraries.find(|library| library.exists()).expect("tests/setup installs it");
+    let mut command = farebox();
+    command.env("LD_PRELOAD", library).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    command
+}
+
+#[tokio::test]
+async fn a_pass_ends_at_one_time_however_long_its_requests_take() {
+    let mut m = Market::run("", Mode::AsConfigured).await;
+    m.edit(json!({"accessSeconds": 3600})).await.ok();
+    m.farebox.kill().await;
+    // Each reading of this clock is 2 ms after the one before.
+    m.farebox.restart_by(faked().env("FAKETIME", "+0 i0.002")).await;
+
+    let (first, second) = (m.buyer.buy(&m.url).await, m.buyer.buy(&m.url).await);
+    let receipt = m.buyer.receipt(&first.paid()).await.ok();
+    let ends = [&first, &second].map(|answer| answer.header("x-farebox-pass-until"));
+    assert_eq!(ends, [Some(&*text(&receipt["passUntil"])); 2]);
+}
 
 #[tokio::test]
 async fn a_clock_that_was_a_day_fast_at_boot_delays_no_refund() {
     let mut m = Market::run(QUICK, Mode::AsConfigured).await;
     let offset = m.farebox.folder.path().join("offset");
-    let libraries = fs::read_dir("/usr/lib").unwrap().flatten();
-    let mut libraries = libraries.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1"));
-    let mut fast = farebox();
-    fast.env(
-        "LD_PRELOAD",
-        libraries.find(|library| library.exists()).expect("tests/setup installs it"),
-    );
+    let mut fast = faked();
     fast.env("FAKETIME_TIMESTAMP_FILE", &offset).env("FAKETIME_NO_CACHE", "1");
-    fast.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     fs::write(&offset, "+1d").unwrap();
     m.farebox.kill().await;
     m.farebox.reconfigure(|config| config.replace("= 1000", "= 1999"));

@@ -41,9 +41,9 @@ impl Flow {
             }
             let last = self.resolve(self.await_lease(last).await?).await?;
             last_turn = last.pass.and_then(|pass| pass.turn);
-            match (self.status(&last), self.time_left_ms(&last)) {
-                (_, Some(life_ms)) => {
-                    return self.admit(request, &new.claim, &last, life_ms).await.map(Some);
+            match (self.status(&last), self.good_until_ms(&last)) {
+                (_, Some(ends_ms)) => {
+                    return self.admit(request, &new.claim, &last, ends_ms).await.map(Some);
                 }
                 (ClaimStatus::InFlight, _) => return Err(FlowError::in_flight().naming(last.id)),
                 (ClaimStatus::Unsent, _) => drop(self.advance(last, Event::Abandon).await?),
@@ -59,12 +59,11 @@ impl Flow {
         Ok(None)
     }
 
-    /// None unless the pass that a claim bought is good now.
-    fn time_left_ms(&self, bought: &Claim) -> Option<i64> {
+    /// When the pass that a claim bought ends. None unless it is good now.
+    fn good_until_ms(&self, bought: &Claim) -> Option<i64> {
         let Progress { payment, refunded, .. } = bought.progress;
-        let left_ms = bought.pass_ends_ms()? - self.now().wall_ms;
-        (payment == PaymentState::Cleared && refunded == Usd::ZERO && left_ms > 0)
-            .then_some(left_ms)
+        let is_paid_for = payment == PaymentState::Cleared && refunded == Usd::ZERO;
+        bought.pass_ends_ms().filter(|&ends_ms| is_paid_for && self.now().wall_ms < ends_ms)
     }
 
     async fn admit(
@@ -72,18 +71,19 @@ impl Flow {
         request: &PaymentRequest,
         new: &Claim,
         bought: &Claim,
-        life_ms: i64,
+        ends_ms: i64,
     ) -> Result<Outcome, FlowError> {
+        let now = self.now();
         let frozen = Frozen {
             covered_by: Some(bought.id),
             payer: bought.payer.clone(),
-            pass: Some(Pass { life_ms, turn: None }),
-            created_ms: self.now().wall_ms,
+            pass: Some(Pass { life_ms: ends_ms - now.wall_ms, turn: None }),
+            created_ms: now.wall_ms,
             evidence: None,
             upto: None,
             ..Frozen::clone(new)
         };
-        let spent = Claim { frozen: frozen.into(), progress: Progress::covered(self.now()) };
+        let spent = Claim { frozen: frozen.into(), progress: Progress::covered(now) };
         self.write(Change { insert: Some(spent.clone()), ..Change::default() }).await?;
         Ok(self.grant(request, &spent))
     }
@@ -115,7 +115,7 @@ impl Flow {
         if !(is_own || payment.follows(claim)) {
             return self.reload_under_pass(request, payment, claim).await;
         }
-        self.time_left_ms(&self.paying_claim(claim.clone()).await?).ok_or_else(no_pass)?;
+        self.good_until_ms(&self.paying_claim(claim.clone()).await?).ok_or_else(no_pass)?;
         Ok(Some(self.grant(request, &self.advance(claim.clone(), Event::Arrive).await?)))
     }
 
@@ -130,7 +130,7 @@ impl Flow {
         let is_reload = self.ways.dialects.of(&request.carrier).habits().is_ambient
             && claim.idempotency_key.is_some()
             && payment.is_for(claim.fingerprint);
-        if !is_reload || self.time_left_ms(&self.paying_claim(claim.clone()).await?).is_none() {
+        if !is_reload || self.good_until_ms(&self.paying_claim(claim.clone()).await?).is_none() {
             return Ok(None);
         }
         let mut unpaid = claim.clone();
