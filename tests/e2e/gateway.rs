@@ -233,9 +233,7 @@ async fn a_body_over_the_limit_is_413_before_any_challenge_or_charge() {
 #[tokio::test]
 async fn a_private_upstream_that_is_not_allowed_is_refused_at_connect_time() {
     let mut m = Market::open().await;
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| config.replace("[\"127.0.0.1\"]", "[]"));
-    m.farebox.restart().await;
+    m.farebox.restart_with(|config| config.replace("[\"127.0.0.1\"]", "[]")).await;
     for host in ["127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"] {
         let url = m.list(json!({"upstream": m.upstream.url.replace("127.0.0.1", host)})).await;
         assert!(

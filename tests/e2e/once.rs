@@ -192,9 +192,7 @@ async fn an_unknown_payee_is_503_and_an_unlisted_resource_404() {
 async fn with_the_rail_off_its_routes_are_404_and_priced_routes_503() {
     let mut m = Market::open().await;
     let payment = m.buyer.sign(&m.url).await;
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| config.replace("[\"x402\"]", "[]"));
-    m.farebox.restart().await;
+    m.farebox.restart_with(|config| config.replace("[\"x402\"]", "[]")).await;
     m.buyer.api.get("/v1/x402/settlements").await.fails(404, "not_found");
     m.buyer.api.at(Method::GET, &m.url).answer().await.fails(503, "unavailable");
     m.buyer.pay(&m.url, &payment).await.fails(503, "unavailable");

@@ -19,9 +19,7 @@ async fn schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_schema
             .ok()["id"],
     );
     m.list_tool("lookup", json!({"description": "Looks up."})).await;
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| config.replace("[\"127.0.0.1\"]", "[]"));
-    m.farebox.restart().await;
+    m.farebox.restart_with(|config| config.replace("[\"127.0.0.1\"]", "[]")).await;
 
     // Revoking keys comes last, since it finds the one in use.
     for filter in ["--exclude-operation-id", "--include-operation-id"] {

@@ -216,9 +216,7 @@ async fn a_name_never_passes_to_another_publisher_and_a_bad_tool_is_refused() {
 #[tokio::test]
 async fn a_tool_reaches_no_private_address_that_is_not_allowed() {
     let mut m = Market::open().await;
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| config.replace("[\"127.0.0.1\"]", "[]"));
-    m.farebox.restart().await;
+    m.farebox.restart_with(|config| config.replace("[\"127.0.0.1\"]", "[]")).await;
     for url in [m.upstream.url.clone(), m.upstream.url.replace("127.0.0.1", "localhost")] {
         assert!(import(&m, &url, PRICE).await.fails(400, "invalid_request").contains("private"));
         for protocol in ["mcp", "http"] {

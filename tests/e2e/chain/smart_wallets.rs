@@ -59,11 +59,11 @@ async fn an_erc_6492_wallet_is_deployed_only_by_an_allowed_factory() {
     let direct = m.buyer.api.post("/facilitator/settle", wrapped(&owner).order()).await.ok();
     assert_eq!(direct["errorReason"], "eip6492_factory_not_allowed");
 
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| {
-        config.replace("factories = []", &format!("factories = ['{FACTORY}']"))
-    });
-    m.farebox.restart().await;
+    m.farebox
+        .restart_with(|config| {
+            config.replace("factories = []", &format!("factories = ['{FACTORY}']"))
+        })
+        .await;
     assert_eq!(m.buyer.pay(&m.url, &wrapped(&m.buyer.signer)).await.status, 402);
     assert_eq!(anvil.relayed().await, 0);
     // The second finds the wallet there already.

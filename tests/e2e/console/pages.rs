@@ -12,9 +12,7 @@ async fn a_listing_that_cannot_be_bought_says_why() {
         .shows("Its wallet has been deleted")
         .hides("On sale");
 
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| config.replace("[\"127.0.0.1\"]", "[]"));
-    m.farebox.restart().await;
+    m.farebox.restart_with(|config| config.replace("[\"127.0.0.1\"]", "[]")).await;
     tab.fill("/listings", "post_wallets", &[], &[("address", &new_signer().address().to_string())])
         .await;
     for upstream in ["http://127.0.0.1:3000", "http://localhost:3000"] {

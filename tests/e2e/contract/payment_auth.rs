@@ -144,9 +144,10 @@ async fn cleartext_is_421_and_a_large_body_413_with_no_problem_and_no_challenge(
     assert!(others.header("payment-required").is_some());
 
     let mut shop = shop;
-    shop.m.farebox.reconfigure(|config| config.replace("trusted_proxies = ['127.0.0.1']", ""));
-    shop.m.farebox.kill().await;
-    shop.m.farebox.restart().await;
+    shop.m
+        .farebox
+        .restart_with(|config| config.replace("trusted_proxies = ['127.0.0.1']", ""))
+        .await;
     assert_eq!(shop.charging(&challenge, "spt_a").answer().await.status, 421);
     assert!(shop.stripe.state.lock().calls.is_empty());
 }

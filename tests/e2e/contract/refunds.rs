@@ -45,11 +45,12 @@ async fn a_refund_that_stripe_refuses_goes_back_to_the_seller_and_one_cut_off_by
     shop.m.seller.refund(&id, "0.20", "a").await.fails(402, "refund_refused");
     shop.has_sold("0.50", 1).await;
 
-    shop.m.farebox.reconfigure(|config| {
-        config.replace("[x402]", "[x402]\nhandler_timeout_ms = 2000\nlease_ms = 4000")
-    });
-    shop.m.farebox.kill().await;
-    shop.m.farebox.restart().await;
+    shop.m
+        .farebox
+        .restart_with(|config| {
+            config.replace("[x402]", "[x402]\nhandler_timeout_ms = 2000\nlease_ms = 4000")
+        })
+        .await;
     shop.stripe.state.lock().outdated = false;
     shop.stripe.state.lock().fault = Some(("refunds", Fault::Hang));
     let request =

@@ -135,9 +135,7 @@ async fn a_body_on_disk_is_tied_to_its_payment_and_keeps_to_its_limits() {
 #[tokio::test]
 async fn a_websocket_is_closed_when_its_life_is_over() {
     let mut m = Market::open().await;
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| config + "websocket_life_ms = 300\n");
-    m.farebox.restart().await;
+    m.farebox.restart_with(|config| config + "websocket_life_ms = 300\n").await;
     let upstream = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     m.edit(json!({"upstream": format!("http://{}", upstream.local_addr().unwrap())})).await.ok();
     m.buyer.link().await;

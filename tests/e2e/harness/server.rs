@@ -157,6 +157,13 @@ impl Farebox {
         fs::write(&path, edit(fs::read_to_string(&path).unwrap())).unwrap();
     }
 
+    /// Kills it, and starts it again with an edited config.
+    pub async fn restart_with(&mut self, edit: impl FnOnce(String) -> String) {
+        self.kill().await;
+        self.reconfigure(edit);
+        self.restart().await;
+    }
+
     /// The process id of each app that has one.
     pub async fn pids(&self) -> BTreeMap<String, u32> {
         let apps = self.admin.get("/v1/apps").await.ok()["apps"].take();

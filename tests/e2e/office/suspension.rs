@@ -129,11 +129,11 @@ async fn publishers_sell_only_on_the_rails_that_the_operator_allows() {
         .await;
     let (chain_only, on_chain) =
         (m.try_list(json!({"rails": [SEPOLIA]})).await.ok(), m.buyer.sign(&m.url).await);
-    m.farebox.kill().await;
-    m.farebox.reconfigure(|config| {
-        config.replace("[marketplace]", "[marketplace]\nrails = ['Ledger', 'stripe']")
-    });
-    m.farebox.restart().await;
+    m.farebox
+        .restart_with(|config| {
+            config.replace("[marketplace]", "[marketplace]\nrails = ['Ledger', 'stripe']")
+        })
+        .await;
 
     let accepts = m.buyer.api.at(Method::GET, &m.url).answer().await.challenge()["accepts"].take();
     assert_eq!(json!([accepts[0]["network"], accepts[1]]), json!(["eip155:36963", null]));
