@@ -174,6 +174,7 @@ async fn only_the_buyer_can_redeem_and_another_request_takes_a_new_signature() {
 
     assert_ne!(stranger.buy(&m.url).await.paid(), id);
     assert_eq!(m.buyer.buy(&m.at("/other")).await.paid(), id);
+    m.leases_end().await;
     m.buyer.pay(&m.url, &payment).await.is_spent(&id);
 }
 

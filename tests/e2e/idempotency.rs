@@ -161,6 +161,7 @@ async fn a_key_never_replays_an_answer_that_was_served_under_another() {
         other.header("idempotency-key", "another_order_0123456789").answer().await.paid(),
         first.id()
     );
+    m.leases_end().await;
     keyed(&m, &m.url, &first).answer().await.is_spent(&first.id());
     assert_eq!(keyed(&m, &m.url, &first.another(&m.buyer.signer)).answer().await.body, "call 3");
     m.has_sold(2).await;

@@ -58,6 +58,7 @@ async fn zero_is_free_and_too_much_or_no_amount_is_the_maximum() {
             json!([receipt["amount"], receipt["maxAmount"], receipt["status"]]),
             json!([charged, "0.10", "settled"])
         );
+        m.leases_end().await;
         m.buyer.pay(&m.url, &payment).await.is_spent(&payment.id());
     }
     m.buyer.buy(&m.url).await.paid();

@@ -125,6 +125,7 @@ async fn a_payment_for_one_request_buys_no_other() {
 
     let payment = payment.edited(|payment| payment["resource"] = Value::Null);
     m.buyer.pay(&a, &payment).await.paid();
+    m.leases_end().await;
     for url in [m.at("/b"), m.at("/a?b"), other_listing] {
         m.buyer.pay(&url, &payment).await.is_spent(&payment.id());
     }

@@ -115,6 +115,7 @@ async fn a_payment_buys_one_call_of_one_tool() {
 
     let results = join_all((0..50).map(|_| buyer.tool_paying("one", arguments(), &payment))).await;
     assert_eq!(results.iter().filter(|result| result.0["isError"] != true).count(), 1);
+    m.leases_end().await;
     for tool in ["one", "two"] {
         let spent = buyer.tool_paying(tool, arguments(), &payment).await.fails("payment_spent");
         assert!(spent["settlement"] == payment.id() && spent.get("accepts").is_none());

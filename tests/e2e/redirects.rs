@@ -52,6 +52,7 @@ async fn a_payment_pays_for_the_target_once_and_for_nothing_else() {
     m.upstream.redirect("/a", "307", "/b");
     let payment = m.buyer.sign(&m.at("/a")).await;
     assert_eq!(m.buyer.pay(&m.at("/a"), &payment).await.status, 307);
+    m.leases_end().await;
     for other in ["/a", "/c", "/b?more"] {
         m.buyer.pay(&m.at(other), &payment).await.is_spent(&payment.id());
     }

@@ -219,6 +219,7 @@ async fn after_a_crash_with_the_transfer_sent_the_same_payment_is_served() {
     let transaction = anvil.broadcast(&payment).await;
     m.farebox.restart().await;
     assert_eq!(m.buyer.pay(&m.url, &payment).await.paid(), transaction);
+    m.leases_end().await;
     m.buyer.pay(&m.url, &payment).await.is_spent(&payment.id());
     anvil.has_sold(m, 1).await;
 }

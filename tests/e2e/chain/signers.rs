@@ -37,6 +37,7 @@ async fn each_encoding_of_a_signature_pays_and_its_twin_buys_nothing_more() {
         for write in [bare_v, compact, hex::encode] {
             let usual = m.buyer.sign(&m.url).await;
             m.buyer.pay(&m.url, &with_signature(&usual, write)).await.paid();
+            m.leases_end().await;
             m.buyer.pay(&m.url, &usual).await.is_spent(&usual.id());
         }
         let trimmed = m.buyer.sign(&m.url).await.edited(|payment| {

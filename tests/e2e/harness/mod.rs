@@ -244,6 +244,12 @@ impl Market {
         format!("{}{path}", self.url)
     }
 
+    /// A delivery is recorded just after it is sent. Until then a duplicate can be told "in flight".
+    pub async fn leases_end(&self) {
+        let leased = "settlements WHERE delivery = 'leased'";
+        until("the leases' end", || self.farebox.count("ledger", leased) == 0).await;
+    }
+
     /// Waits until every claim has closed, and returns the audit.
     pub async fn at_rest(&self) -> Value {
         until("the claims' close", || self.farebox.count("ledger", "settlements WHERE open") == 0)

@@ -15,6 +15,7 @@ async fn metrics_count_payments_doubts_and_gas_on_a_listener_of_their_own() {
         assert_eq!(m.farebox.admin.get("/metrics").await.status, 404);
         let payment = m.buyer.sign(&m.url).await;
         m.buyer.pay(&m.url, &payment).await.paid();
+        m.leases_end().await;
         m.buyer.pay(&m.url, &payment).await.is_spent(&payment.id());
         anvil.mint(m.buyer.signer.address(), CENT).await;
         relay.on("eth_sendRawTransaction", Reaction::Say(503, String::new()));
