@@ -137,11 +137,9 @@ async fn a_delivery_or_a_failure_is_recorded_together_with_its_money_or_not_at_a
 #[tokio::test]
 async fn a_claim_is_redeemed_despite_expiry_repricing_and_deletion() {
     let mut m = Market::open().await;
-    let expires = farebox_kit::Clock::system().wall_ms() / 1000 + 3;
-    let payment = m
-        .buyer
-        .sign(&m.url)
-        .await
+    let payment = m.buyer.sign(&m.url).await;
+    let expires = farebox_kit::Clock::system().wall_ms() / 1000 + 5;
+    let payment = payment
         .resigned(&m.buyer.signer, |signed| signed.validBefore = expires.try_into().unwrap());
     crash_at(&mut m, &payment, Step::Serving).await;
     m.edit(json!({"price": "0.50"})).await.ok();

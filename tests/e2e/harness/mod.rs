@@ -17,6 +17,7 @@ mod upstream;
 
 use std::time::Duration;
 
+use farebox_kit::{Clock, clock::DAY_MS};
 pub use farebox_wire::B256;
 use farebox_wire::evm::Signer;
 pub use reqwest::{Method, RequestBuilder};
@@ -168,6 +169,7 @@ impl Market {
     }
 
     async fn launch(database: &str, config: &str, mode: Mode) -> Self {
+        clear_of_midnight().await;
         let config = format!(
             "{database}beta = [\"x402\"]\n{config}\n[gateway]\nallow_upstreams = [\"127.0.0.1\"]\nidle_timeout_ms = 3000\n"
         );
@@ -289,9 +291,16 @@ pub async fn until(what: &str, holds: impl Fn() -> bool) {
     eventually(async || holds().then_some(()).ok_or(format!("never happened: {what}"))).await;
 }
 
-/// Waits out the shortest life that a quote can have, since expiries are in whole seconds.
+/// Waits out the shortest life that a quote can have, since expiries are in whole seconds. The rest
+/// is for a server on PostgreSQL, whose estimate of the database's clock may be behind.
 pub async fn the_next_second() {
-    let second = || farebox_kit::Clock::system().wall_ms() / 1000;
-    let now = second();
-    until("the next second", || second() > now).await;
+    tokio::time::sleep(Duration::from_millis(1300)).await;
+}
+
+/// Budgets and statements start again at UTC midnight, so no market opens in the minute before it.
+async fn clear_of_midnight() {
+    let left_ms = (DAY_MS - Clock::system().wall_ms() % DAY_MS) as u64;
+    if left_ms < 60_000 {
+        tokio::time::sleep(Duration::from_millis(left_ms + 1000)).await;
+    }
 }
