@@ -12,6 +12,16 @@ use crate::harness::*;
 /// that, since a busy machine can miss the one second in which a late report still counts.
 const LEASE_OUTLASTS_FREEZE: &str = "[plane]\ndeadline_ms = 1000\n[x402]\nhandler_timeout_ms = 2000\nlease_ms = 12000\nrefund_window_ms = 13000\nreconcile_interval_ms = 200\n";
 
+/// A peer can be restarted so soon that few buyers miss it.
+async fn keep_killing(m: &Market, app: &str) {
+    loop {
+        sleep(Duration::from_secs(2)).await;
+        if let Some(&pid) = m.farebox.pids().await.get(app) {
+            signal(pid, Signal::KILL);
+        }
+    }
+}
+
 /// The peer stays away until buyers have been refused, so a hang would fail the test.
 async fn each_peer_fails_closed(timers: &str, fault: Signal) {
     let m = Market::run(timers, Mode::Processes).await;
@@ -21,7 +31,10 @@ async fn each_peer_fails_closed(timers: &str, fault: Signal) {
             load.gets(20, 200).await;
             let pid = m.farebox.pids().await[app];
             assert!(signal(pid, fault));
-            load.gets(BUYERS as u64, 503).await;
+            tokio::select! {
+                () = load.gets(BUYERS as u64, 503) => {}
+                () = keep_killing(&m, app), if fault == Signal::KILL => {}
+            }
             if fault == Signal::STOP {
                 let served = load.receipts.borrow().len();
                 m.buyer.api.at(Method::GET, &m.url).answer().await.fails(503, "unavailable");

@@ -58,9 +58,11 @@ async fn past_a_quota_a_repeat_gets_the_receipt_until_older_answers_expire() {
 
 #[tokio::test]
 async fn many_payers_of_one_payee_cannot_use_everyones_quota() {
-    let m = limited("max_kept_bytes_per_payee = 250_000").await;
-    for expected in ["answer", "answer", "receipt"] {
+    let m =
+        limited("max_kept_bytes_per_payee = 250_000\n[x402]\nreconcile_interval_ms = 100").await;
+    for (expected, kept) in [("answer", 1), ("answer", 2), ("receipt", 2)] {
         assert_eq!(repeat(&m, &Org::create(&m.farebox.admin, "1").await, 0).await, expected);
+        counted(&m, kept).await;
     }
     m.farebox.reached("limits.max_kept_bytes_per_payee", 1).await;
 }

@@ -32,7 +32,9 @@ async fn metrics_count_payments_doubts_and_gas_on_a_listener_of_their_own() {
                 .answer()
                 .await
                 .ok();
-            (parsed["farebox_oldest_doubt_seconds"].as_f64() > Some(1.0))
+            // The store has writes of its own, so its queue is empty only most of the time.
+            (parsed["farebox_oldest_doubt_seconds"].as_f64() > Some(1.0)
+                && parsed["farebox_store_queue_depth ledger"] == 0.0)
                 .then(|| parsed.clone())
                 .ok_or(parsed.to_string())
         };
@@ -43,7 +45,6 @@ async fn metrics_count_payments_doubts_and_gas_on_a_listener_of_their_own() {
             ("farebox_payment_seconds_count ledger", 2.0),
             ("farebox_deliveries_total delivered", 1.0),
             ("farebox_doubts", 1.0),
-            ("farebox_store_queue_depth ledger", 0.0),
             ("farebox_app_up x402", 1.0),
         ] {
             assert_eq!(metrics[name], value, "{name} in {metrics}");
