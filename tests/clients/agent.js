@@ -63,11 +63,12 @@ const scenarios = {
 
   /** Each payment outlives its token, meets a 503, and then loses its answer. */
   async faults() {
-    const client = connect({}, async (send, number) => {
-      if (number % 4 === 1) await sleep(3100);
-      if (number % 4 === 2) return new Response("{}", { status: 503 });
+    const client = connect({}, async (send) => {
+      const tries = seen.payments.filter((payment) => payment === seen.payments.at(-1)).length;
+      if (tries === 1) await sleep(3100);
+      if (tries === 2) return new Response("{}", { status: 503 });
       const response = await send();
-      if (number % 4 !== 3) return response;
+      if (tries !== 3) return response;
       await response.arrayBuffer();
       throw new TypeError("the connection broke");
     });

@@ -54,8 +54,8 @@ async def survey(context: Context) -> str:
     """Report its progress."""
     for done in (1, 2):
         await context.report_progress(done, 2, f"station {done}")
-        # Its client drops a report that arrives together with the result.
-        await asyncio.sleep(0.2)
+    # Its client drops a report that arrives together with the result.
+    await asyncio.sleep(1.5)
     return "surveyed"
 
 

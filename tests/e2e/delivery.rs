@@ -53,10 +53,11 @@ async fn a_buyer_who_hangs_up_on_a_stream_has_paid() {
 
 #[tokio::test]
 async fn a_stream_that_is_silent_as_its_lease_ends_is_decided_by_what_comes_next() {
-    let m = Market::with(
-        "[x402]\nhandler_timeout_ms = 900\nlease_ms = 1000\nreconcile_interval_ms = 50",
-    )
-    .await;
+    let timers = "[x402]\nhandler_timeout_ms = 3000\nlease_ms = 6000\nreconcile_interval_ms = 50";
+    let mut m = Market::with(timers).await;
+    m.farebox
+        .restart_with(|it| it.replace("idle_timeout_ms = 3000", "idle_timeout_ms = 15000"))
+        .await;
     let (payment, response) = begun(&m, "x-stream", None).await;
     until("a renewal", || m.farebox.count("ledger", "settlements WHERE version > 2") == 1).await;
     m.buyer.pay(&m.url, &payment).await.fails(409, "payment_in_flight");

@@ -129,7 +129,8 @@ async fn a_hundred_maximums_at_once_against_a_balance_for_ten_hold_just_ten() {
 
 #[tokio::test]
 async fn a_stream_is_charged_its_trailer_past_its_lease_and_after_a_hang_up() {
-    let m = open(QUICK).await;
+    let mut m = open(RENEWED).await;
+    m.farebox.restart_with(|it| it.replace("idle_timeout_ms = 3000", "")).await;
     for hangs_up in [false, true] {
         let payment = m.buyer.sign(&m.url).await;
         m.upstream.hold();

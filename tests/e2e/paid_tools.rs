@@ -179,10 +179,11 @@ async fn after_a_crash_a_paid_call_is_served_even_if_the_tool_is_deleted() {
 
 #[tokio::test]
 async fn with_the_marketplace_or_the_rail_down_no_listed_tool_runs() {
-    let m = Market::run("[plane]\ndeadline_ms = 300", Mode::Processes).await;
+    let mut m = Market::run("", Mode::Processes).await;
     m.list_tool("priced", json!({})).await;
     m.list_tool("free", json!({"price": "0"})).await;
     let payment = m.buyer.sign_for_tool("priced", json!({})).await;
+    m.farebox.restart_with(|config| config + "[plane]\ndeadline_ms = 300").await;
     for app in ["marketplace", "x402"] {
         let pid = m.farebox.pids().await[app];
         signal(pid, Signal::STOP);

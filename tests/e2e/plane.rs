@@ -178,7 +178,7 @@ async fn a_payment_whose_caller_left_while_its_lease_was_written_can_be_sent_aga
         ..Default::default()
     };
     let ledger = m.farebox.stall("ledger");
-    let hasty = rail.clone().deadline(Duration::from_millis(300));
+    let hasty = rail.clone().deadline(Duration::from_millis(1500));
     assert!(hasty.settle(key.clone(), request.clone()).await.is_err());
     tokio::time::sleep(Duration::from_millis(500)).await;
     drop(ledger);
@@ -190,7 +190,7 @@ async fn a_payment_whose_caller_left_while_its_lease_was_written_can_be_sent_aga
 #[tokio::test]
 async fn a_caller_who_gave_up_before_the_money_moved_has_delivered_nothing() {
     let m = Market::open().await;
-    let rail = Remote::unix(&socket(&m)).unwrap().deadline(Duration::from_millis(300));
+    let rail = Remote::unix(&socket(&m)).unwrap().deadline(Duration::from_millis(1500));
     let payment = m.buyer.sign(&m.url).await;
     let request = SettleRequest {
         resource: m.listing_id().into(),

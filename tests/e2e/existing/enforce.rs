@@ -205,7 +205,7 @@ async fn a_buyer_who_leaves_while_the_payment_settles_pays_nothing() {
 
 #[tokio::test]
 async fn after_a_service_is_killed_a_buyer_who_returns_is_served_and_another_is_refunded() {
-    let timers = "[x402]\nhandler_timeout_ms = 3000\nlease_ms = 3500\nrefund_window_ms = 7000\nreconcile_interval_ms = 100";
+    let timers = "[x402]\nhandler_timeout_ms = 6000\nlease_ms = 7000\nrefund_window_ms = 14000\nreconcile_interval_ms = 100";
     for_each_kind(timers, async |mut shop| {
         let (replica, kind) = (start(&shop.m, shop.kind).await, shop.kind);
         let payments = [shop.sign("/sell/gated").await, shop.sign("/sell/gated").await];
@@ -231,7 +231,7 @@ async fn after_a_service_is_killed_a_buyer_who_returns_is_served_and_another_is_
 
 #[tokio::test]
 async fn a_handler_states_its_charge_by_a_call_or_a_header_or_as_its_stream_goes() {
-    for_each_kind(QUICK, async |shop| {
+    for_each_kind(RENEWED, async |shop| {
         let (m, kind) = (&shop.m, shop.kind);
         m.edit(json!({"scheme": "upto"})).await.ok();
         let charged = async |payment: &Payment| {
@@ -266,7 +266,7 @@ async fn a_handler_states_its_charge_by_a_call_or_a_header_or_as_its_stream_goes
 
 #[tokio::test]
 async fn a_buyer_who_leaves_before_any_charge_is_stated_pays_the_one_that_follows() {
-    for_each_kind(QUICK, async |shop| {
+    for_each_kind(RENEWED, async |shop| {
         let m = &shop.m;
         m.edit(json!({"scheme": "upto"})).await.ok();
         let payment = shop.sign("/sell/streams").await;

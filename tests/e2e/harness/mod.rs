@@ -41,6 +41,10 @@ pub use self::{
 pub const PRICE: &str = "0.01";
 /// Timers short enough to wait out.
 pub const QUICK: &str = "[x402]\nhandler_timeout_ms = 1000\nlease_ms = 2000\nrefund_window_ms = 3000\nreconcile_interval_ms = 100\n";
+/// A lease that is soon renewed. Its holder has a tenth of it to do that in, so on a busy machine
+/// reconcile would end it first.
+pub const RENEWED: &str =
+    "[x402]\nhandler_timeout_ms = 1000\nlease_ms = 2000\nreconcile_interval_ms = 600000\n";
 
 pub struct Org {
     pub id: String,

@@ -95,7 +95,7 @@ async fn each_client_shows_the_reason_for_a_refusal_or_a_broken_stream() {
 
 #[tokio::test]
 async fn the_maximum_follows_the_request_and_a_slow_answer_outlasts_its_lease() {
-    let (m, model) = (Market::with(QUICK).await, Model::start().await);
+    let (m, model) = (Market::with(RENEWED).await, Model::start().await);
     publish(&m, &model).await;
     let (buyer, path) =
         (Agent { api: m.buyer.api.clone(), signer: m.buyer.signer.clone() }, "/ai/acme/tiny");

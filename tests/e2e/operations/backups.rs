@@ -3,8 +3,12 @@ use std::fs;
 use super::*;
 
 pub fn config(database: Option<&Database>) -> String {
+    config_with("[x402]\nreconcile_interval_ms = 100\n", database)
+}
+
+pub fn config_with(timers: &str, database: Option<&Database>) -> String {
     let setting = database.map(Database::setting).unwrap_or_default();
-    format!("{setting}beta = ['x402']\n{QUICK}[gateway]\nallow_upstreams = ['127.0.0.1']")
+    format!("{setting}beta = ['x402']\n{timers}[gateway]\nallow_upstreams = ['127.0.0.1']")
 }
 
 /// The command, for a data folder and config in `folder`.

@@ -6,7 +6,7 @@ use std::{fs, path::Path, time::Duration};
 use tempfile::TempDir;
 
 use super::{
-    backups::{config, in_folder},
+    backups::{config_with, in_folder},
     formats::backup_of,
     *,
 };
@@ -15,6 +15,10 @@ use super::{
 const END_LEASES: &str = "UPDATE settlements SET lease_until_ms = 0, refund_at_ms = 0";
 /// Enough claims that never cost anything for the migration to take a while.
 const PADDING: u64 = 30_000;
+
+fn config(database: Option<&Database>) -> String {
+    config_with(QUICK, database)
+}
 
 fn old_backup() -> TempDir {
     let backup = backup_of(&in_repo("tests/fixtures/in-flight/sqlite"));
