@@ -6,7 +6,7 @@ mod figures;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 
@@ -17,6 +17,15 @@ const PAYMENTS: usize = 1000;
 const AT_ONCE: usize = 50;
 const PAYERS: usize = 100;
 const PAYEES: usize = 10;
+
+/// Mining on demand, anvil can leave the last transactions of a burst waiting (foundry-rs/foundry#10122).
+/// A real chain makes another block anyway.
+async fn keep_mining(anvil: &Anvil) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        anvil.api.node("evm_mine", json!([])).await;
+    }
+}
 
 /// Settlements a second, and gas for each.
 async fn measure(ours: bool) -> (f64, f64) {
@@ -54,7 +63,10 @@ async fn measure(ours: bool) -> (f64, f64) {
         let answer = api.post("/settle", order).await.ok();
         assert_eq!(answer["success"], true, "{answer}");
     };
-    stream::iter(orders).for_each_concurrent(AT_ONCE, settle).await;
+    tokio::select! {
+        () = stream::iter(orders).for_each_concurrent(AT_ONCE, settle) => {}
+        () = keep_mining(&anvil) => {}
+    }
     let seconds = started.elapsed().as_secs_f64();
 
     assert_eq!(anvil.used().await.len(), PAYMENTS);
